@@ -1,0 +1,74 @@
+"""The container of references and plans: a zip of one JSON document and the raw bytes that it points to.
+
+Every member has a CRC, the document names its kind and format version, and nothing is pickled.
+"""
+
+import io
+import json
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import ml_dtypes  # noqa: F401  (teaches NumPy the name "bfloat16")
+import numpy as np
+
+from conformance.errors import BadInput
+
+_DOCUMENT = "document.json"
+
+
+def check_format(found: object, newest: int, what: str) -> None:
+    """Refuse a file from a later release, rather than misread it."""
+    if type(found) is not int or found < 1:
+        raise BadInput(f"{what} has no valid format version (found {found!r})")
+    if found > newest:
+        raise BadInput(f"{what} has format {found}, and this release reads up to {newest}: upgrade the suite")
+
+
+@contextmanager
+def reading(what: str) -> Iterator[None]:
+    """Report every way in which a zip can be damaged as bad input."""
+    try:
+        yield
+    except OSError as error:
+        raise BadInput(f"{what} cannot be read: {error.strerror or error}") from error
+    except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError, TypeError, RuntimeError) as error:
+        raise BadInput(f"{what} is corrupt or cut off ({error})") from error
+
+
+def pack(kind: str, version: int, content: Any, compress: bool = False) -> bytes:
+    """`content` is JSON data that may also hold bytes and arrays. Equal content gives equal bytes."""
+    blobs: list[bytes] = []
+
+    def hold(value: object) -> dict[str, Any]:
+        if isinstance(value, np.ndarray):
+            return {"dtype": value.dtype.name, "shape": value.shape, **hold(value.tobytes())}
+        if not isinstance(value, bytes):
+            raise TypeError(f"cannot store a {type(value).__name__}")
+        blobs.append(value)
+        return {"$blob": len(blobs) - 1}
+
+    document = json.dumps({"kind": kind, "format": version, "content": content}, default=hold)
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as file:
+        for name, data in [(_DOCUMENT, document.encode()), *enumerate(blobs)]:
+            file.writestr(zipfile.ZipInfo(str(name)), data, zipfile.ZIP_DEFLATED if compress else zipfile.ZIP_STORED)
+    return buffer.getvalue()
+
+
+def unpack(kind: str, newest: int, data: bytes, what: str) -> Any:
+    with reading(what), zipfile.ZipFile(io.BytesIO(data)) as file:
+
+        def fetch(value: dict[str, Any]) -> Any:
+            if "$blob" not in value:
+                return value
+            blob = file.read(str(value["$blob"]))
+            return np.frombuffer(blob, value["dtype"]).reshape(value["shape"]) if "dtype" in value else blob
+
+        document = json.loads(file.read(_DOCUMENT), object_hook=fetch)
+        if document["kind"] != kind:
+            raise BadInput(f"{what} holds a {document['kind']}, not a {kind}")
+        check_format(document["format"], newest, what)
+        return document["content"]

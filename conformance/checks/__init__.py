@@ -1,0 +1,1 @@
+"""The checks, and the workers and comparisons that they share."""

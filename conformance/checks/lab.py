@@ -1,0 +1,95 @@
+"""The workers, GPU and references of one pytest process."""
+
+import contextlib
+import fcntl
+import os
+import platform
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+
+from conformance import __version__, paths
+from conformance.errors import NotRun
+from conformance.precision import Precision
+from conformance.reference.store import Store
+from conformance.runtime import edition, machine
+from conformance.workers import Worker
+
+
+class Lab:
+    def __init__(self, store: Store, time_limit: float, slot: int = 0) -> None:
+        """`slot` numbers the pytest-xdist process, and picks its GPU where there are several."""
+        self.store = store
+        self._time_limit, self._slot = time_limit, slot
+        self._workers: dict[tuple[str, bool], Worker] = {}
+        self._pinned: dict[str, str] = {}
+
+    @cached_property
+    def machine(self) -> machine.Machine:
+        found = machine.probe(self._worker("builder", False))
+        if len(found.devices) > 1:
+            self._close_workers()
+            self._pinned = {"CUDA_VISIBLE_DEVICES": found.device(self._slot)}
+        return found
+
+    @cached_property
+    def environment(self) -> dict[str, str | None]:
+        found = {name: getattr(self.machine, name) for name in ("edition", "tensorrt", "gpu", "driver")}
+        ours = {"paddle": self.store.paddle, "commit": _commit(), "suite": __version__}
+        return {**found, **ours, "python": platform.python_version()}
+
+    def builder(self, precision: Precision) -> Worker:
+        """Converts, builds and runs. TF32 is a setting of the whole process, so it has workers of its own."""
+        self.machine  # noqa: B018  (pins the GPU before any worker starts)
+        return self._worker("builder", precision.name == "tf32")
+
+    def loader(self, precision: Precision) -> Worker:
+        """Never builds, so nothing that a build left in memory can help a plan to load."""
+        return self._worker("loader", precision.name == "tf32")
+
+    @contextlib.contextmanager
+    def gpu(self, alone: bool = False) -> Iterator[None]:
+        """Hold the GPU, against all runs of the suite on this machine: together with them, or alone."""
+        if self.machine.no_gpu:
+            raise NotRun(self.machine.no_gpu)
+        name = self.machine.device(self._slot)
+        with contextlib.ExitStack() as held:
+            with _locked(f"{name}.queue", fcntl.LOCK_EX):  # whoever waits to be alone lets no newcomer pass
+                held.enter_context(_locked(name, fcntl.LOCK_EX if alone else fcntl.LOCK_SH))
+            yield
+
+    def close(self) -> None:
+        self._close_workers()
+        self.store.close()
+
+    def _worker(self, role: str, tf32: bool) -> Worker:
+        if (role, tf32) not in self._workers:
+            # NumPy's threads would only fight the other workers.
+            environment = {"OPENBLAS_NUM_THREADS": "1", **edition.worker_environment(tf32), **self._pinned}
+            self._workers[role, tf32] = Worker(self._time_limit, environment)
+        return self._workers[role, tf32]
+
+    def _close_workers(self) -> None:
+        while self._workers:
+            self._workers.popitem()[1].close()
+
+
+@contextlib.contextmanager
+def _locked(name: str, mode: int) -> Iterator[None]:
+    path = Path(tempfile.gettempdir(), f"paddle-trt-conformance-{name}.lock")
+    with contextlib.suppress(FileExistsError):  # it may be another user's, which can be opened only to read
+        path.touch(exist_ok=False)
+    with path.open("rb") as file:
+        fcntl.flock(file, mode)
+        yield
+
+
+def _commit() -> str | None:
+    """The suite's own commit, if it runs from a checkout."""
+    if (paths.PACKAGE.parent / ".git").exists():
+        with contextlib.suppress(OSError, subprocess.CalledProcessError):
+            command = ["git", "-C", str(paths.PACKAGE), "describe", "--always", "--dirty", "--abbrev=12", "--exclude=*"]
+            return subprocess.check_output(command, text=True, stderr=subprocess.DEVNULL).strip()
+    return os.environ.get("CONFORMANCE_COMMIT")

@@ -1,0 +1,107 @@
+"""The checks. Each writes its measurements into the result, and raises a verdict unless it passes."""
+
+import dataclasses
+from collections.abc import Callable
+
+from conformance.checks import remote
+from conformance.checks.compare import check_dtypes, compare
+from conformance.checks.trial import Trial
+from conformance.errors import Finding, InvalidProgram, NotRun, Unsupported
+from conformance.matrix.record import Invalid
+from conformance.reference.budget import FP32, Arithmetic
+from conformance.results.files import Result
+
+REBUILDS = 5
+"""Latency samples. Each comes from an engine of its own, since two builds differ more than two runs of one."""
+
+
+def convert(trial: Trial, result: Result) -> None:
+    if trial.case.config.invalid:
+        return _refusal(trial, trial.case.config.invalid, result)
+    runs, dtypes = trial.builder.call(trial.target.evaluate, trial.converted, trial.feeds)
+    check_dtypes(dtypes, trial.reference.points[0].outputs)
+    judge(trial, runs, dataclasses.replace(trial.arithmetic, accumulator=FP32), result)
+
+
+def build(trial: Trial, result: Result) -> None:
+    result.plan_bytes, result.execution = trial.built.size, trial.built.execution
+    check_dtypes(trial.built.output_dtypes, trial.reference.points[0].outputs)
+
+
+def accuracy(trial: Trial, result: Result) -> None:
+    runs, result.device_bytes = trial.outputs
+    result.execution = trial.built.execution
+    check_dtypes([output.dtype.name for output in runs[0]], trial.reference.points[0].outputs)
+    judge(trial, runs, trial.arithmetic, result)
+
+
+def serialization(trial: Trial, result: Result) -> None:
+    if trial.case.route != "plugin":
+        trial.need_gpu()
+    if trial.built.payloads:
+        trial.loader.call(trial.target.check_payloads, trial.built.payloads)
+    before, _ = trial.outputs
+    result.execution = trial.built.execution
+    with trial.lab.gpu():
+        loads = trial.loader.call(remote.reload_twice, trial.target, trial.built.saved, trial.feeds)
+    for turn, after in zip(("first", "second"), loads, strict=True):
+        for number, pair in enumerate(zip(before, after, strict=True), 1):
+            old, new = ([(each.shape, each.dtype, each.tobytes()) for each in outputs] for outputs in pair)
+            if old != new:
+                raise Finding("reload", f"after the {turn} load in another process, run {number} gives other bits")
+
+
+def latency(trial: Trial, result: Result) -> None:
+    trial.need_gpu()
+    feeds = next(point.feeds for point in trial.reference.points if point.name == "opt")
+    converted, result.execution = trial.converted, trial.built.execution
+    with trial.lab.gpu():
+        for index in range(REBUILDS):
+            trial.builder.call(remote.prepare_timers, trial.target, converted, trial.source, feeds, index == 0)
+    with trial.lab.gpu(alone=True):
+        result.latency_us = [round(sample, 3) for sample in trial.builder.call(remote.read_timers)]
+
+
+STEPS: dict[str, Callable[[Trial, Result], None]] = {
+    step.__name__: step for step in (convert, build, accuracy, serialization, latency)
+}
+
+
+def perform(trial: Trial, check: str) -> Result:
+    case, config = trial.case, trial.case.config
+    result = Result(case.id, config.definition, config.op.name, trial.target.name, check, "passed")
+    result.dtype, result.route = config.precision.name, case.route
+    try:
+        STEPS[check](trial, result)
+    except Finding as finding:
+        result.outcome, result.symptom, result.reason = "failed", finding.symptom, finding.message
+    except InvalidProgram as refusal:
+        result.outcome, result.symptom, result.reason = "failed", "refused", f"a valid case was refused: {refusal}"
+    except Unsupported as refusal:
+        result.outcome, result.reason = "unsupported", str(refusal)
+    except NotRun as lack:
+        result.outcome, result.reason = "not-run", str(lack)
+    return result
+
+
+def judge(trial: Trial, runs: remote.Runs, arithmetic: Arithmetic, result: Result) -> None:
+    found = compare(runs, trial.reference.sequence, arithmetic)
+    measures = (float(f"{each:.4g}") for each in (found.budget_used, found.bias_used, found.error_l2))
+    result.budget_used, result.bias_used, result.error_l2 = measures
+    result.sampled, result.error_map = found.sampled or None, found.error_map
+    if found.finding:
+        raise found.finding
+
+
+def _refusal(trial: Trial, invalid: Invalid, result: Result) -> None:
+    """A refusal may come from the converter or from TensorRT, but it must name what is wrong."""
+    try:
+        trial.converted, trial.built  # noqa: B018
+    except (InvalidProgram, Unsupported, Finding) as refusal:
+        if isinstance(refusal, Finding) and refusal.symptom != "error":
+            raise
+        result.reason = f"refused: {refusal}"
+        if invalid.mentions.lower() not in str(refusal).partition('\n  File "')[0].lower():
+            raise Finding("accepted", f"the refusal does not mention {invalid.mentions!r}: {refusal}") from None
+    else:
+        raise Finding("accepted", f"an engine was built, though the program's {invalid.mentions} is invalid")

@@ -1,0 +1,92 @@
+"""One case on one target, with the stages that its checks share."""
+
+import contextlib
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from conformance.checks import remote
+from conformance.checks.lab import Lab
+from conformance.errors import NotRun, Verdict
+from conformance.matrix.case import Case
+from conformance.reference.budget import Arithmetic
+from conformance.reference.data import Reference
+from conformance.targets.base import Built, Feeds, Source, Target
+
+T = TypeVar("T")
+
+
+class Trial:
+    """Each stage is tried once. Its verdict, too, serves every check that needs it, so a hang is waited for once."""
+
+    def __init__(self, lab: Lab, target: Target, case: Case) -> None:
+        self.lab, self.target, self.case = lab, target, case
+        self.precision = case.config.precision
+        self.builder, self.loader = lab.builder(self.precision), lab.loader(self.precision)
+        self._stages: dict[str, Any] = {}
+
+    @property
+    def reference(self) -> Reference:
+        return self._once("reference", lambda: self.lab.store.get(self.case.config))
+
+    @property
+    def feeds(self) -> list[Feeds]:
+        return [point.feeds for point in self.reference.sequence]
+
+    @property
+    def arithmetic(self) -> Arithmetic:
+        accumulator = self.target.accumulator(self.precision, self.case.route)
+        return Arithmetic(self.precision, self.reference.terms, accumulator)
+
+    @property
+    def source(self) -> Source:
+        points = self.reference.points
+        profile = points[:3] if len(points) > 1 else points * 3
+        return Source(
+            self.reference.program,
+            {tensor.name: tensor.array for tensor in self.reference.weights},
+            {tensor.name: tensor.dtype for tensor in points[0].inputs},
+            {t.name: tuple(point.inputs[i].shape for point in profile) for i, t in enumerate(points[0].inputs)},
+            self.precision,
+            self.case.route,
+        )
+
+    @property
+    def converted(self) -> bytes:
+        return self._once("convert", lambda: self.builder.call(self.target.convert, self.source))
+
+    @property
+    def built(self) -> Built:
+        def build() -> Built:
+            if self.lab.machine.no_build:
+                raise NotRun(self.lab.machine.no_build)
+            converted = self.converted
+            with contextlib.nullcontext() if self.lab.machine.no_gpu else self.lab.gpu():
+                return self.builder.call(self.target.build, converted, self.source)
+
+        return self._once("build", build)
+
+    @property
+    def outputs(self) -> tuple[remote.Runs, int]:
+        """Of each run, and the GPU memory that the runs took."""
+
+        def run() -> tuple[remote.Runs, int]:
+            self.need_gpu()
+            saved = self.built.saved
+            with self.lab.gpu():
+                return self.builder.call(remote.run, self.target, saved, self.feeds)
+
+        return self._once("run", run)
+
+    def need_gpu(self) -> None:
+        if self.lab.machine.no_gpu:
+            raise NotRun(self.lab.machine.no_gpu)
+
+    def _once(self, stage: str, work: Callable[[], T]) -> T:
+        if stage not in self._stages:
+            try:
+                self._stages[stage] = work()
+            except Verdict as verdict:
+                self._stages[stage] = verdict
+        if isinstance(self._stages[stage], Verdict):
+            raise self._stages[stage]
+        return self._stages[stage]

@@ -1,0 +1,103 @@
+"""The commands that work on the matrix: `run`, `list`, `bundle` and `lock`."""
+
+import argparse
+import json
+import os
+import queue
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from conformance import catalog, folders
+from conformance.errors import BadInput, Finding
+from conformance.matrix import covering
+from conformance.matrix.case import Config
+from conformance.reference import bundle
+from conformance.reference.data import Reference
+from conformance.reference.store import PaddleStore, paddle_version
+
+_SELECTS = "Other arguments select cases as they do for `conformance run`: -m, -k, --tier, --case, --shard, --seed."
+
+
+def add_commands(commands: Any) -> None:
+    parser = commands.add_parser("run", help="run the suite from any folder; takes pytest's arguments", add_help=False)
+    parser.set_defaults(command=_run, pytest=[])
+
+    parser = commands.add_parser("list", help="list cases", epilog=_SELECTS, allow_abbrev=False)
+    parser.add_argument("--json", action="store_true", help="as an array of objects")
+    parser.set_defaults(command=_list, pytest=[])
+
+    parser = commands.add_parser(
+        "bundle", help="pack references for a host with no Paddle", epilog=_SELECTS, allow_abbrev=False
+    )
+    parser.add_argument("-o", "--output", type=Path, required=True, metavar="FILE")
+    parser.add_argument("-j", "--jobs", type=int, default=min(len(os.sched_getaffinity(0)), 8), help="Paddle processes")
+    parser.set_defaults(command=_bundle, pytest=[])
+
+    parser = commands.add_parser("lock", help="write down the matrix's rows after an edit to a record's axes")
+    parser.add_argument("--plugins", action="append", type=Path, default=[], metavar="DIR")
+    parser.set_defaults(command=_lock)
+
+
+def _run(options: argparse.Namespace) -> int:
+    from conformance.suite import launch
+
+    return launch.run(options.pytest)
+
+
+def _list(options: argparse.Namespace) -> int:
+    from conformance.suite import launch
+
+    listed: dict[str, dict[str, Any]] = {}
+    for job in launch.select(options.pytest)[0]:
+        config = job.case.config
+        fields = {"op": config.op.name, "route": job.case.route, "tier": config.tier, "definition": config.definition}
+        entry = listed.setdefault(job.case.id, {"case": job.case.id, **fields, "axes": config.values, "checks": []})
+        entry["checks"] += [job.check] * (job.check not in entry["checks"])
+    print(json.dumps(list(listed.values()), indent=1, default=repr) if options.json else "\n".join(listed))
+    return 0
+
+
+def _bundle(options: argparse.Namespace) -> int:
+    from conformance.suite import launch
+
+    jobs, selection, config = launch.select(options.pytest)
+    if options.output.is_dir() or options.jobs < 1:
+        raise BadInput(f"{options.output} is a folder" if options.output.is_dir() else "--jobs must be 1 or more")
+    configs = list(dict.fromkeys(job.case.config for job in jobs))
+    stores = [PaddleStore(selection.folders, selection.seed, config.option.time_limit) for _ in range(options.jobs)]
+    idle: queue.SimpleQueue[PaddleStore] = queue.SimpleQueue()
+    for store in stores:
+        idle.put(store)
+
+    def fetch(config: Config) -> tuple[Config, Reference | Finding]:
+        store = idle.get()
+        try:
+            return config, store.get(config).sample(bundle.SAMPLE)
+        except Finding as finding:
+            print(f"{config.id}: {finding}", file=sys.stderr)
+            return config, finding
+        finally:
+            idle.put(store)
+
+    manifest = bundle.Manifest(selection.tier, selection.seed, selection.shard, paddle_version())
+    pool = ThreadPoolExecutor(options.jobs)
+    try:
+        bundle.write(options.output, manifest, pool.map(fetch, configs))
+    finally:
+        pool.shutdown(cancel_futures=True)
+        for store in stores:
+            store.close()
+    size = options.output.stat().st_size / 2**20
+    print(f"{options.output}: {len(configs)} references for {len({job.case.id for job in jobs})} cases, {size:.1f} MiB")
+    return 1 if manifest.failures else 0
+
+
+def _lock(options: argparse.Namespace) -> int:
+    records = catalog.load(folders.discover(options.plugins))
+    for name, op in records.ops.items():
+        if not covering.is_current(op, records.locks[name]):
+            covering.write(op, records.locks[name])
+            print(f"wrote {records.locks[name]}")
+    return 0

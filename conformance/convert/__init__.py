@@ -1,0 +1,1 @@
+"""The `builtin` target's way from Paddle's saved program to ONNX. It never imports Paddle."""

@@ -1,0 +1,50 @@
+"""The ways in which work stops. Each maps to one outcome or exit status."""
+
+SYMPTOMS = {
+    "mismatch": "an element is outside its budget",
+    "bias": "the output as a whole leans one way",
+    "unwritten": "part of an output was never written",
+    "overrun": "memory outside an output or the workspace was written",
+    "shape": "the number or the shapes of the outputs are wrong",
+    "dtype": "an input or output does not have the dtype asked for",
+    "reload": "a saved plan or payload does not come back the same",
+    "refused": "a valid case was rejected as invalid",
+    "accepted": "an invalid case was not refused clearly",
+    "error": "a converter, plugin or TensorRT reported an error",
+    "abort": "the worker process died",
+    "hang": "the worker process passed its time limit",
+    "cuda-error": "CUDA reported a fault",
+    "reference": "Paddle's own answer is missing or wrong",
+}
+
+
+class BadInput(Exception):
+    """The user gave a file, option or record that cannot be used. The message names the cause."""
+
+
+class Verdict(Exception):
+    """Ends one check. Verdicts cross from a worker to the test unchanged."""
+
+
+class Finding(Verdict):
+    """The thing under test is wrong, in the way that `symptom` names."""
+
+    def __init__(self, symptom: str, message: str) -> None:
+        super().__init__(symptom, message)
+        self.symptom = symptom
+        self.message = message
+
+    def __str__(self) -> str:
+        return self.message
+
+
+class Unsupported(Verdict):
+    """The target says that it cannot handle a valid program."""
+
+
+class InvalidProgram(Verdict):
+    """The target says that the program itself makes no sense."""
+
+
+class NotRun(Verdict):
+    """This machine lacks something that the check needs."""

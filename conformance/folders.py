@@ -1,0 +1,55 @@
+"""Plugin folders: the suite's own and the user's, loaded the same way.
+
+A folder may hold `op.py` (op records), `convert.py` (converters) and `plugin.py` (the IPluginV3 and its creator).
+Each is imported only by the processes that need it, so collecting never imports TensorRT.
+"""
+
+import hashlib
+import importlib
+import sys
+import traceback
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+
+from conformance import paths
+from conformance.errors import BadInput
+
+_PARTS = ("op", "convert", "plugin")
+
+
+@dataclass(frozen=True)
+class Folder:
+    path: Path
+
+    def load(self, part: str) -> ModuleType | None:
+        """Import one file of the folder, if it is there. The folder is a package, so relative imports work."""
+        file = self.path / f"{part}.py"
+        if not file.is_file():
+            return None
+        package = "conformance_plugin_" + hashlib.sha256(bytes(self.path)).hexdigest()[:12]
+        sys.modules.setdefault(package, ModuleType(package)).__path__ = [str(self.path)]
+        try:
+            return importlib.import_module(f"{package}.{part}")
+        except Exception as error:
+            frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(file)]
+            line = f":{frames[-1].lineno}" if frames else ""
+            raise BadInput(f"{file}{line}: {type(error).__name__}: {error}") from error
+
+
+def discover(user: Iterable[str | Path] = ()) -> tuple[Folder, ...]:
+    """Each of `user` is a plugin folder or a folder of them. One named like a built-in plugin replaces it."""
+    found: dict[str, Folder] = {}
+    for root in map(Path, (paths.PLUGINS, *user)):
+        if not root.is_dir():
+            raise BadInput(f"the plugin folder {root} does not exist")
+        folders = [root] if _holds_plugin(root) else sorted(filter(_holds_plugin, root.iterdir()))
+        if not folders:
+            raise BadInput(f"the plugin folder {root} holds no op.py, convert.py or plugin.py")
+        found.update({folder.resolve().name: Folder(folder.resolve()) for folder in folders})
+    return tuple(found.values())
+
+
+def _holds_plugin(path: Path) -> bool:
+    return any((path / f"{part}.py").is_file() for part in _PARTS)

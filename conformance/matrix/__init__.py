@@ -1,0 +1,1 @@
+"""Op records, and the cases generated from them."""

@@ -1,0 +1,85 @@
+"""Cases and their ids."""
+
+import hashlib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from conformance.matrix import covering
+from conformance.matrix.record import TIERS, Invalid, Op
+from conformance.matrix.setup import POINTS
+from conformance.matrix.values import seed_of
+from conformance.precision import PRECISIONS, Precision
+
+
+@dataclass(frozen=True, eq=False)
+class Config:
+    """What Paddle computes: one value for each axis. All routes and targets share its reference."""
+
+    op: Op
+    id: str
+    values: Mapping[str, Any]
+    tier: str
+    timed: bool = False
+    invalid: Invalid | None = None
+
+    @property
+    def precision(self) -> Precision:
+        return PRECISIONS[self.values["dtype"]]
+
+    @property
+    def points(self) -> tuple[str, ...]:
+        return POINTS if self.values["dynamic"] else ("opt",)
+
+    @cached_property
+    def definition(self) -> str:
+        """A hash of what the case computes. Results are comparable only where it agrees."""
+        edits = self.invalid and (sorted(self.invalid.attributes.items()), sorted(self.invalid.shapes.items()))
+        return hashlib.sha256(repr((self.op.fingerprint, sorted(self.values.items()), edits)).encode()).hexdigest()[:16]
+
+    def in_tier(self, tier: str) -> bool:
+        return TIERS.index(self.tier) <= TIERS.index(tier)
+
+    def in_shard(self, index: int, count: int) -> bool:
+        """Shards count from 1. A case stays in its shard as the matrix grows."""
+        return seed_of(self.id) % count == index - 1
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    """A configuration on one route, and so one engine."""
+
+    config: Config
+    route: str | None = None
+
+    @property
+    def id(self) -> str:
+        return f"{self.config.id}-{self.route}" if self.route else self.config.id
+
+    @cached_property
+    def markers(self) -> frozenset[str]:
+        values = self.config.values
+        channels_last = values.get("layout") in ("NLC", "NHWC", "NDHWC")
+        names = (
+            self.config.op.name,
+            values["dtype"],
+            self.route,
+            values["dynamic"] and "dynamic",
+            channels_last and "nhwc",
+        )
+        return frozenset(name for name in names if name)
+
+
+def configs(op: Op, lock: Path) -> Iterator[Config]:
+    """Every configuration of the record, in all tiers."""
+    for row, tier in covering.rows(op, lock).items():
+        yield Config(op, "-".join([op.name, *row]), covering.values_of(op, dict(zip(op.axes, row, strict=True))), tier)
+    first = {axis: values[0] for axis, values in op.axes.items()}
+    for fixed in op.fixed:
+        for dtype in fixed.dtypes or op.axes["dtype"]:
+            values = {**first, **fixed.values, "dtype": dtype}
+            yield Config(op, f"{op.name}-{dtype}-{fixed.name}", values, fixed.tier, timed=fixed.timed)
+    for invalid in op.invalid:
+        yield Config(op, f"{op.name}-invalid-{invalid.name}", {**first, **invalid.values}, "pr", invalid=invalid)

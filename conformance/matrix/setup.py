@@ -1,0 +1,72 @@
+"""What an op record is handed: the case's axis values, and ways to declare its tensors."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from conformance.matrix.values import Fill, normal
+from conformance.precision import PRECISIONS, Shape
+
+POINTS = ("min", "opt", "max", "odd")
+"""The shapes at which a dynamic case runs. A static case has only `opt`."""
+
+_STANDARD = normal()
+
+
+@dataclass(frozen=True)
+class Declared:
+    name: str
+    shape: Shape
+    dtype: str
+    fill: Fill
+    is_weight: bool
+    coordinate: int | None
+
+
+class Setup:
+    """The axis values are attributes: `case.kernel`."""
+
+    def __init__(self, values: Mapping[str, Any], point: str, make: Callable[[Declared], Any]) -> None:
+        self._values = values
+        self._point = point
+        self._make = make
+        self.terms = 0
+
+    def __getattr__(self, axis: str) -> Any:
+        try:
+            return self._values[axis]
+        except KeyError:
+            raise AttributeError(f"the record has no axis {axis!r}") from None
+
+    def extent(self, letter: str, size: int, least: int = 1) -> int:
+        """`size` where the case holds this extent still; otherwise its value at the shape being run."""
+        if letter not in self.dynamic:
+            return size
+        return {"min": min(least, size), "opt": size, "max": size + 3, "odd": size + 1 + size % 2}[self._point]
+
+    def input(
+        self,
+        name: str,
+        shape: Sequence[int],
+        fill: Fill = _STANDARD,
+        *,
+        dtype: str | None = None,
+        coordinate: int | None = None,
+    ) -> Any:
+        """An input of the engine, in the case's dtype unless `dtype` names an integer type or bool.
+
+        `coordinate=E` says that the values are added to positions of up to E pixels. Those sums must be taken in
+        fp32 whatever the case's dtype, and the budget allows for just that.
+        """
+        return self._make(Declared(name, tuple(shape), dtype or self._storage(), fill, False, coordinate))
+
+    def weight(self, name: str, shape: Sequence[int], fill: Fill = _STANDARD) -> Any:
+        """A parameter of the model."""
+        return self._make(Declared(name, tuple(shape), self._storage(), fill, True, None))
+
+    def sums(self, terms: int) -> None:
+        """Say that an output element is a sum of this many terms, so that the budget allows for accumulating them."""
+        self.terms = max(self.terms, terms)
+
+    def _storage(self) -> str:
+        return PRECISIONS[self.dtype].storage

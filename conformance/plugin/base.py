@@ -1,0 +1,173 @@
+"""An IPluginV3 base class that keeps the contract, so that a subclass supplies only shapes and a launch."""
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from conformance.plugin import payload
+from conformance.precision import Shape
+from conformance.runtime.bindings import dtype_name, trt
+
+_PAYLOAD = "payload"
+
+
+@dataclass(frozen=True)
+class DeviceTensor:
+    pointer: int
+    shape: Shape
+    dtype: str
+
+
+class Plugin(trt.IPluginV3, trt.IPluginV3OneCore, trt.IPluginV3OneBuild, trt.IPluginV3OneRuntime):
+    """All its tensors are linear and have the first input's dtype. Its only state is its frozen `settings`."""
+
+    name: ClassVar[str]
+    Settings: ClassVar[Any]
+    """A frozen dataclass of `int`, `bool`, `float`, `str` and `Shape` fields. They are the node's attributes."""
+    settings_version: ClassVar[int] = 1
+    dtypes: ClassVar[Sequence[str]] = ("float32", "float16", "bfloat16")
+    outputs: ClassVar[int] = 1
+
+    def __init__(self, settings: Any) -> None:
+        for interface in Plugin.__bases__:
+            interface.__init__(self)
+        self.plugin_name, self.plugin_version, self.plugin_namespace = self.name, "1", ""
+        self.num_outputs = self.outputs
+        self.settings = settings
+
+    # For subclasses.
+
+    def output_shapes(self, shapes: Sequence[Sequence[Any]]) -> Sequence[Sequence[Any]]:
+        """Extents are integers or TensorRT's expressions, so use only `+`, `-`, `*` and `//` on them."""
+        raise NotImplementedError
+
+    def launch(self, inputs: list[DeviceTensor], outputs: list[DeviceTensor], workspace: int, stream: int) -> None:
+        raise NotImplementedError
+
+    def check_shapes(self, shapes: Sequence[Shape]) -> None:
+        """Raise if these input shapes, with -1 for unknown, do not fit together."""
+
+    def workspace_bytes(self, shapes: Sequence[Shape], dtype: str) -> int:
+        """Enough for every input up to these shapes."""
+        return 0
+
+    @classmethod
+    def migrate(cls, version: int, settings: dict[str, Any]) -> dict[str, Any]:
+        """Turn the settings that an older `settings_version` saved into today's."""
+        return settings
+
+    # For TensorRT.
+
+    def get_capability_interface(self, kind: Any) -> Self:
+        return self
+
+    def clone(self) -> Self:
+        return type(self)(self.settings)
+
+    def attach_to_context(self, context: Any) -> Self:
+        return self.clone()
+
+    def get_output_data_types(self, input_types: Sequence[Any]) -> list[Any]:
+        return [input_types[0]] * self.outputs
+
+    def supports_format_combination(self, pos: int, in_out: Sequence[Any], num_inputs: int) -> bool:
+        asked = in_out[pos].desc
+        offered = asked.format == trt.TensorFormat.LINEAR and dtype_name(asked.type) in self.dtypes
+        return offered and asked.type == in_out[0].desc.type
+
+    def get_output_shapes(self, inputs: Sequence[Any], shape_inputs: Any, builder: Any) -> list[Any]:
+        results = []
+        for shape in self.output_shapes([[_Extent(builder, each[i]) for i in range(len(each))] for each in inputs]):
+            results.append(trt.DimsExprs(len(shape)))
+            for axis, extent in enumerate(shape):
+                results[-1][axis] = _Extent(builder, extent).expression
+        return results
+
+    def configure_plugin(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
+        self.check_shapes([tuple(each.desc.dims) for each in inputs])
+
+    def get_workspace_size(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> int:
+        return self.workspace_bytes([tuple(each.max) for each in inputs], dtype_name(inputs[0].desc.type))
+
+    def on_shape_change(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
+        self.check_shapes([tuple(each.dims) for each in inputs])
+
+    def enqueue(
+        self, input_desc: Any, output_desc: Any, inputs: Any, outputs: Any, workspace: int, stream: int
+    ) -> None:
+        def tensors(described: Any, pointers: Any) -> list[DeviceTensor]:
+            pairs = zip(described, pointers, strict=True)
+            return [DeviceTensor(pointer, tuple(each.dims), dtype_name(each.type)) for each, pointer in pairs]
+
+        self.launch(tensors(input_desc, inputs), tensors(output_desc, outputs), workspace, stream)
+
+    def get_fields_to_serialize(self) -> Any:
+        data = np.frombuffer(payload.seal(self.settings_version, dataclasses.asdict(self.settings)), np.int8)
+        self._saved = [trt.PluginField(_PAYLOAD, data, trt.PluginFieldType.INT8)]  # the collection only points here
+        return trt.PluginFieldCollection(self._saved)
+
+
+class Creator(trt.IPluginCreatorV3One):
+    """Creates one `Plugin` class. List an instance in `CREATORS`, in the folder's `plugin.py`."""
+
+    def __init__(self, plugin: type[Plugin]) -> None:
+        trt.IPluginCreatorV3One.__init__(self)
+        self._plugin = plugin
+        self._types = {field.name: field.type for field in dataclasses.fields(plugin.Settings)}
+        kinds = {float: trt.PluginFieldType.FLOAT32, str: trt.PluginFieldType.CHAR}
+        self._fields = [
+            trt.PluginField(name, np.array([]), kinds.get(kind, trt.PluginFieldType.INT64))  # type: ignore[arg-type]
+            for name, kind in self._types.items()
+        ]
+        self.name, self.plugin_version, self.plugin_namespace = plugin.name, "1", ""
+        self.field_names = trt.PluginFieldCollection(self._fields)
+
+    def create_plugin(self, name: str, fields: Any, phase: Any) -> Plugin:
+        given = {field.name: np.asarray(field.data) for field in fields}
+        if phase == trt.TensorRTPhase.BUILD:
+            values = {key: _attribute(self._types[key], array) for key, array in given.items() if key in self._types}
+        elif _PAYLOAD in given:
+            values = self._plugin.migrate(*payload.unseal(given[_PAYLOAD].tobytes(), self._plugin.settings_version))
+        else:
+            raise payload.BadPayload("the payload is missing")
+        frozen = {key: tuple(value) if isinstance(value, list) else value for key, value in values.items()}
+        return self._plugin(self._plugin.Settings(**frozen))
+
+
+def _attribute(kind: Any, array: Any) -> Any:
+    if kind is str:
+        return array.tobytes().rstrip(b"\0").decode()
+    return kind(array.item()) if kind in (int, bool, float) else array.tolist()
+
+
+class _Extent:
+    """One of TensorRT's shape expressions, with the arithmetic of an integer."""
+
+    def __init__(self, builder: Any, value: Any) -> None:
+        self._builder = builder
+        value = value.expression if isinstance(value, _Extent) else value
+        self.expression: Any = builder.constant(value) if isinstance(value, int) else value
+
+    def _apply(self, operation: str, left: Any, right: Any) -> "_Extent":
+        operands = [_Extent(self._builder, each).expression for each in (left, right)]
+        return _Extent(self._builder, self._builder.operation(getattr(trt.DimensionOperation, operation), *operands))
+
+    def __add__(self, other: Any) -> "_Extent":
+        return self._apply("SUM", self, other)
+
+    def __mul__(self, other: Any) -> "_Extent":
+        return self._apply("PROD", self, other)
+
+    def __sub__(self, other: Any) -> "_Extent":
+        return self._apply("SUB", self, other)
+
+    def __rsub__(self, other: Any) -> "_Extent":
+        return self._apply("SUB", other, self)
+
+    def __floordiv__(self, other: Any) -> "_Extent":
+        return self._apply("FLOOR_DIV", self, other)
+
+    __radd__, __rmul__ = __add__, __mul__

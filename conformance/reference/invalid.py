@@ -1,0 +1,36 @@
+"""Edits a saved program into an invalid one. Paddle's own API would refuse to write most of them."""
+
+import dataclasses
+import json
+from typing import Any
+
+from conformance.errors import BadInput
+from conformance.matrix.record import Invalid
+from conformance.matrix.values import normal
+from conformance.reference.data import Point, Reference, Tensor
+
+
+def spoil(reference: Reference, invalid: Invalid) -> Reference:
+    document = json.loads(reference.program)
+    unused = {*invalid.attributes, *invalid.shapes}
+    for op in document["program"]["regions"][0]["blocks"][0]["ops"]:
+        attributes = {each["N"]: each["AT"] for each in op["A"] if isinstance(each, dict)}
+        if op["#"] != "1.data":
+            for name in attributes.keys() & invalid.attributes.keys():
+                _assign(attributes[name], invalid.attributes[name])
+                unused.discard(name)
+        elif (name := attributes["name"]["D"]) in invalid.shapes:
+            attributes["shape"]["D"] = op["O"][0]["TT"]["D"][1] = list(invalid.shapes[name])
+            unused.discard(name)
+    if unused:
+        raise BadInput(f"the invalid case {invalid.name!r} edits {min(unused)!r}, which its program does not have")
+    inputs = [
+        Tensor.generate(t.name, invalid.shapes[t.name], t.dtype, normal(), t.seed) if t.name in invalid.shapes else t
+        for t in reference.points[0].inputs
+    ]
+    return dataclasses.replace(reference, program=json.dumps(document).encode(), points=[Point("opt", inputs, [])])
+
+
+def _assign(attribute: dict[str, Any], value: Any) -> None:
+    is_array = attribute["#"] == "0.a_array"
+    attribute["D"] = [{**attribute["D"][0], "D": item} for item in value] if is_array else value

@@ -1,0 +1,1 @@
+"""What a run leaves behind, and the rules that excuse known failures."""

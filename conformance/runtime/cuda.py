@@ -1,0 +1,145 @@
+"""The few CUDA driver calls that running an engine takes."""
+
+import ctypes
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+from uuid import UUID
+
+import numpy as np
+from cuda.bindings import driver
+
+from conformance.errors import Finding, NotRun
+from conformance.precision import Array, Shape
+
+POISON = 0xFF
+"""Fills outputs before a run. In every float type it reads as NaN."""
+
+_GUARD_BYTES = 1024
+_GUARD_VALUE = 0xFE  # a huge number in every float type, so that a read past the end shows too
+
+
+def call(name: str, *arguments: Any) -> Any:
+    """Call the driver, and return what it returns beside its status."""
+    status, *results = getattr(driver, name)(*arguments)
+    if status != driver.CUresult.CUDA_SUCCESS:
+        raise Finding("cuda-error", f"{name} failed with {status.name}")
+    return results[0] if len(results) == 1 else results
+
+
+@dataclass(frozen=True)
+class Gpu:
+    name: str
+    capability: tuple[int, int]
+    uuid: str
+
+
+def gpus() -> list[Gpu]:
+    try:
+        ctypes.CDLL("libcuda.so.1")
+        call("cuInit", 0)
+    except OSError:
+        raise NotRun("no GPU: there is no NVIDIA driver on this machine") from None
+    except Finding as error:
+        raise NotRun(f"no GPU: {error}") from None
+    found = []
+    for index in range(call("cuDeviceGetCount")):
+        device = call("cuDeviceGet", index)
+        name = call("cuDeviceGetName", 128, device).split(b"\0")[0].decode()
+        uuid = UUID(bytes=bytes(call("cuDeviceGetUuid", device).bytes))
+        capability = attribute("COMPUTE_CAPABILITY_MAJOR", index), attribute("COMPUTE_CAPABILITY_MINOR", index)
+        found.append(Gpu(name, capability, f"GPU-{uuid}"))
+    return found
+
+
+@cache
+def attribute(name: str, device: int) -> int:
+    return call("cuDeviceGetAttribute", getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}"), device)
+
+
+@cache
+def stream() -> int:
+    """This process's stream. It does not wait for the default stream, so work put there by mistake is not hidden."""
+    call("cuInit", 0)
+    call("cuCtxSetCurrent", call("cuDevicePrimaryCtxRetain", call("cuDeviceGet", 0)))
+    return int(call("cuStreamCreate", driver.CUstream_flags.CU_STREAM_NON_BLOCKING))
+
+
+class Buffer:
+    """Device memory between two guard zones."""
+
+    def __init__(self, shape: Shape, dtype: str) -> None:
+        self._base = 0
+        self.shape, self.dtype = shape, dtype
+        self.size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+        on = stream()
+        self._base = int(call("cuMemAlloc", self.size + 2 * _GUARD_BYTES))
+        self.pointer = self._base + _GUARD_BYTES
+        call("cuMemsetD8Async", self._base, _GUARD_VALUE, self.size + 2 * _GUARD_BYTES, on)
+        self.poison()
+
+    def __del__(self) -> None:
+        if self._base and driver is not None:
+            driver.cuMemFree(self._base)
+
+    @classmethod
+    def holding(cls, array: Array) -> "Buffer":
+        buffer, data = cls(array.shape, array.dtype.name), np.ascontiguousarray(array)
+        call("cuMemcpyHtoDAsync", buffer.pointer, data.ctypes.data, buffer.size, stream())
+        call("cuStreamSynchronize", stream())
+        return buffer
+
+    def poison(self) -> None:
+        call("cuMemsetD8Async", self.pointer, POISON, self.size, stream())
+
+    def read(self) -> Array:
+        return _download(self.pointer, self.size).view(self.dtype).reshape(self.shape)
+
+    def check_guards(self, name: str) -> None:
+        for side, start in (("before", self._base), ("after", self.pointer + self.size)):
+            if changed := np.count_nonzero(_download(start, _GUARD_BYTES) != _GUARD_VALUE):
+                raise Finding("overrun", f"{changed} guard bytes {side} {name} were overwritten")
+
+
+def _download(pointer: int, size: int) -> Array:
+    data = np.empty(size, np.uint8)
+    call("cuMemcpyDtoHAsync", data.ctypes.data, pointer, size, stream())
+    call("cuStreamSynchronize", stream())
+    return data
+
+
+class Graph:
+    """The work that `enqueue` puts on the stream, captured so that it can be replayed with no host in between."""
+
+    def __init__(self, enqueue: Callable[[], None], repeats: int = 1) -> None:
+        self._graph, self._repeats = None, repeats
+        call("cuStreamBeginCapture", stream(), driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL)
+        try:
+            for _ in range(repeats):
+                enqueue()
+        finally:
+            captured = call("cuStreamEndCapture", stream())
+        self._graph = call("cuGraphInstantiate", captured, 0)
+        call("cuGraphDestroy", captured)
+
+    def __del__(self) -> None:
+        if self._graph is not None and driver is not None:
+            driver.cuGraphExecDestroy(self._graph)
+
+    def launch(self) -> None:
+        call("cuGraphLaunch", self._graph, stream())
+
+    def microseconds(self, replays: int = 15) -> float:
+        """The median GPU time of one `enqueue`."""
+        events = [call("cuEventCreate", 0) for _ in range(replays + 1)]
+        for _ in range(3):  # warms up, and lets the host get ahead of the GPU
+            self.launch()
+        for event in events:
+            self.launch()
+            call("cuEventRecord", event, stream())
+        call("cuStreamSynchronize", stream())
+        times = [call("cuEventElapsedTime", events[i], events[i + 1]) for i in range(replays)]
+        for event in events:
+            call("cuEventDestroy", event)
+        return float(np.median(times)) * 1000 / self._repeats

@@ -1,0 +1,96 @@
+"""The one module that knows how TensorRT's editions differ. It imports TensorRT only in `load`."""
+
+import hashlib
+import importlib
+import importlib.util
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from packaging.version import Version
+
+from conformance import paths
+from conformance.errors import BadInput, NotRun
+
+VARIABLE = "CONFORMANCE_TENSORRT"
+_MODULES = {"tensorrt": "tensorrt", "tensorrt-rtx": "tensorrt_rtx"}  # in order of preference
+
+
+@dataclass(frozen=True)
+class Edition:
+    name: str
+    version: str
+    module: Any
+
+    @property
+    def is_rtx(self) -> bool:
+        return self.name == "tensorrt-rtx"
+
+    @property
+    def takes_plugins(self) -> bool:
+        return not self.is_rtx or Version(self.version) >= Version("1.7")
+
+    def network(self, builder: Any) -> Any:
+        """A strongly typed network. TensorRT 11 knows no other kind, and may drop the flag."""
+        flag = getattr(self.module.NetworkDefinitionCreationFlag, "STRONGLY_TYPED", None)
+        return builder.create_network(0 if flag is None else 1 << int(flag))
+
+    def context(self, engine: Any) -> Any:
+        if not self.is_rtx:
+            return engine.create_execution_context()
+        # By default RTX swaps in shape-specific kernels in the background, and the bits then depend on timing.
+        config = engine.create_runtime_config()
+        config.dynamic_shapes_kernel_specialization_strategy = (
+            self.module.DynamicShapesKernelSpecializationStrategy.EAGER
+        )
+        return engine.create_execution_context(config)
+
+    def advice(self, capability: tuple[int, int]) -> str:
+        """What to install instead, for a GPU that this edition refused."""
+        if capability < (7, 5):
+            return "TensorRT 10.5 and later need compute capability 7.5; tensorrt 10.4 is the last to take 7.0"
+        if not self.is_rtx:
+            return "Check the driver, or use TensorRT-RTX: " + f"set {VARIABLE}=tensorrt-rtx"
+        older = ", or tensorrt-rtx==1.6.1.120" if capability == (9, 0) and self.takes_plugins else ""
+        return f"Install tensorrt 10 or 11 (the `tensorrt` extra){older}"
+
+
+def installed() -> str | None:
+    """The name of the edition in use."""
+    wanted = os.environ.get(VARIABLE)
+    if wanted and wanted not in _MODULES:
+        raise BadInput(f"{VARIABLE} is {wanted!r}; choose from {', '.join(_MODULES)}")
+    return next((name for name in ([wanted] if wanted else _MODULES) if importlib.util.find_spec(_MODULES[name])), None)
+
+
+@cache
+def load() -> Edition:
+    name = installed()
+    if name is None:
+        raise NotRun(f"TensorRT is not installed: install {os.environ.get(VARIABLE) or ' or '.join(_MODULES)}")
+    try:
+        module = importlib.import_module(_MODULES[name])
+    except (ImportError, OSError) as error:
+        raise NotRun(f"{name} does not import ({error}); {VARIABLE} selects the edition") from error
+    edition = Edition(name, module.__version__, module)
+    if not edition.is_rtx and Version(edition.version).major < 10:
+        raise NotRun(f"tensorrt {edition.version} is too old: install tensorrt 10 or 11, or tensorrt-rtx")
+    return edition
+
+
+def worker_environment(tf32: bool) -> dict[str, str]:
+    """What a process must be started with before it imports TensorRT."""
+    # RTX ignores the builder's TF32 flag. Only this variable, read once per process, turns TF32 off.
+    environment = {"NVIDIA_TF32_OVERRIDE": "1" if tf32 else "0"}
+    libraries = importlib.util.find_spec("tensorrt_rtx_libs")
+    if installed() == "tensorrt-rtx" and libraries and libraries.origin:
+        # To import a plugin, RTX's parser opens a library by a name that the wheel lacks, and aborts without it.
+        library = Path(libraries.origin).with_name("libtensorrt_rtx.so.1")
+        folder = paths.cache(f"links/{hashlib.sha256(bytes(library)).hexdigest()[:16]}")
+        with suppress(FileExistsError):
+            (folder / library.stem).symlink_to(library)
+        environment["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, [str(folder), os.environ.get("LD_LIBRARY_PATH")]))
+    return environment

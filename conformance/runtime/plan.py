@@ -1,0 +1,71 @@
+"""What a build saves: one engine, or engines and hosted plugins in the order in which they run."""
+
+import dataclasses
+from dataclasses import dataclass, field
+
+from conformance import archive
+from conformance.precision import Array
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Payload:
+    """A plugin as TensorRT stores it: who can create it, and its serialized fields."""
+
+    name: str
+    version: str
+    namespace: str
+    fields: list[tuple[str, str, bytes]]
+    """The name, the name of the `PluginFieldType`, and the bytes of each."""
+
+
+@dataclass(frozen=True)
+class EngineStep:
+    engine: bytes
+    outputs: list[str]
+
+    @property
+    def size(self) -> int:
+        return len(self.engine)
+
+
+@dataclass(frozen=True)
+class PluginStep:
+    payload: Payload
+    inputs: list[str]
+    outputs: list[str]
+    output_dtypes: list[str]
+    workspace: int
+    tactic: int
+
+    @property
+    def size(self) -> int:
+        return sum(len(data) for _, _, data in self.payload.fields)
+
+
+@dataclass(frozen=True)
+class Plan:
+    steps: list[EngineStep | PluginStep]
+    outputs: list[str]
+    constants: dict[str, Array] = field(default_factory=dict)
+    """The weights of hosted plugins."""
+
+    @property
+    def size(self) -> int:
+        return sum(step.size for step in self.steps) + sum(array.nbytes for array in self.constants.values())
+
+    def pack(self) -> bytes:
+        return archive.pack("plan", FORMAT, dataclasses.asdict(self))
+
+    @classmethod
+    def unpack(cls, data: bytes) -> "Plan":
+        fields = archive.unpack("plan", FORMAT, data, "the saved plan")
+        with archive.reading("the saved plan"):
+            steps: list[EngineStep | PluginStep] = [
+                EngineStep(**step)
+                if "engine" in step
+                else PluginStep(**{**step, "payload": Payload(**step["payload"])})
+                for step in fields["steps"]
+            ]
+            return cls(**{**fields, "steps": steps})

@@ -1,0 +1,129 @@
+"""Loads a plan and runs it on the GPU."""
+
+import dataclasses
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+from conformance.errors import Finding, Unsupported
+from conformance.precision import Array
+from conformance.runtime import cuda, host
+from conformance.runtime.bindings import EDITION, LOG, dtype_name, trt
+from conformance.runtime.cuda import Buffer
+from conformance.runtime.plan import EngineStep, Plan, PluginStep
+
+_LAUNCHES = 10
+"""Launches in one timed graph, so that the gap between replays hardly counts."""
+
+
+class Engine:
+    """One engine with a context of its own."""
+
+    def __init__(self, step: EngineStep) -> None:
+        self._step = step
+        self._engine = LOG.require(_runtime().deserialize_cuda_engine(step.engine), "load the plan")
+        self._context = LOG.require(EDITION.context(self._engine), "create an execution context")
+        self.device_bytes: int = self._engine.device_memory_size_v2
+
+    def bind(self, buffers: dict[str, Buffer]) -> None:
+        """Take inputs from `buffers`, and add poisoned outputs to it."""
+        engine, context = self._engine, self._context
+        names = [engine.get_tensor_name(index) for index in range(engine.num_io_tensors)]
+        for name in names:
+            if name not in self._step.outputs:
+                given, wanted = buffers[name], dtype_name(engine.get_tensor_dtype(name))
+                if given.dtype != wanted:
+                    raise Finding("dtype", f"the engine takes {name} as {wanted}, not {given.dtype}")
+                LOG.require(context.set_input_shape(name, given.shape), f"take {name} in shape {given.shape}")
+        for name in self._step.outputs:
+            shape = context.get_tensor_shape(name)
+            LOG.require(shape.__len__() >= 0, f"work out the shape of {name}")
+            if -1 in tuple(shape):
+                raise Unsupported(f"the shape of {name} depends on the data")
+            buffers[name] = Buffer(tuple(shape), dtype_name(engine.get_tensor_dtype(name)))
+        for name in names:
+            LOG.require(context.set_tensor_address(name, buffers[name].pointer), f"bind {name}")
+
+    def enqueue(self) -> None:
+        LOG.require(self._context.execute_async_v3(cuda.stream()), "run the engine")
+
+    def save(self) -> EngineStep:
+        return dataclasses.replace(self._step, engine=bytes(LOG.require(self._engine.serialize(), "save the engine")))
+
+
+class HostedPlugin:
+    """A plugin between engines. As in an engine, what runs is a clone attached to the context."""
+
+    def __init__(self, step: PluginStep) -> None:
+        self._step = step
+        self._loaded = host.from_payload(step.payload)
+        self.plugin = host.runtime_of(self._loaded).attach_to_context(None)
+        self.device_bytes = step.workspace
+
+    def bind(self, buffers: dict[str, Buffer]) -> None:
+        step, runtime = self._step, host.runtime_of(self.plugin)
+        inputs = [buffers[name] for name in step.inputs]
+        shapes = host.output_shapes(self.plugin, [each.shape for each in inputs])
+        outputs = [Buffer(shape, dtype) for shape, dtype in zip(shapes, step.output_dtypes, strict=True)]
+        workspace = buffers[f"the workspace for {step.outputs[0]}"] = Buffer((step.workspace,), "uint8")
+        buffers.update(zip(step.outputs, outputs, strict=True))
+        described = [[host.describe(each.dtype, each.shape) for each in side] for side in (inputs, outputs)]
+        pointers = [[each.pointer for each in side] for side in (inputs, outputs)]
+        self._arguments = (*described, *pointers, workspace.pointer)
+        if host.overrides(runtime, "set_tactic"):
+            runtime.set_tactic(step.tactic)
+        runtime.on_shape_change(*described)
+
+    def enqueue(self) -> None:
+        host.runtime_of(self.plugin).enqueue(*self._arguments, cuda.stream())
+
+    def save(self) -> PluginStep:
+        return dataclasses.replace(self._step, payload=host.to_payload(self._loaded))
+
+
+class Runner:
+    def __init__(self, plan: Plan) -> None:
+        cuda.stream()  # makes the context current
+        self._plan = plan
+        self._constants = {name: Buffer.holding(array) for name, array in plan.constants.items()}
+        self.steps = [Engine(step) if isinstance(step, EngineStep) else HostedPlugin(step) for step in plan.steps]
+        self.buffers: dict[str, Buffer] = {}
+        self.device_bytes = sum(step.device_bytes for step in self.steps)
+
+    def bind(self, feeds: Mapping[str, Array]) -> None:
+        self.buffers = {**self._constants, **{name: Buffer.holding(array) for name, array in feeds.items()}}
+        for step in self.steps:
+            step.bind(self.buffers)
+
+    def enqueue(self) -> None:
+        for step in self.steps:
+            step.enqueue()
+
+    def collect(self) -> list[Array]:
+        outputs = [self.buffers[name].read() for name in self._plan.outputs]
+        cuda.call("cuCtxSynchronize")  # a fault on any stream belongs to this run, not the next
+        for name, buffer in self.buffers.items():
+            buffer.check_guards(name)
+        return outputs
+
+    def run(self, feeds: Mapping[str, Array]) -> list[Array]:
+        self.bind(feeds)
+        self.enqueue()
+        return self.collect()
+
+    def timer(self, feeds: Mapping[str, Array]) -> Any:
+        """A function that measures one run in microseconds. Making it does all the slow work."""
+        self.run(feeds)
+        graph = cuda.Graph(self.enqueue, _LAUNCHES)
+        return lambda _keeps_buffers=self: graph.microseconds()
+
+    def save(self) -> bytes:
+        return dataclasses.replace(self._plan, steps=[step.save() for step in self.steps]).pack()
+
+
+@cache
+def _runtime() -> Any:
+    try:
+        return trt.Runtime(LOG)
+    except TypeError:  # how the bindings report a null runtime
+        return LOG.require(None, "create a runtime")

@@ -1,0 +1,1 @@
+"""The suite as pytest sees it: options, collection, and the recording of a run."""

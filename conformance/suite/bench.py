@@ -1,0 +1,52 @@
+"""Turns a job into a result, in the process that runs the test."""
+
+import os
+import shlex
+
+import pytest
+
+from conformance.checks.lab import Lab
+from conformance.checks.steps import perform
+from conformance.checks.trial import Trial
+from conformance.errors import BadInput
+from conformance.reference.store import PaddleStore
+from conformance.results import known
+from conformance.results.files import Result
+from conformance.suite.selection import Job, Selection
+
+LAUNCHER = "CONFORMANCE_LAUNCHER"
+"""Holds the words that started the run, where they were not `pytest`."""
+
+
+class Bench:
+    def __init__(self, config: pytest.Config, selection: Selection) -> None:
+        self._option, self._selection = config.option, selection
+        store = selection.bundle or PaddleStore(selection.folders, selection.seed, config.option.time_limit)
+        slot = int(getattr(config, "workerinput", {}).get("workerid", "gw0").removeprefix("gw"))
+        self.lab = Lab(store, config.option.time_limit, slot)
+        self._trial: Trial | None = None
+
+    def perform(self, job: Job) -> Result:
+        if self._trial is None or (self._trial.target, self._trial.case) != (job.target, job.case):
+            self._trial = Trial(self.lab, job.target, job.case)
+        try:
+            result = perform(self._trial, job.check)
+        except BadInput as error:
+            pytest.exit(str(error), pytest.ExitCode.USAGE_ERROR)
+        known.apply(self._selection.rules, result, self.lab.environment)
+        if result.outcome in ("failed", "known"):
+            result.replay = self._replay(job)
+        return result
+
+    def _replay(self, job: Job) -> str:
+        option, seed = self._option, self._selection.seed
+        words = ["--case", job.case.id, "-m", job.check]
+        words += [f"--target={job.target.name}"] * (job.target.name != "builtin") + [f"--seed={seed}"] * (seed != 0)
+        words += [f"--bundle={option.bundle}"] * bool(option.bundle) + ["--hosted"] * option.hosted
+        words += [f"--plugins={path}" for path in option.plugin_folders]
+        words += [f"--known-failures={path}" for path in option.known_failures]
+        return command(words)
+
+
+def command(words: list[str]) -> str:
+    return f"{os.environ.get(LAUNCHER, 'pytest')} {shlex.join(words)}".strip()

@@ -1,0 +1,49 @@
+"""The suite's command-line options."""
+
+import argparse
+import math
+from pathlib import Path
+
+import pytest
+
+from conformance.matrix.record import TIERS
+from conformance.results.files import parse_shard
+
+
+def add_options(parser: pytest.Parser) -> None:
+    add = parser.getgroup("conformance", "Paddle on TensorRT").addoption
+    add("--target", action="append", metavar="NAME", help="what to test; may be repeated (default: builtin)")
+    add("--tier", choices=TIERS, help="how much of the matrix to run (default: pr, or the bundle's)")
+    add("--case", action="append", metavar="ID", help="run only this case, in any tier; may be repeated, and hold *")
+    add("--seed", type=int, metavar="N", help="of inputs and weights (default: 0, or the bundle's)")
+    add("--shard", type=_shard, metavar="I/N", help="run the I-th of N parts, counting from 1")
+    add("--run-id", metavar="NAME", help="the name of the run; shards that share it merge")
+    add("--bundle", type=Path, metavar="FILE", help="take references from this bundle, not from Paddle")
+    add(
+        "--plugins",
+        dest="plugin_folders",
+        action="append",
+        type=Path,
+        default=[],
+        metavar="DIR",
+        help="a plugin folder, or a folder of them",
+    )
+    add("--hosted", action="store_true", help="host plugins between engines even where TensorRT would take them")
+    add("--known-failures", action="append", type=Path, default=[], metavar="FILE", help="more known-failure rules")
+    add("--results", type=Path, metavar="FILE", help="the result file (default: .conformance/RUN/results.jsonl)")
+    add("--report", type=Path, metavar="FILE", help="the HTML report (default: beside the result file)")
+    add("--require-gpu", action="store_true", help="fail the run if a GPU check could not run")
+    add("--time-limit", type=_seconds, default=300.0, metavar="SECONDS", help="for one step of a case (default: 300)")
+
+
+def _shard(text: str) -> str:
+    try:
+        return "{}/{}".format(*parse_shard(text))
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+
+
+def _seconds(text: str) -> float:
+    if not 0 < float(text) < math.inf:
+        raise argparse.ArgumentTypeError(f"must be above zero, not {text}")
+    return min(float(text), 1e6)  # as long as the system can wait

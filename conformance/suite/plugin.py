@@ -1,0 +1,98 @@
+"""The pytest plugin. It has no entry point, so installing the package leaves other pytest runs alone."""
+
+from collections.abc import Generator, Iterator
+from typing import Any
+
+import pytest
+
+from conformance.errors import BadInput
+from conformance.precision import PRECISIONS
+from conformance.suite.bench import Bench
+from conformance.suite.options import add_options
+from conformance.suite.recorder import Recorder
+from conformance.suite.selection import Job, Selection
+from conformance.targets.base import CHECKS
+
+SELECTION = pytest.StashKey[Selection]()
+
+_MARKERS = {
+    **{check: f"the {check} check" for check in CHECKS},
+    **{name: f"cases in {name}" for name in PRECISIONS},
+    "plugin": "cases that run through a plugin",
+    "lowered": "cases that run through TensorRT's own layers, for ops that also have a plugin",
+    "nhwc": "channels-last cases",
+    "dynamic": "cases with dynamic shapes",
+}
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    add_options(parser)
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    try:
+        selection = config.stash[SELECTION] = Selection(config.option)
+        for name, meaning in {**_MARKERS, **{op: f"cases of {op}" for op in selection.catalog.ops}}.items():
+            config.addinivalue_line("markers", f"{name}: {meaning}")
+        if hasattr(config, "workerinput") or config.option.collectonly or config.option.help:
+            return
+        if selection.bundle:
+            selection.bundle.verify()
+        if getattr(config.option, "numprocesses", None) and getattr(config.option, "benchmark_json", None):
+            raise BadInput("--benchmark-json stays empty under pytest-xdist; the result file has every sample")
+        config.pluginmanager.register(Recorder(config, selection))
+    except BadInput as error:
+        raise pytest.UsageError(str(error)) from None
+
+
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    if "conformance_job" in metafunc.fixturenames:
+        timed = metafunc.function.__name__ == "test_latency"
+        jobs = [job for job in metafunc.config.stash[SELECTION].jobs if (job.check == "latency") == timed]
+        marked = [
+            pytest.param(
+                job, id=job.id, marks=[getattr(pytest.mark, m) for m in (*sorted(job.case.markers), job.check)]
+            )
+            for job in jobs
+        ]
+        metafunc.parametrize("conformance_job", marked)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
+    """Drop the placeholder that pytest makes for a test with no parameters."""
+    items[:] = [item for item in items if "conformance_job" not in getattr(item, "fixturenames", ()) or job_of(item)]
+
+
+def job_of(item: pytest.Item) -> Job | None:
+    job = getattr(getattr(item, "callspec", None), "params", {}).get("conformance_job")
+    return job if isinstance(job, Job) else None
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, Any, Any]:
+    report = yield
+    if report.when == "call" and hasattr(item, "conformance"):
+        report.conformance = vars(item).pop("conformance")  # pytest-xdist carries a report's attributes along
+    return report
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_make_scheduler(config: pytest.Config, log: Any) -> Any:
+    """Keep the checks and routes of a case in one process, which then needs one reference and builds once."""
+    from xdist.scheduler import LoadScopeScheduling
+
+    class ByCase(LoadScopeScheduling):
+        def _split_scope(self, nodeid: str) -> str:
+            if "::test_case[" not in nodeid:
+                return nodeid
+            return nodeid.rpartition(":")[0].removesuffix("-lowered").removesuffix("-plugin")
+
+    return ByCase(config, log) if config.getvalue("dist") == "load" else None
+
+
+@pytest.fixture(scope="session")
+def conformance_bench(pytestconfig: pytest.Config) -> Iterator[Bench]:
+    bench = Bench(pytestconfig, pytestconfig.stash[SELECTION])
+    yield bench
+    bench.lab.close()

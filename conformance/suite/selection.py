@@ -1,0 +1,142 @@
+"""From options to the list of checks to run. It imports neither Paddle nor TensorRT."""
+
+import argparse
+import ast
+import difflib
+from collections.abc import Container, Iterator, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+from conformance import catalog, folders, paths, targets
+from conformance.errors import BadInput
+from conformance.matrix import covering
+from conformance.matrix.case import Case
+from conformance.matrix.record import TIERS
+from conformance.reference.bundle import Bundle
+from conformance.results import known
+from conformance.results.files import parse_shard
+from conformance.targets.base import Target
+
+
+@dataclass(frozen=True)
+class Job:
+    """One pytest item."""
+
+    target: Target
+    case: Case
+    check: str
+
+    @property
+    def id(self) -> str:
+        return f"{self.target.name}:{self.case.id}:{self.check}"
+
+
+class Selection:
+    def __init__(self, option: argparse.Namespace) -> None:
+        self.folders = folders.discover(option.plugin_folders)
+        self.catalog = catalog.load(self.folders)
+        self.targets = [
+            targets.find(name)(self.folders, option.hosted) for name in dict.fromkeys(option.target or ["builtin"])
+        ]
+        self.rules = known.load([paths.FIXTURES / "known-failures.yaml", *option.known_failures], targets.names())
+        self.bundle = Bundle(option.bundle) if option.bundle else None
+        self.tier: str = option.tier or "pr"
+        self.seed: int = option.seed or 0
+        self.shard: str | None = option.shard
+        self.notes: list[str] = []
+        if self.bundle:
+            self._follow(self.bundle, option)
+        self._patterns: list[str] = option.case or []
+        self._expression: str = option.markexpr
+        self.jobs = list(self._jobs())
+
+    def cases(self, target: Target, op: str) -> Iterator[Case]:
+        """In all tiers."""
+        for config in self.catalog.configs(op).values():
+            for route in target.routes(config.op):
+                yield Case(config, route)
+
+    def stale_rules(self) -> Iterator[str]:
+        """Rules are held against the whole matrix, so that a narrow run does not make them look stale."""
+        for rule in self.rules:
+            target = targets.find(rule.target)(self.folders)
+            if not any(rule.selects(case.id) for op in self._named_ops(rule.cases) for case in self.cases(target, op)):
+                yield f"the known failure {rule.name} ({rule.where}) matches no case"
+
+    def _follow(self, bundle: Bundle, option: argparse.Namespace) -> None:
+        held = bundle.manifest
+        if TIERS.index(option.tier or held.tier) > TIERS.index(held.tier):
+            raise BadInput(f"{bundle.name} holds the {held.tier} tier, not {option.tier}")
+        if option.seed not in (None, held.seed):
+            raise BadInput(f"{bundle.name} was made with seed {held.seed}, not {option.seed}")
+        if held.shard and option.shard not in (None, held.shard):
+            raise BadInput(f"{bundle.name} holds shard {held.shard}, not {option.shard}")
+        self.tier, self.seed, self.shard = option.tier or held.tier, held.seed, option.shard or held.shard
+
+    def _jobs(self) -> Iterator[Job]:
+        ops = [op for op in self._named_ops(self._patterns) if _may_select(self._expression, op, self.catalog.ops)]
+        for op in ops:
+            if not covering.is_current(self.catalog.ops[op], self.catalog.locks[op]):
+                self.notes.append(
+                    f"{self.catalog.locks[op]} is behind its record: run `conformance lock` to fix the ids"
+                )
+        for pattern in self._patterns:
+            self._check_pattern(pattern)
+        lacking = set()
+        for target in self.targets:
+            for case in (case for op in ops for case in self.cases(target, op) if self._wanted(case)):
+                if self.bundle and not self.bundle.holds(case.config):
+                    if self._patterns:
+                        raise BadInput(f"{self.bundle.name} does not hold {case.id}")
+                    lacking.add(case.id)
+                    continue
+                checks = ["convert"] if case.config.invalid else target.checks
+                yield from (Job(target, case, check) for check in checks if check != "latency" or case.config.timed)
+        if self.bundle and lacking:
+            self.notes.append(f"{len(lacking)} {self.tier} cases are not in {self.bundle.name}, and were left out")
+
+    def _wanted(self, case: Case) -> bool:
+        if self.shard and not case.config.in_shard(*parse_shard(self.shard)):
+            return False
+        return (
+            any(_names(pattern, case) for pattern in self._patterns)
+            if self._patterns
+            else case.config.in_tier(self.tier)
+        )
+
+    def _named_ops(self, patterns: Sequence[str]) -> list[str]:
+        """The ops whose ids any of the patterns could match. An id starts with its op."""
+        starts = [pattern.partition("-")[0] for pattern in patterns]
+        everything = not starts or any(set(start) & set("*?[") for start in starts)
+        return [op for op in self.catalog.ops if everything or op in starts]
+
+    def _check_pattern(self, pattern: str) -> None:
+        cases = [case for t in self.targets for op in self._named_ops([pattern]) for case in self.cases(t, op)]
+        if not any(_names(pattern, case) for case in cases):
+            close = difflib.get_close_matches(pattern, [case.id for case in cases], 1)
+            hint = f"did you mean {close[0]}?" if close else "`conformance list --tier nightly` shows them all"
+            raise BadInput(f"there is no case {pattern}; {hint}")
+
+
+def _names(pattern: str, case: Case) -> bool:
+    return fnmatchcase(case.id, pattern) or pattern == case.config.id
+
+
+def _may_select(expression: str, op: str, ops: Container[str]) -> bool:
+    """Whether `-m expression` could select a case of `op`. It spares `-m dcnv2` the making of every other op's items."""
+
+    def value(node: ast.expr) -> bool | None:
+        match node:
+            case ast.Name(name) if name in ops:
+                return name == op
+            case ast.UnaryOp(ast.Not(), operand):
+                return None if (inner := value(operand)) is None else not inner
+            case ast.BoolOp(kind, operands):
+                decisive, values = isinstance(kind, ast.Or), [value(each) for each in operands]
+                return decisive if decisive in values else None if None in values else not decisive
+        return None
+
+    try:
+        return value(ast.parse(expression.strip(), mode="eval").body) is not False
+    except SyntaxError:  # no expression, or one that pytest will have its own words for
+        return True
