@@ -1,3 +1,6 @@
-"""A conformance and regression suite for PaddlePaddle on TensorRT."""
+"""A conformance and regression suite for PaddlePaddle on TensorRT.
+
+PYTEST_DONT_REWRITE
+"""
 
 __version__ = "0.1.0"

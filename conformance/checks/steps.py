@@ -6,7 +6,7 @@ from collections.abc import Callable
 from conformance.checks import remote
 from conformance.checks.compare import check_dtypes, compare
 from conformance.checks.trial import Trial
-from conformance.errors import Finding, InvalidProgram, NotRun, Unsupported
+from conformance.errors import BadInput, Finding, InvalidProgram, NotRun, Unsupported
 from conformance.matrix.record import Invalid
 from conformance.reference.budget import FP32, Arithmetic
 from conformance.results.files import Result
@@ -75,6 +75,8 @@ def perform(trial: Trial, check: str) -> Result:
         STEPS[check](trial, result)
     except Finding as finding:
         result.outcome, result.symptom, result.reason = "failed", finding.symptom, finding.message
+    except BadInput as error:  # such as a user's plugin that does not import
+        result.outcome, result.symptom, result.reason = "failed", "error", str(error)
     except InvalidProgram as refusal:
         result.outcome, result.symptom, result.reason = "failed", "refused", f"a valid case was refused: {refusal}"
     except Unsupported as refusal:

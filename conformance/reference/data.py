@@ -11,7 +11,7 @@ import numpy as np
 from conformance import archive
 from conformance.errors import BadInput
 from conformance.matrix.values import Fill, Values, generator
-from conformance.precision import Array, Shape
+from conformance.precision import Array, Shape, is_float
 
 FORMAT = 1
 
@@ -124,7 +124,10 @@ class Reference:
 
 
 def _draw(fill: Fill, seed: int, shape: Shape, dtype: str) -> Array:
-    array = np.asarray(fill(generator(seed), shape)).astype(dtype, order="C")
+    array = np.asarray(fill(generator(seed), shape))
+    if is_float(dtype):  # releases of ml_dtypes disagree on rounding float64 straight to bfloat16
+        array = array.astype(np.float32)
+    array = array.astype(dtype, order="C")
     if array.shape != shape:
         raise BadInput(f"a fill function gave shape {array.shape} where {shape} was declared")
     return array

@@ -13,14 +13,17 @@ from conformance.reference.data import Point, Reference, Tensor
 def spoil(reference: Reference, invalid: Invalid) -> Reference:
     document = json.loads(reference.program)
     unused = {*invalid.attributes, *invalid.shapes}
+    reshaped: dict[int, list[int]] = {}  # by the number of the value
     for op in document["program"]["regions"][0]["blocks"][0]["ops"]:
         attributes = {each["N"]: each["AT"] for each in op["A"] if isinstance(each, dict)}
+        if op["#"] == "1.scale" and op["I"][0]["%"] in reshaped:  # records wrap their inputs in scalings
+            reshaped[op["O"][0]["%"]] = op["O"][0]["TT"]["D"][1] = reshaped[op["I"][0]["%"]]
         if op["#"] != "1.data":
             for name in attributes.keys() & invalid.attributes.keys():
                 _assign(attributes[name], invalid.attributes[name])
                 unused.discard(name)
         elif (name := attributes["name"]["D"]) in invalid.shapes:
-            attributes["shape"]["D"] = op["O"][0]["TT"]["D"][1] = list(invalid.shapes[name])
+            reshaped[op["O"][0]["%"]] = op["O"][0]["TT"]["D"][1] = attributes["shape"]["D"] = list(invalid.shapes[name])
             unused.discard(name)
     if unused:
         raise BadInput(f"the invalid case {invalid.name!r} edits {min(unused)!r}, which its program does not have")

@@ -49,5 +49,12 @@ class _Log(trt.ILogger):
             raise Finding("error", f"TensorRT could not {action}: {reasons}")
         return result
 
+    def create(self, kind: Any, action: str) -> Any:
+        try:
+            created = kind(self)
+        except TypeError:  # how the bindings report a null pointer
+            created = None
+        return self.require(created, action)
+
 
 LOG = _Log()

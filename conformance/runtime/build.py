@@ -118,7 +118,4 @@ def _output_shapes(network: Any, _parser: Any = None) -> list[tuple[int, ...]]:
 
 @cache
 def _builder() -> Any:
-    try:
-        return trt.Builder(LOG)
-    except TypeError:  # how the bindings report a null builder
-        return LOG.require(None, "create a builder")
+    return LOG.create(trt.Builder, "create a builder")

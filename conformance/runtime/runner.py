@@ -123,7 +123,4 @@ class Runner:
 
 @cache
 def _runtime() -> Any:
-    try:
-        return trt.Runtime(LOG)
-    except TypeError:  # how the bindings report a null runtime
-        return LOG.require(None, "create a runtime")
+    return LOG.create(trt.Runtime, "create a runtime")

@@ -8,7 +8,6 @@ import pytest
 from conformance.checks.lab import Lab
 from conformance.checks.steps import perform
 from conformance.checks.trial import Trial
-from conformance.errors import BadInput
 from conformance.reference.store import PaddleStore
 from conformance.results import known
 from conformance.results.files import Result
@@ -29,10 +28,7 @@ class Bench:
     def perform(self, job: Job) -> Result:
         if self._trial is None or (self._trial.target, self._trial.case) != (job.target, job.case):
             self._trial = Trial(self.lab, job.target, job.case)
-        try:
-            result = perform(self._trial, job.check)
-        except BadInput as error:
-            pytest.exit(str(error), pytest.ExitCode.USAGE_ERROR)
+        result = perform(self._trial, job.check)
         known.apply(self._selection.rules, result, self.lab.environment)
         if result.outcome in ("failed", "known"):
             result.replay = self._replay(job)

@@ -14,7 +14,15 @@ from conformance.suite.plugin import SELECTION, job_of
 from conformance.suite.selection import Job, Selection
 
 _HERE = Path(__file__).parent
-_OWN = ["-c", str(_HERE / "pytest.ini"), "--noconftest", "-p", "conformance.suite.plugin", str(_HERE / "test_cases.py")]
+_OWN = [
+    "-c",
+    str(_HERE / "pytest.ini"),
+    "--noconftest",
+    "--assert=plain",
+    "-p",
+    "conformance.suite.plugin",
+    str(_HERE / "test_cases.py"),
+]
 
 
 class _Watcher:

@@ -1,4 +1,4 @@
-"""The pytest plugin. It has no entry point, so installing the package leaves other pytest runs alone."""
+"""The pytest plugin. Only `conftest.py` and `conformance run` load it, so other pytest runs never see it."""
 
 from collections.abc import Generator, Iterator
 from typing import Any

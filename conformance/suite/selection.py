@@ -77,9 +77,7 @@ class Selection:
         ops = [op for op in self._named_ops(self._patterns) if _may_select(self._expression, op, self.catalog.ops)]
         for op in ops:
             if not covering.is_current(self.catalog.ops[op], self.catalog.locks[op]):
-                self.notes.append(
-                    f"{self.catalog.locks[op]} is behind its record: run `conformance lock` to fix the ids"
-                )
+                self.notes.append(f"{self.catalog.locks[op]} is behind its record: run `conformance lock`")
         for pattern in self._patterns:
             self._check_pattern(pattern)
         lacking = set()

@@ -1,0 +1,88 @@
+import os
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from conformance import catalog, folders
+from conformance.checks.lab import Lab
+from conformance.reference.bundle import Bundle
+from conformance.reference.store import PaddleStore
+from conformance.results import files
+
+ROOT = Path(__file__).parent.parent
+BUNDLE = os.environ.get("CONFORMANCE_TEST_BUNDLE")
+"""On a GPU host with no Paddle, a bundle of `-m dcnv2` supplies the references."""
+
+
+@dataclass
+class Outcome:
+    status: int
+    output: str
+    results: Path
+
+    @property
+    def run(self):
+        return files.read(self.results)
+
+    def of(self, check, case=""):
+        [result] = [each for each in self.run.results.values() if each.check == check and case in each.case]
+        return result
+
+
+class Checkout:
+    """A copy of the project, to run as a user would and to inject faults into."""
+
+    def __init__(self, path):
+        self.path = path
+        for name in ("conformance", "plugins", "fixtures", "reports/templates"):
+            shutil.copytree(ROOT / name, path / name)
+        for name in ("conftest.py", "pyproject.toml"):
+            shutil.copy(ROOT / name, path)
+        self.environment = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
+
+    def edit(self, file, old, new):
+        text = (self.path / file).read_text()
+        assert old in text, f"{file} no longer holds {old!r}"
+        (self.path / file).write_text(text.replace(old, new))
+
+    def pytest(self, *arguments):
+        bundle = [f"--bundle={Path(BUNDLE).absolute()}"] if BUNDLE else []
+        return self.python("-m", "pytest", "-q", "--results", "results.jsonl", *bundle, *arguments)
+
+    def conformance(self, *arguments):
+        return self.python("-m", "conformance", *arguments)
+
+    def python(self, *arguments):
+        command = [sys.executable, *map(str, arguments)]
+        done = subprocess.run(command, cwd=self.path, env=self.environment, capture_output=True, text=True)
+        print(done.stdout, done.stderr)
+        return Outcome(done.returncode, done.stdout + done.stderr, self.path / "results.jsonl")
+
+
+@pytest.fixture
+def checkout(tmp_path):
+    return Checkout(tmp_path / "check out")
+
+
+@pytest.fixture(scope="session")
+def records():
+    return catalog.load(folders.discover())
+
+
+@pytest.fixture(scope="session")
+def lab():
+    made = Lab(Bundle(Path(BUNDLE)) if BUNDLE else PaddleStore(folders.discover(), 0, 300), 300)
+    yield made
+    made.close()
+
+
+@pytest.fixture(autouse=True)
+def _hardware(request):
+    if request.node.get_closest_marker("gpu") and (reason := request.getfixturevalue("lab").machine.no_gpu):
+        pytest.skip(f"not-run: {reason}")
+    if request.node.get_closest_marker("no_gpu") and request.getfixturevalue("lab").machine.gpu:
+        pytest.skip("not-run: this machine has a GPU")

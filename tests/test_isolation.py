@@ -1,0 +1,90 @@
+import os
+import sys
+import time
+
+import pytest
+
+from conformance.errors import Finding
+from conformance.runtime import machine
+from conformance.runtime.edition import Edition
+from conformance.workers import Worker
+
+CASES = ["--case=dcnv2-fp16-groups2-plugin", "--case=dcnv2-fp16-stride2-plugin", "--case=dcnv2-fp16-batch2-plugin"]
+
+
+def assert_only_stride2_failed(outcome, symptom):
+    results = outcome.run.results.values()
+    assert (outcome.status, outcome.run.gaps) == (1, [])
+    assert {(each.case, each.symptom) for each in results if each.outcome == "failed"} == {
+        ("dcnv2-fp16-stride2-plugin", symptom)
+    }
+    assert [each.case for each in results if each.outcome == "passed"][-1] == "dcnv2-fp16-batch2-plugin"
+
+
+@pytest.mark.parametrize(
+    ("statement", "symptom"), [("os.abort()", "abort"), ("time.sleep(600)", "hang"), ("sys.exit(3)", "error")]
+)
+def test_a_converter_that_dies_costs_one_case(checkout, statement, symptom):
+    line = "    x, offset, weight, mask, bias = node.inputs\n"
+    death = f"    import os, sys, time\n    if node.attributes['strides'] == [2, 2]:\n        {statement}\n"
+    checkout.edit("plugins/dcnv2/convert.py", line, line + death)
+    assert_only_stride2_failed(checkout.pytest(*CASES, "--time-limit=20"), symptom)
+
+
+@pytest.mark.gpu
+def test_a_kernel_that_poisons_its_context_costs_one_case(checkout):
+    checkout.edit("plugins/dcnv2/common.cuh", "  Sample s;\n", "  if (p.sh == 2) __trap();\n  Sample s;\n")
+    outcome = checkout.pytest(*CASES, "-m", "accuracy")
+    assert_only_stride2_failed(outcome, "cuda-error")
+
+
+def last_words():
+    print("the real cause", file=sys.stderr, flush=True)
+    os.abort()
+
+
+def report(symptom):
+    raise Finding(symptom, "reported")
+
+
+@pytest.fixture
+def worker():
+    made = Worker(30)
+    yield made
+    made.close()
+
+
+def test_a_death_comes_with_the_workers_last_words(worker):
+    with pytest.raises(Finding, match=r"(?s)Aborted.*the real cause"):
+        worker.call(last_words)
+    assert worker.call(divmod, 7, 2) == (3, 1)
+
+
+@pytest.mark.parametrize(("symptom", "replaced"), [("mismatch", False), ("cuda-error", True)])
+def test_only_a_poisoned_worker_is_replaced(worker, symptom, replaced):
+    before = worker.call(os.getpid)
+    with pytest.raises(Finding):
+        worker.call(report, symptom)
+    assert (worker.call(os.getpid) != before) == replaced
+
+
+def test_a_hung_worker_is_gone_afterwards(worker):
+    pid = worker.call(os.getpid)
+    worker.time_limit = 0.2
+    with pytest.raises(Finding, match="no answer"):
+        worker.call(time.sleep, 600)
+    with pytest.raises(ProcessLookupError):
+        os.kill(pid, 0)
+
+
+def test_a_refused_gpu_gives_an_edition_that_would_work():
+    class Refusing:
+        def call(self, step):
+            if step is machine._inventory:
+                advice = Edition("tensorrt-rtx", "1.7.1.116", None).advice((9, 0))
+                return machine.Machine("tensorrt-rtx", "1.7.1.116", gpu="NVIDIA H100"), advice
+            raise Finding("error", "unsupported compute capability")
+
+    reason = machine.probe(Refusing()).no_gpu
+    assert "refuses this GPU (NVIDIA H100)" in reason
+    assert "tensorrt-rtx==1.6.1.120" in reason
