@@ -43,6 +43,23 @@ FIXED = [
     Fixed("ppyolov2_stride1", layer(1, 512, 20, bias=False), timed=True),
     Fixed("ppyolov2_stride2_nhwc", layer(1, 512, 40, 2, bias=False, layout="NHWC"), ["fp16"], timed=True),
     Fixed("ppyolov2_stride1_nhwc", layer(1, 512, 20, bias=False, layout="NHWC"), ["fp16"], timed=True),
+    # The same at smaller inputs, and the larger feature maps of other detectors.
+    *(
+        Fixed(
+            f"ppyolov2_{side}_stride{s}",
+            layer(1, 512, side // 32 * s, s, bias=False),
+            ["fp32", "fp16"],
+            "nightly",
+            True,
+        )
+        for side in (320, 416, 512)
+        for s in (1, 2)
+    ),
+    *(
+        Fixed(f"layer{n}x{c}x{size}_{layout.lower()}", layer(n, c, size, layout=layout), ["fp16"], "nightly", True)
+        for n, c, size in ((8, 512, 20), (8, 256, 40), (8, 128, 80), (1, 64, 128))
+        for layout in ("NCHW", "NHWC")
+    ),
 ]
 
 INVALID = [

@@ -1,5 +1,6 @@
 """The pytest plugin. Only `conftest.py` and `conformance run` load it, so other pytest runs never see it."""
 
+import dataclasses
 from collections.abc import Generator, Iterator
 from typing import Any
 
@@ -10,6 +11,7 @@ from conformance.precision import PRECISIONS
 from conformance.suite.bench import Bench
 from conformance.suite.options import add_options
 from conformance.suite.recorder import Recorder
+from conformance.suite.rootdir import joined
 from conformance.suite.selection import Job, Selection
 from conformance.targets.base import CHECKS
 
@@ -41,6 +43,10 @@ def pytest_configure(config: pytest.Config) -> None:
         if getattr(config.option, "numprocesses", None) and getattr(config.option, "benchmark_json", None):
             raise BadInput("--benchmark-json stays empty under pytest-xdist; the result file has every sample")
         config.pluginmanager.register(Recorder(config, selection))
+        # pytest-xdist's workers parse these again, by which time the result file exists.
+        config.invocation_params = dataclasses.replace(
+            config.invocation_params, args=joined(config.invocation_params.args)
+        )
     except BadInput as error:
         raise pytest.UsageError(str(error)) from None
 

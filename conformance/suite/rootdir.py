@@ -4,7 +4,7 @@ Before pytest has read `conftest.py` it does not know our options, so it takes t
 path, and looks for its configuration there. Written as `--bundle=PATH`, the same option is safe.
 """
 
-from collections.abc import Generator
+from collections.abc import Generator, Iterable
 
 import pytest
 
@@ -14,16 +14,21 @@ _PATH_OPTIONS = (
 )
 
 
+def joined(arguments: Iterable[str]) -> tuple[str, ...]:
+    """With each of our path options and its value as one word."""
+    words: list[str] = []
+    for word in map(str, arguments):
+        if words and words[-1] in _PATH_OPTIONS and not word.startswith("-"):
+            words[-1] += f"={word}"
+        else:
+            words.append(word)
+    return tuple(words)
+
+
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None]:
     start = early_config.invocation_params
-    joined: list[str] = []
-    for word in start.args:
-        if joined and joined[-1] in _PATH_OPTIONS and not word.startswith("-"):
-            joined[-1] += f"={word}"
-        else:
-            joined.append(word)
     in_checkout = (start.dir / "conformance" / "suite" / "rootdir.py").is_file()
-    if in_checkout and len(joined) < len(start.args) and early_config.inipath != start.dir / "pyproject.toml":
-        raise SystemExit(pytest.main(joined, list(start.plugins or ())))
+    if in_checkout and early_config.inipath != start.dir / "pyproject.toml" and joined(start.args) != start.args:
+        raise SystemExit(pytest.main(list(joined(start.args)), list(start.plugins or ())))
     return (yield)
