@@ -13,7 +13,7 @@ def fault(name, case, check, symptom, *edits, marks=()):
 CURSOR_STAYS = (  # as when the reader's cursor does not move on, and the next field is read over this one
     BASE,
     "        frozen = {",
-    "        if phase != trt.TensorRTPhase.BUILD:\n            values['strides'] = values['dilations']\n        frozen = {",
+    "        if _PAYLOAD in given:\n            values['strides'] = values['dilations']\n        frozen = {",
 )
 FAULTS = [
     fault("a later field overwrites an earlier one", "fp32-stride2-plugin", "serialization", "reload", CURSOR_STAYS),

@@ -56,7 +56,8 @@ class Lab:
             raise NotRun(self.machine.no_gpu)
         name = self.machine.device(self._slot)
         with contextlib.ExitStack() as held:
-            with _locked(f"{name}.queue", fcntl.LOCK_EX):  # whoever waits to be alone lets no newcomer pass
+            # All who wait to be alone are served before any newcomer, so their slow preparations overlap.
+            with _locked(f"{name}.queue", fcntl.LOCK_SH if alone else fcntl.LOCK_EX):
                 held.enter_context(_locked(name, fcntl.LOCK_EX if alone else fcntl.LOCK_SH))
             yield
 

@@ -30,11 +30,11 @@ def reload_twice(target: Target, saved: bytes, runs: Sequence[Feeds]) -> list[Ru
     return results
 
 
-def prepare_timers(target: Target, converted: bytes, source: Source, feeds: Feeds, first: bool) -> None:
-    """Build and load once more. Doing that apart from the timing keeps the GPU's time alone short."""
-    if first:
-        _timers.clear()
-    _timers.append(target.load(target.build(converted, source).saved).timer(feeds))
+def prepare_timers(target: Target, converted: bytes, source: Source, feeds: Feeds, count: int) -> str | None:
+    """Build and load `count` times, and say how plugins run. Apart from this, the time alone on the GPU is short."""
+    builds = [target.build(converted, source) for _ in range(count)]
+    _timers[:] = [target.load(built.saved).timer(feeds) for built in builds]
+    return builds[0].execution
 
 
 def read_timers() -> list[float]:

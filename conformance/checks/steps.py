@@ -54,10 +54,9 @@ def serialization(trial: Trial, result: Result) -> None:
 def latency(trial: Trial, result: Result) -> None:
     trial.need_gpu()
     feeds = next(point.feeds for point in trial.reference.points if point.name == "opt")
-    converted, result.execution = trial.converted, trial.built.execution
+    arguments = trial.target, trial.converted, trial.source, feeds
     with trial.lab.gpu():
-        for index in range(REBUILDS):
-            trial.builder.call(remote.prepare_timers, trial.target, converted, trial.source, feeds, index == 0)
+        result.execution = trial.builder.call(remote.prepare_timers, *arguments, REBUILDS)
     with trial.lab.gpu(alone=True):
         result.latency_us = [round(sample, 3) for sample in trial.builder.call(remote.read_timers)]
 

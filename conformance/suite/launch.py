@@ -11,6 +11,7 @@ import pytest
 from conformance.errors import BadInput
 from conformance.suite.bench import LAUNCHER
 from conformance.suite.plugin import SELECTION, job_of
+from conformance.suite.rootdir import joined
 from conformance.suite.selection import Job, Selection
 
 _HERE = Path(__file__).parent
@@ -42,14 +43,14 @@ class _Watcher:
 def run(arguments: Sequence[str]) -> int:
     """0 if all is well, 1 for findings or a run that was cut short, and 2 for bad usage or an empty selection."""
     os.environ[LAUNCHER] = "conformance run"
-    status = pytest.main([*_OWN, *arguments], [_Watcher(arguments)])
+    status = pytest.main([*_OWN, *joined(arguments)], [_Watcher(arguments)])
     return 2 if status in (pytest.ExitCode.USAGE_ERROR, pytest.ExitCode.NO_TESTS_COLLECTED) else min(int(status), 1)
 
 
 def select(arguments: Sequence[str]) -> tuple[list[Job], Selection, pytest.Config]:
     watcher, said = _Watcher(arguments), io.StringIO()
     with contextlib.redirect_stdout(said), contextlib.redirect_stderr(said):
-        status = pytest.main([*_OWN, "--collect-only", "-qq", *arguments], [watcher])
+        status = pytest.main([*_OWN, "--collect-only", "-qq", *joined(arguments)], [watcher])
     if status == pytest.ExitCode.NO_TESTS_COLLECTED:
         raise BadInput("the arguments select no case")
     if status != pytest.ExitCode.OK:

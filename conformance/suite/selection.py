@@ -77,7 +77,7 @@ class Selection:
         ops = [op for op in self._named_ops(self._patterns) if _may_select(self._expression, op, self.catalog.ops)]
         for op in ops:
             if not covering.is_current(self.catalog.ops[op], self.catalog.locks[op]):
-                self.notes.append(f"{self.catalog.locks[op]} is behind its record: run `conformance lock`")
+                self.notes.append(f"{self.catalog.locks[op]} is out of date: run `conformance lock`")
         for pattern in self._patterns:
             self._check_pattern(pattern)
         lacking = set()
@@ -91,7 +91,7 @@ class Selection:
                 checks = ["convert"] if case.config.invalid else target.checks
                 yield from (Job(target, case, check) for check in checks if check != "latency" or case.config.timed)
         if self.bundle and lacking:
-            self.notes.append(f"{len(lacking)} {self.tier} cases are not in {self.bundle.name}, and were left out")
+            self.notes.append(f"{len(lacking)} {self.tier} cases are not in {self.bundle.name}: left out")
 
     def _wanted(self, case: Case) -> bool:
         if self.shard and not case.config.in_shard(*parse_shard(self.shard)):

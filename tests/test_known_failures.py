@@ -1,0 +1,80 @@
+import pytest
+
+from conformance.errors import BadInput
+from conformance.results import known
+from conformance.results.files import Result
+
+TEXT = """\
+format: 1
+rules:
+  - name: a-fault
+    cases: dcnv2-fp16-*
+    target: builtin
+    checks: [convert, accuracy]
+    versions: {tensorrt-rtx: ">=1.4,<1.10", tensorrt: "==10.*"}
+    symptom: mismatch
+    reason: because
+"""
+
+
+def load(tmp_path, text=TEXT, encoding="utf-8"):
+    (tmp_path / "k.yaml").write_bytes(text.encode(encoding))
+    return known.load([tmp_path / "k.yaml"], ["builtin"])
+
+
+@pytest.mark.parametrize(
+    ("case", "version", "before", "after"),
+    [
+        ("dcnv2-fp16-x", "tensorrt-rtx 1.6.1.120", ("failed", "mismatch"), ("known", "mismatch")),
+        ("dcnv2-fp16-x", "tensorrt 10.9", ("failed", "mismatch"), ("known", "mismatch")),
+        ("dcnv2-fp16-x", "tensorrt 11.0", ("failed", "mismatch"), ("failed", "mismatch")),
+        ("dcnv2-fp16-x", "tensorrt-rtx 1.10", ("failed", "mismatch"), ("failed", "mismatch")),
+        ("dcnv2-fp32-x", "tensorrt-rtx 1.6", ("failed", "mismatch"), ("failed", "mismatch")),
+        ("dcnv2-fp16-x", "tensorrt-rtx 1.6", ("failed", "abort"), ("failed", "abort")),
+        ("dcnv2-fp16-x", "tensorrt-rtx 1.6", ("passed", None), ("failed", "unexpected-pass")),
+        ("dcnv2-fp16-x", "tensorrt-rtx 1.6", ("not-run", None), ("not-run", None)),
+    ],
+)
+def test_a_rule_excuses_only_its_own_failure(tmp_path, case, version, before, after):
+    result = Result(case, "d", "dcnv2", "builtin", "accuracy", before[0], symptom=before[1])
+    known.apply(load(tmp_path), result, dict(zip(("edition", "tensorrt"), version.split(), strict=True)))
+    assert (result.outcome, result.symptom) == after
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("symptom:", "sympton:", ":8: .*did you mean 'symptom'"),
+        ("mismatch", "wrong", ":8: 'wrong' is not known"),
+        ("    reason: because\n", "", ":3: 'reason' is missing"),
+        (">=1.4,<1.10", "1.4", ":7: .*not a version range"),
+        ("accuracy]", "acuracy]", ":6: .*did you mean 'accuracy'"),
+        ("builtin", "other", ":5: "),
+        ("dcnv2-fp16-*", "*-fp16", ":4: not valid YAML.*needs quotes"),
+        ("    target", "\ttarget", ":5: not valid YAML"),
+        ("    target", "    cases: x\n    target", ":5: 'cases' is given twice"),
+        ("format: 1", "format: 2", ":1: the file has format 2"),
+        (TEXT, "", ":1: the file is empty"),
+        ("because\n", "because\n" + TEXT.split("\n", 2)[2], ":10: the name 'a-fault' is taken"),
+    ],
+)
+def test_a_mistake_is_reported_with_its_line(tmp_path, old, new, message):
+    with pytest.raises(BadInput, match="k.yaml" + message):
+        load(tmp_path, TEXT.replace(old, new))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_files_saved_on_windows_load(tmp_path, encoding):
+    assert load(tmp_path, TEXT.replace("\n", "\r\n"), encoding) == load(tmp_path)
+
+
+def test_a_run_reports_known_unexpected_and_stale_rules(checkout):
+    rule = "  - {{name: {}, cases: {}, target: builtin, checks: convert, symptom: mismatch, reason: injected}}\n"
+    rules = [("wrong", "dcnv2-fp32-batch2-*"), ("passes", "dcnv2-fp16-batch2-*"), ("stale", "dcnv2-gone")]
+    (checkout.path / "mine.yaml").write_text("format: 1\nrules:\n" + "".join(rule.format(*each) for each in rules))
+    checkout.edit("conformance/convert/ops/basic.py", "factor.constant.item()", "factor.constant.item() * 1.0001")
+    outcome = checkout.pytest("--case=dcnv2-fp*-batch2-lowered", "-m", "convert", "--known-failures", "mine.yaml")
+    assert outcome.of("convert", "fp32").outcome == "known"
+    assert outcome.of("convert", "fp16").symptom == "unexpected-pass"
+    assert "mine.yaml:5) matches no case" in outcome.output
+    assert outcome.status == 1

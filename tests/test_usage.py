@@ -1,0 +1,110 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+from conformance.suite.selection import _may_select
+
+CASE = "--case=dcnv2-fp16-groups2-plugin"
+
+
+@pytest.mark.no_gpu
+def test_gpu_checks_are_not_run_without_one_and_fail_only_when_required(checkout):
+    outcome = checkout.pytest(CASE)
+    outcomes = [(each.check, each.outcome) for each in outcome.run.results.values()]
+    assert outcomes == [
+        ("convert", "passed"),
+        ("build", "passed"),
+        ("accuracy", "not-run"),
+        ("serialization", "not-run"),
+    ]
+    assert outcome.status == 0 and outcome.output.count("not-run (2): no GPU") == 1
+    assert f"report: {checkout.path / 'results.html'}" in outcome.output
+    required = checkout.pytest(CASE, "--require-gpu")
+    assert required.status == 1 and "2 GPU checks could not run" in required.output
+
+
+def test_hosting_cuts_the_graph_into_engines_around_the_plugin(lab, records):
+    from conformance import folders
+    from conformance.checks.trial import Trial
+    from conformance.matrix.case import Case
+    from conformance.runtime.plan import Plan
+    from conformance.targets.builtin import Builtin
+
+    config = next(each for each in records.configs("dcnv2").values() if "fp16-dyn_nhw-nhwc" in each.id)
+    built = Trial(lab, Builtin(folders.discover(), hosted=True), Case(config, "plugin")).built
+    steps = Plan.unpack(built.saved).steps
+    assert [type(step).__name__ for step in steps] == ["EngineStep", "PluginStep", "EngineStep"]
+    assert built.execution == "hosted" and b'"channels_last":true' in steps[1].payload.fields[0][2]
+
+
+def test_collecting_imports_neither_paddle_nor_tensorrt(checkout):
+    code = "import sys, pytest; pytest.main(['--co', '-qq']); print({name.split('.')[0] for name in sys.modules})"
+    imported = checkout.python("-c", code).output.splitlines()[-1]
+    assert "'conformance'" in imported and "'paddle'" not in imported and "tensorrt" not in imported
+
+
+def test_markers_select_and_list_shows_it(checkout):
+    listed = json.loads(
+        checkout.conformance("list", "--json", "-m", "dcnv2 and plugin and nhwc and dynamic and bf16").output
+    )
+    assert listed and all(each["op"] == "dcnv2" and "-bf16-dyn_" in each["case"] for each in listed)
+    assert all("-nhwc-" in each["case"] and each["case"].endswith("-plugin") for each in listed)
+
+
+@pytest.mark.parametrize(
+    ("expression", "selected"),
+    [
+        ("a", True),
+        ("b", False),
+        ("not a", False),
+        ("b or fp16", True),
+        ("b and fp16", False),
+        ("not (a and fp16)", True),
+        ("", True),
+    ],
+)
+def test_other_ops_are_left_out_only_when_no_case_of_theirs_can_match(expression, selected):
+    assert _may_select(expression, "a", {"a", "b"}) == selected
+
+
+def test_xdist_records_the_same_results(checkout):
+    cases = "--case=dcnv2-fp16-groups2", "--case=dcnv2-fp32-batch2-lowered"
+    assert checkout.pytest(*cases, "-n2").run.results == checkout.pytest(*cases).run.results
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["run", "--case=dcnv2-fp16-group2-plugin"], "did you mean dcnv2-fp16-groups2-plugin"),
+        (["run", "--target=nothing"], "no target 'nothing'"),
+        (["run", "--shard=0/2"], "I from 1 to N"),
+        (["run", "--plugins=missing"], "missing does not exist"),
+        (["run", CASE, "--results=conftest.py"], "will not be overwritten"),
+        (["list", "--tier=weekly"], "invalid choice"),
+        (["bundle", "-o", "b.zip", "-k", "nothing"], "select no case"),
+    ],
+)
+def test_bad_usage_exits_2_with_the_cause(checkout, arguments, message):
+    outcome = checkout.conformance(*arguments)
+    assert outcome.status == 2 and message in outcome.output and "Traceback" not in outcome.output
+    assert "pytest_plugins" in (checkout.path / "conftest.py").read_text()
+
+
+@pytest.mark.no_gpu
+def test_doctor_says_what_can_run_and_what_is_missing(checkout):
+    lines = [" ".join(line.split()) for line in checkout.conformance("doctor").output.splitlines()]
+    assert "build can run" in lines
+    assert any(line.startswith("accuracy cannot run: no GPU") for line in lines)
+
+
+def test_other_pytest_runs_are_left_alone(tmp_path):
+    (tmp_path / "conftest.py").write_text("def pytest_addoption(parser):\n    parser.addoption('--bundle')\n")
+    (tmp_path / "test_mine.py").write_text(
+        "import sys\ndef test(pytestconfig):\n"
+        "    assert pytestconfig.invocation_params.args == ('--bundle', 'x')\n"
+        "    assert not hasattr(pytestconfig.option, 'tier') and 'conformance.suite.plugin' not in sys.modules\n"
+    )
+    assert subprocess.run([sys.executable, "-m", "pytest", "--bundle", "x"], cwd=tmp_path).returncode == 0
+    assert not (tmp_path / ".conformance").exists()
