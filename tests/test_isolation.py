@@ -4,7 +4,9 @@ import time
 
 import pytest
 
+from conformance.checks.lab import Lab
 from conformance.errors import Finding
+from conformance.reference.budget import FP32
 from conformance.runtime import machine
 from conformance.runtime.edition import Edition
 from conformance.workers import Worker
@@ -88,3 +90,13 @@ def test_a_refused_gpu_gives_an_edition_that_would_work():
     reason = machine.probe(Refusing()).no_gpu
     assert "refuses this GPU (NVIDIA H100)" in reason
     assert "tensorrt-rtx==1.6.1.120" in reason
+
+
+def test_xdist_processes_are_dealt_over_the_gpus(monkeypatch):
+    monkeypatch.setattr(machine, "probe", lambda worker: machine.Machine(devices=["GPU-a", "GPU-b"]))
+    seen = []
+    for slot in range(3):
+        lab = Lab(None, 60, slot)
+        seen.append(lab.builder(FP32).call(os.getenv, "CUDA_VISIBLE_DEVICES"))
+        lab.builder(FP32).close()
+    assert seen == ["GPU-a", "GPU-b", "GPU-a"]

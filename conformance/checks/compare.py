@@ -101,9 +101,18 @@ def _compare(comparison: Comparison, output: Array, expected: Expected, arithmet
 
 
 def _error_map(shares: Array) -> dict[str, Any]:
-    """The worst share of the budget along each axis, in few enough cells to keep in a result."""
+    """Where the budget is broken, in few enough cells to keep in a result.
+
+    `axes` has the worst share along each axis. `plane` has rows of 0 and 1 over the two longest axes, `plane_axes`.
+    """
     axes = []
     for axis, extent in enumerate(shares.shape):
         worst = np.moveaxis(shares, axis, 0).reshape(extent, -1).max(1)
         axes.append([float(f"{part.max():.3g}") for part in np.array_split(worst, min(extent, _MAP_CELLS))])
-    return {"shape": list(shares.shape), "axes": axes}
+    found: dict[str, Any] = {"shape": list(shares.shape), "axes": axes}
+    if shares.ndim >= 2:
+        kept = sorted(sorted(range(shares.ndim), key=lambda axis: shares.shape[axis])[-2:])
+        off = (shares > 1).any(tuple(axis for axis in range(shares.ndim) if axis not in kept))
+        rows = [np.array_split(band, len(axes[kept[1]]), 1) for band in np.array_split(off, len(axes[kept[0]]))]
+        found.update(plane_axes=kept, plane=["".join(str(int(cell.any())) for cell in row) for row in rows])
+    return found

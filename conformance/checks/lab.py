@@ -11,6 +11,7 @@ from functools import cached_property
 from pathlib import Path
 
 from conformance import __version__, paths
+from conformance.checks.shelf import Shelf
 from conformance.errors import NotRun
 from conformance.precision import Precision
 from conformance.reference.store import Store
@@ -19,9 +20,9 @@ from conformance.workers import Worker
 
 
 class Lab:
-    def __init__(self, store: Store, time_limit: float, slot: int = 0) -> None:
+    def __init__(self, store: Store, time_limit: float, slot: int = 0, shelf: Shelf | None = None) -> None:
         """`slot` numbers the pytest-xdist process, and picks its GPU where there are several."""
-        self.store = store
+        self.store, self.shelf = store, shelf or Shelf()
         self._time_limit, self._slot = time_limit, slot
         self._workers: dict[tuple[str, bool], Worker] = {}
         self._pinned: dict[str, str] = {}

@@ -16,6 +16,17 @@ def run(target: Target, saved: bytes, runs: Sequence[Feeds]) -> tuple[Runs, int]
     return [loaded.run(feeds) for feeds in runs], loaded.device_bytes
 
 
+def run_unless_refused(target: Target, saved: bytes, runs: Sequence[Feeds]) -> Runs | str:
+    """The outputs, or the words with which TensorRT refused to load the plan."""
+    try:
+        loaded = target.load(saved)
+    except Finding as finding:
+        if finding.symptom != "error":
+            raise
+        return finding.message
+    return [loaded.run(feeds) for feeds in runs]
+
+
 def reload_twice(target: Target, saved: bytes, runs: Sequence[Feeds]) -> list[Runs]:
     results = []
     for turn in ("first", "second"):

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from conformance.checks import remote
 from conformance.checks.compare import check_dtypes, compare
+from conformance.checks.shelf import digest
 from conformance.checks.trial import Trial
 from conformance.errors import BadInput, Finding, InvalidProgram, NotRun, Unsupported
 from conformance.matrix.record import Invalid
@@ -33,6 +34,24 @@ def accuracy(trial: Trial, result: Result) -> None:
     result.execution = trial.built.execution
     check_dtypes([output.dtype.name for output in runs[0]], trial.reference.points[0].outputs)
     judge(trial, runs, trial.arithmetic, result)
+    trial.lab.shelf.keep(result, trial.built.saved, _maker(trial), runs)
+
+
+def old_plan(trial: Trial, result: Result) -> None:
+    """A plan from an earlier run must give the same outputs or be refused cleanly, and never anything between."""
+    trial.need_gpu()
+    kept = trial.lab.shelf.fetch(result)
+    with trial.lab.gpu():
+        runs = trial.loader.call(remote.run_unless_refused, trial.target, kept.saved, trial.feeds)
+    if isinstance(runs, str):
+        if kept.maker == _maker(trial):
+            raise Finding("reload", f"{kept.maker} refuses a plan of its own: {runs}")
+        result.old_plan, result.reason = "refused", f"built by {kept.maker}; {runs}"
+        return
+    check_dtypes([output.dtype.name for output in runs[0]], trial.reference.points[0].outputs)
+    judge(trial, runs, trial.arithmetic, result)
+    result.old_plan = "same bits" if digest(runs) == kept.outputs else "within budget"
+    result.reason = f"built by {kept.maker}"
 
 
 def serialization(trial: Trial, result: Result) -> None:
@@ -45,10 +64,8 @@ def serialization(trial: Trial, result: Result) -> None:
     with trial.lab.gpu():
         loads = trial.loader.call(remote.reload_twice, trial.target, trial.built.saved, trial.feeds)
     for turn, after in zip(("first", "second"), loads, strict=True):
-        for number, pair in enumerate(zip(before, after, strict=True), 1):
-            old, new = ([(each.shape, each.dtype, each.tobytes()) for each in outputs] for outputs in pair)
-            if old != new:
-                raise Finding("reload", f"after the {turn} load in another process, run {number} gives other bits")
+        if digest(after) != digest(before):
+            raise Finding("reload", f"after the {turn} load in another process, the outputs have other bits")
 
 
 def latency(trial: Trial, result: Result) -> None:
@@ -62,7 +79,7 @@ def latency(trial: Trial, result: Result) -> None:
 
 
 STEPS: dict[str, Callable[[Trial, Result], None]] = {
-    step.__name__: step for step in (convert, build, accuracy, serialization, latency)
+    step.__name__: step for step in (convert, build, accuracy, serialization, latency, old_plan)
 }
 
 
@@ -106,3 +123,8 @@ def _refusal(trial: Trial, invalid: Invalid, result: Result) -> None:
             raise Finding("accepted", f"the refusal does not mention {invalid.mentions!r}: {refusal}") from None
     else:
         raise Finding("accepted", f"an engine was built, though the program's {invalid.mentions} is invalid")
+
+
+def _maker(trial: Trial) -> str:
+    machine = trial.lab.machine
+    return f"{machine.edition} {machine.tensorrt} on {machine.gpu}"

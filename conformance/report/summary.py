@@ -2,8 +2,31 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 
+from conformance.history.assess import Assessment
+from conformance.history.gates import KINDS, Change, version_changes
 from conformance.results.files import OUTCOMES, Run
+from conformance.targets.base import CHECKS
+
+
+@dataclass
+class Group:
+    status: str
+    title: str
+    since: str
+    alongside: list[str]
+    accepted: str | None
+    changes: list[Change] = field(default_factory=list)
+
+    @property
+    def cause(self) -> str:
+        cause = f"since {self.since}, with {'; '.join(self.alongside) or 'no change of version'}"
+        return f"{cause}; accepted: {self.accepted}" if self.accepted else cause
+
+    @property
+    def heading(self) -> str:
+        return f"{self.status}: {self.title} ({len(self.changes)}) {self.cause}"
 
 
 def describe(run: Run) -> str:
@@ -21,9 +44,10 @@ def table(run: Run) -> list[list[str]]:
         counts.setdefault((result.target, result.check), Counter())[result.outcome] += 1
         if result.outcome == "passed" and result.budget_used is not None:
             worst[result.target, result.check] = max(worst.get((result.target, result.check), 0), result.budget_used)
+    order = {check: index for index, check in enumerate(CHECKS)}
     rows = [
         [*key, *(str(count[outcome]) for outcome in OUTCOMES), f"{worst[key]:.2f}" if key in worst else ""]
-        for key, count in counts.items()
+        for key, count in sorted(counts.items(), key=lambda item: (item[0][0], order.get(item[0][1], len(order))))
     ]
     return [["target", "check", *OUTCOMES, "most budget used"], *rows]
 
@@ -39,6 +63,8 @@ def remarks(run: Run) -> Iterator[str]:
     executions = {(result.case, result.execution) for result in run.results.values() if result.execution}
     if counted := Counter(execution for _, execution in executions):
         yield "plugin cases were built as: " + ", ".join(f"{how} ({count})" for how, count in counted.items())
+    if old := Counter(result.old_plan for result in run.results.values() if result.old_plan):
+        yield "plans of an earlier run: " + ", ".join(f"{fate} ({count})" for fate, count in old.items())
     yield from (f"note: {note}" for note in run.notes)
 
 
@@ -50,3 +76,49 @@ def terminal(run: Run) -> Iterator[str]:
         cells = [cell.ljust(w) if i < 2 else cell.rjust(w) for i, (cell, w) in enumerate(zip(row, widths, strict=True))]
         yield "  ".join(cells).rstrip()
     yield from remarks(run)
+
+
+def verdict(found: Assessment) -> tuple[str, str]:
+    """One word, and the counts behind it."""
+    counts = found.run.counts()
+    word = "Incomplete" if found.run.gaps else "Passed" if found.is_clean else "Failed"
+    parts = [f"{len(found.regressions)} regressions"] * bool(found.baseline)
+    parts += [f"{counts[outcome]} {outcome}" for outcome in ("failed", *OUTCOMES) if counts[outcome]]
+    return word, ", ".join(dict.fromkeys(parts))
+
+
+def groups(found: Assessment) -> list[Group]:
+    """Changes of one kind that began together. Regressions come first."""
+    grouped: dict[tuple[object, ...], Group] = {}
+    for change in sorted(
+        found.changes, key=lambda each: (not each.is_regression, not each.worse, [*KINDS].index(each.kind))
+    ):
+        status = "regression" if change.is_regression else "accepted" if change.worse else "improvement"
+        title = "fixed" if (change.kind, change.worse) == ("failure", False) else KINDS[change.kind]
+        group = Group(status, title, change.since or "", change.alongside, change.accepted)
+        grouped.setdefault((status, title, change.since, *change.alongside, change.accepted), group).changes.append(
+            change
+        )
+    for group in grouped.values():
+        group.changes.sort(key=lambda each: -max(each.ratio or 1, 1 / (each.ratio or 1)))
+    return list(grouped.values())
+
+
+def drift(found: Assessment, most: int = 10) -> Iterator[str]:
+    """The comparison with the baseline, naming the `most` largest changes of each group."""
+    if found.baseline:
+        versions = "; ".join(version_changes(found.baseline, found.run)) or "no version changed"
+        yield f"baseline {found.baseline.id} ({versions}): {len(found.regressions)} regressions"
+    for group in groups(found):
+        yield group.heading
+        for change in group.changes[:most]:
+            yield "  {1}:{0}:{2}  ".format(*change.key) + change.detail
+        if len(group.changes) > most:
+            yield f"  and {len(group.changes) - most} more"
+    yield from (f"note: {note}" for note in found.notes)
+    yield from (f"FAILED {problem}" for problem in found.problems)
+
+
+def printable(line: str) -> str:
+    """Users' text must not steer the terminal."""
+    return "".join(each if each.isprintable() else " " for each in line)

@@ -4,8 +4,9 @@ import dataclasses
 import fcntl
 import json
 import math
+import re
+import secrets
 from collections import Counter
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
@@ -91,11 +92,17 @@ class Run:
     environment: dict[str, str | None]
     shard: str | None = None
     command: str = ""
+    selection: str = ""
+    """The options, other than tier and shard, that narrowed the run."""
     results: dict[Key, Result] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     """What the run has to say beside its results, such as rules that match nothing."""
     gaps: list[str] = field(default_factory=list)
     """Why the run is incomplete, if it is."""
+    passed: bool | None = None
+    """Whether it passed its gates, once a history has judged it."""
+    promoted: str | None = None
+    """When someone made it the baseline."""
 
     @property
     def gpu(self) -> str | None:
@@ -105,7 +112,7 @@ class Run:
         return Counter(result.outcome for result in self.results.values())
 
     def header(self) -> dict[str, Any]:
-        names = ("started", "tier", "seed", "shard", "command", "environment")
+        names = ("started", "tier", "seed", "shard", "command", "selection", "environment")
         return {"format": FORMAT, "run": self.id, **{name: getattr(self, name) for name in names}}
 
     @classmethod
@@ -117,11 +124,20 @@ class Run:
         started = datetime.fromisoformat(header["started"])
         started = started.astimezone(UTC) if started.tzinfo else started.replace(tzinfo=UTC)
         environment = {name: None if value is None else str(value) for name, value in header["environment"].items()}
-        shard = header.get("shard")
-        if shard is not None:
-            parse_shard(str(shard))
-        command = str(header.get("command", ""))
-        return cls(header["run"], timestamp(started), header["tier"], header["seed"], environment, shard, command)
+        shard = None if header.get("shard") is None else "{}/{}".format(*parse_shard(str(header["shard"])))
+        command, selection = (str(header.get(name) or "") for name in ("command", "selection"))
+        return cls(
+            header["run"], timestamp(started), header["tier"], header["seed"], environment, shard, command, selection
+        )
+
+
+def fresh_id() -> str:
+    return f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
+
+
+def is_generated(run_id: str) -> bool:
+    """Whether `fresh_id` made the name, and not a person."""
+    return re.fullmatch(r"\d{8}-\d{6}-[0-9a-f]+", run_id) is not None
 
 
 def timestamp(moment: datetime | None = None) -> str:
@@ -162,8 +178,9 @@ class Writer:
     def add(self, result: Result) -> None:
         self._write(result.to_json())
 
-    def finish(self, notes: Iterable[str]) -> None:
-        self._write({"finished": timestamp(), "notes": list(notes)})
+    def finish(self, run: Run) -> None:
+        verdict = {name: value for name in ("passed", "promoted") if (value := getattr(run, name)) is not None}
+        self._write({"finished": True, "notes": run.notes, **verdict})
 
     def close(self) -> None:
         self._file.close()
@@ -198,6 +215,8 @@ def read(path: Path) -> Run:
                 raise ValueError("a second run starts here; pass result files one by one, not joined")
             elif finished := "case" not in fields:
                 run.notes += map(str, fields.get("notes") or ())
+                run.passed = fields["passed"] if type(fields.get("passed")) is bool else None
+                run.promoted = fields["promoted"] if type(fields.get("promoted")) is str else None
             else:
                 result = Result.from_json(fields)
                 run.results[result.key] = result

@@ -114,6 +114,7 @@ class Graph:
 
     def __init__(self, enqueue: Callable[[], None], repeats: int = 1) -> None:
         self._graph, self._repeats = None, repeats
+        self._enqueue = enqueue  # keeps alive the buffers that the graph points to
         call("cuStreamBeginCapture", stream(), driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL)
         try:
             for _ in range(repeats):

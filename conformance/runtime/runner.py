@@ -1,7 +1,7 @@
 """Loads a plan and runs it on the GPU."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any
 
@@ -111,11 +111,10 @@ class Runner:
         self.enqueue()
         return self.collect()
 
-    def timer(self, feeds: Mapping[str, Array]) -> Any:
+    def timer(self, feeds: Mapping[str, Array]) -> Callable[[], float]:
         """A function that measures one run in microseconds. Making it does all the slow work."""
         self.run(feeds)
-        graph = cuda.Graph(self.enqueue, _LAUNCHES)
-        return lambda _keeps_buffers=self: graph.microseconds()
+        return cuda.Graph(self.enqueue, _LAUNCHES).microseconds
 
     def save(self) -> bytes:
         return dataclasses.replace(self._plan, steps=[step.save() for step in self.steps]).pack()

@@ -32,6 +32,17 @@ def add_options(parser: pytest.Parser) -> None:
     add("--known-failures", action="append", type=Path, default=[], metavar="FILE", help="more known-failure rules")
     add("--results", type=Path, metavar="FILE", help="the result file (default: .conformance/RUN/results.jsonl)")
     add("--report", type=Path, metavar="FILE", help="the HTML report (default: beside the result file)")
+    add(
+        "--baseline",
+        type=Path,
+        metavar="FILE",
+        help="fail on regressions from this result file, or from a history's baseline",
+    )
+    add("--accepted", action="append", type=Path, default=[], metavar="FILE", help="more accepted changes")
+    add("--keep-plans", type=Path, metavar="DIR", help="keep each plan that passes accuracy, for a later --old-plans")
+    add(
+        "--old-plans", type=Path, metavar="DIR", help="check that plans kept earlier still work, or are refused cleanly"
+    )
     add("--require-gpu", action="store_true", help="fail the run if a GPU check could not run")
     add("--time-limit", type=_seconds, default=300.0, metavar="SECONDS", help="for one step of a case (default: 300)")
 

@@ -13,12 +13,12 @@ from conformance.suite.options import add_options
 from conformance.suite.recorder import Recorder
 from conformance.suite.rootdir import joined
 from conformance.suite.selection import Job, Selection
-from conformance.targets.base import CHECKS
+from conformance.targets.base import CHECKS, OLD_PLAN
 
 SELECTION = pytest.StashKey[Selection]()
 
 _MARKERS = {
-    **{check: f"the {check} check" for check in CHECKS},
+    **{check: f"the {check} check" for check in (*CHECKS, OLD_PLAN)},
     **{name: f"cases in {name}" for name in PRECISIONS},
     "plugin": "cases that run through a plugin",
     "lowered": "cases that run through TensorRT's own layers, for ops that also have a plugin",

@@ -1,14 +1,17 @@
-"""Writes the result file as the run goes, and the report and summary at its end. Under xdist, in the controller."""
+"""Writes the result file as the run goes, then applies the gates and reports. Under xdist, in the controller."""
 
-import secrets
-from datetime import UTC, datetime
+import contextlib
+import dataclasses
 from pathlib import Path
 
 import pytest
 
 from conformance.errors import BadInput
+from conformance.history import accepted, assess, sources
+from conformance.history.store import is_history
+from conformance.history.timeline import timeline
 from conformance.report import page, summary
-from conformance.results.files import Result, Run, Writer, timestamp
+from conformance.results.files import Result, Run, Writer, fresh_id, timestamp
 from conformance.suite.bench import command
 from conformance.suite.selection import Selection
 from conformance.targets.base import GPU_CHECKS
@@ -16,20 +19,25 @@ from conformance.targets.base import GPU_CHECKS
 
 class Recorder:
     def __init__(self, config: pytest.Config, selection: Selection) -> None:
-        self._option, self._selection = config.option, selection
-        fresh = f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
-        self._run = Run(config.option.run_id or fresh, timestamp(), selection.tier, selection.seed, {}, selection.shard)
-        self._run.command = command(given_arguments(config))
-        self._results: Path = config.option.results or Path(".conformance", fresh, "results.jsonl")
-        default = (
-            self._results.with_suffix(".html") if config.option.results else self._results.with_name("report.html")
+        self._option = option = config.option
+        self._selection, fresh = selection, fresh_id()
+        self._run = Run(option.run_id or fresh, timestamp(), selection.tier, selection.seed, {}, selection.shard)
+        self._run.command = command(list(getattr(config, "conformance_arguments", config.invocation_params.args)))
+        self._run.selection = selection.narrowing
+        self._results: Path = option.results or Path(".conformance", fresh, "results.jsonl")
+        default = self._results.with_suffix(".html") if option.results else self._results.with_name("report.html")
+        self._report: Path = option.report or default
+        named = [path.resolve() for path in (self._results, self._report, option.baseline, option.bundle) if path]
+        if self._report.is_dir() or len(set(named)) < len(named):
+            raise BadInput("--results, --report, --baseline and --bundle each need a file of their own")
+        # What the user named is tried now, not after an hour of tests.
+        self._accepted = accepted.load(option.accepted)
+        self._history = sources.gather(
+            [option.baseline] if option.baseline and option.baseline.exists() else [], self._accepted
         )
-        self._report: Path = config.option.report or default
-        if self._report.is_dir() or self._report.resolve() == self._results.resolve():
-            raise BadInput(f"--report needs a file of its own, and {self._report} is a folder or the result file")
-        # A path that the user named is tried now, not after the first case.
-        self._writer = Writer(self._results) if config.option.results else None
-        self._problems: list[str] = []
+        self._writer = Writer(self._results) if option.results else None
+        self._foreign = 0  # tests of the same session that are not the suite's
+        self._found: assess.Assessment | None = None
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if carried := getattr(report, "conformance", None):
@@ -41,51 +49,56 @@ class Recorder:
             self._run.results[result.key] = result
             self._writer.add(result)
 
+    def pytest_runtest_logfinish(self, nodeid: str) -> None:
+        self._foreign += "::test_case[" not in nodeid and "::test_latency[" not in nodeid
+
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         run = self._run
         if not (run.results and self._writer):
-            if self._option.require_gpu and session.exitstatus == pytest.ExitCode.OK:
-                session.exitstatus = pytest.ExitCode.TESTS_FAILED
             return
         run.notes += [*self._selection.notes, *self._selection.stale_rules()]
-        expected = session.testscollected - self._foreign
-        if len(run.results) < expected:
+        if len(run.results) < (expected := session.testscollected - self._foreign):
             run.gaps.append(f"the run stopped after {len(run.results)} of {expected} checks")
         else:
-            self._writer.finish(run.notes)
+            self._writer.finish(run)
+
+        # Here a shard stands for itself: the others are not missing, only not selected.
+        narrowing = f"{run.selection} --shard {run.shard}" if run.shard else run.selection
+        name = sources.add_beside(self._history, dataclasses.replace(run, shard=None, selection=narrowing))
+        found = self._found = self._assess(name)
         missed = [each for each in run.results.values() if each.outcome == "not-run" and each.check in GPU_CHECKS]
         if self._option.require_gpu and missed:
-            self._problems.append(f"--require-gpu: {len(missed)} GPU checks could not run")
+            found.problems.append(f"--require-gpu: {len(missed)} GPU checks could not run")
         try:
-            page.write(self._report, run)
+            page.write(self._report, found, timeline(self._history, found.run))
         except BadInput as error:
-            self._problems.append(str(error))
-        if self._problems and session.exitstatus == pytest.ExitCode.OK:
+            found.problems.append(str(error))
+        if not found.passes_gates and session.exitstatus == pytest.ExitCode.OK:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
-    _foreign = 0
-    """Tests in the same session that are not the suite's."""
-
-    def pytest_runtest_logfinish(self, nodeid: str) -> None:
-        self._foreign += "::test_case[" not in nodeid and "::test_latency[" not in nodeid
+    def _assess(self, name: str) -> assess.Assessment:
+        """A result file is the baseline whatever its verdict. A history or a folder supplies its own."""
+        path, others = self._option.baseline, [each.id for each in self._history.runs() if each.id != name]
+        named = self._history.load(others[0]) if others and path.is_file() and not is_history(path) else None
+        found = assess.assess(self._history, name, self._accepted, named)
+        if path is None:
+            found.notes.clear()
+        elif not path.exists():
+            found.notes[:] = [f"there is no baseline at {path}, so nothing was compared"]
+        return found
 
     @pytest.hookimpl(trylast=True)
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
-        if self._run.results:
+        if self._found:
             terminalreporter.section("conformance")
-            for line in summary.terminal(self._run):
-                terminalreporter.write_line(line)
-            for problem in self._problems:
-                terminalreporter.write_line(f"FAILED {problem}", red=True)
+            for line in [*summary.terminal(self._run), *summary.drift(self._found)]:
+                terminalreporter.write_line(summary.printable(line), red=line.startswith(("FAILED", "regression")))
             terminalreporter.write_line(f"results: {self._results.absolute()}")
             if self._report.is_file():
                 terminalreporter.write_line(f"report: {self._report.absolute()}")
 
     def pytest_unconfigure(self) -> None:
-        if self._writer:
-            self._writer.close()
-
-
-def given_arguments(config: pytest.Config) -> list[str]:
-    return list(getattr(config, "conformance_arguments", config.invocation_params.args))
+        with contextlib.closing(self._history):
+            if self._writer:
+                self._writer.close()

@@ -3,6 +3,7 @@
 import argparse
 import ast
 import difflib
+import shlex
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -15,7 +16,7 @@ from conformance.matrix.record import TIERS
 from conformance.reference.bundle import Bundle
 from conformance.results import known
 from conformance.results.files import parse_shard
-from conformance.targets.base import Target
+from conformance.targets.base import OLD_PLAN, Target
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,12 @@ class Selection:
             self._follow(self.bundle, option)
         self._patterns: list[str] = option.case or []
         self._expression: str = option.markexpr
+        self._old_plans = bool(option.old_plans)
         self.jobs = list(self._jobs())
+        given = [("-m", option.markexpr), ("-k", option.keyword), *(("--case", each) for each in self._patterns)]
+        given += [("--deselect", each) for each in option.deselect or ()]
+        given += [("--target", name) for name in sorted(option.target or ()) if option.target != ["builtin"]]
+        self.narrowing = shlex.join(word for pair in given if pair[1] for word in pair)
 
     def cases(self, target: Target, op: str) -> Iterator[Case]:
         """In all tiers."""
@@ -88,10 +94,14 @@ class Selection:
                         raise BadInput(f"{self.bundle.name} does not hold {case.id}")
                     lacking.add(case.id)
                     continue
-                checks = ["convert"] if case.config.invalid else target.checks
+                checks = ["convert"] if case.config.invalid else self._checks(target)
                 yield from (Job(target, case, check) for check in checks if check != "latency" or case.config.timed)
         if self.bundle and lacking:
             self.notes.append(f"{len(lacking)} {self.tier} cases are not in {self.bundle.name}: left out")
+
+    def _checks(self, target: Target) -> list[str]:
+        """An old plan is read first, so that `--keep-plans` may name the same folder."""
+        return [OLD_PLAN] * (self._old_plans and "serialization" in target.checks) + [*target.checks]
 
     def _wanted(self, case: Case) -> bool:
         if self.shard and not case.config.in_shard(*parse_shard(self.shard)):
@@ -121,7 +131,7 @@ def _names(pattern: str, case: Case) -> bool:
 
 
 def _may_select(expression: str, op: str, ops: Container[str]) -> bool:
-    """Whether `-m expression` could select a case of `op`. It spares `-m dcnv2` the making of every other op's items."""
+    """Whether `-m expression` could select a case of `op`. If not, its items need not be made."""
 
     def value(node: ast.expr) -> bool | None:
         match node:

@@ -12,6 +12,8 @@ from conformance.precision import PRECISIONS, Array, Precision, Shape
 
 CHECKS = ("convert", "build", "accuracy", "serialization", "latency")
 GPU_CHECKS = CHECKS[2:]
+OLD_PLAN = "old_plan"
+"""A further check, which `--old-plans` adds wherever `serialization` applies."""
 
 Feeds = Mapping[str, Array]
 

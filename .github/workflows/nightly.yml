@@ -1,0 +1,168 @@
+# docs/nightly.md explains how to set this up.
+name: Nightly GPU run
+
+on:
+  schedule:
+    - cron: "17 2 * * *"
+  workflow_dispatch:
+    inputs:
+      first_run:
+        description: There is no baseline yet for this GPU
+        type: boolean
+        default: false
+      promote:
+        description: Make this run the baseline
+        type: boolean
+        default: false
+
+permissions:
+  contents: read
+
+concurrency:
+  group: nightly
+
+env:
+  SHARDS: 2 # keep the `shard` matrix below in step
+  RUN_ID: nightly-${{ github.run_number }}
+  HISTORY_BRANCH: conformance-history
+
+jobs:
+  bundle:
+    runs-on: ubuntu-latest
+    timeout-minutes: 60
+    permissions:
+      actions: read
+      contents: read
+    outputs:
+      previous: ${{ steps.previous.outputs.id }}
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.12"
+      - run: pip install --editable .
+      - name: Compute Paddle's references
+        run: |
+          for shard in $(seq "$SHARDS"); do
+            # Status 1 is a reference that Paddle could not give. The shard will report it.
+            conformance bundle --tier nightly --shard "$shard/$SHARDS" -o "bundles/$shard.zip" || [ $? = 1 ]
+          done
+      - uses: actions/upload-artifact@v4
+        with:
+          name: bundles
+          path: bundles
+          overwrite: true
+          retention-days: 7
+      - name: Find the last run that kept plans
+        id: previous
+        env:
+          GH_TOKEN: ${{ github.token }}
+        run: |
+          id=$(gh api "repos/$GITHUB_REPOSITORY/actions/artifacts?name=plans-1" --jq \
+            '[.artifacts[] | select(.expired | not) | .workflow_run
+              | select(.head_repository_id == .repository_id and .head_branch == env.GITHUB_REF_NAME)][0].id // ""')
+          echo "id=$id" >>"$GITHUB_OUTPUT"
+
+  run:
+    needs: bundle
+    runs-on: [self-hosted, linux, gpu]
+    timeout-minutes: 120
+    permissions:
+      actions: read
+      contents: read
+    strategy:
+      fail-fast: false
+      matrix:
+        shard: [1, 2]
+    env:
+      SHARD: ${{ matrix.shard }}
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.12"
+      - name: Install
+        env:
+          TENSORRT: ${{ vars.TENSORRT || 'tensorrt' }}
+        run: |
+          python -m venv .venv
+          .venv/bin/pip install --editable . "$TENSORRT"
+      - uses: actions/download-artifact@v4
+        with:
+          name: bundles
+          path: bundles
+      - if: needs.bundle.outputs.previous != ''
+        uses: actions/download-artifact@v4
+        continue-on-error: true # the old_plan checks then say that they did not run
+        with:
+          name: plans-${{ matrix.shard }}
+          path: plans
+          run-id: ${{ needs.bundle.outputs.previous }}
+          github-token: ${{ github.token }}
+      - name: Run the shard
+        run: >
+          .venv/bin/conformance run --bundle "bundles/$SHARD.zip" --run-id "$RUN_ID" --require-gpu -n auto -q
+          --results "results/$SHARD.jsonl" --old-plans plans --keep-plans plans
+      - if: always()
+        uses: actions/upload-artifact@v4
+        with:
+          name: results-${{ matrix.shard }}
+          path: results/*.jsonl
+          overwrite: true
+      - if: ${{ !cancelled() }}
+        uses: actions/upload-artifact@v4
+        with:
+          name: plans-${{ matrix.shard }}
+          path: plans
+          overwrite: true
+          retention-days: 14
+
+  publish:
+    needs: run
+    if: ${{ !cancelled() }}
+    runs-on: ubuntu-latest
+    timeout-minutes: 60
+    permissions:
+      contents: write
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.12"
+      - run: pip install --editable .
+      - uses: actions/download-artifact@v4
+        continue-on-error: true # `publish` reports what is missing
+        with:
+          pattern: results-*
+          path: results
+          merge-multiple: true
+      - name: Check out the history
+        run: |
+          if [ -n "$(git ls-remote --heads origin "$HISTORY_BRANCH")" ]; then
+            git fetch --depth 1 origin "$HISTORY_BRANCH:$HISTORY_BRANCH"
+            git worktree add history "$HISTORY_BRANCH"
+          else
+            git worktree add --orphan -b "$HISTORY_BRANCH" history
+          fi
+      - name: Merge, compare and report
+        env:
+          FIRST_RUN: ${{ inputs.first_run && '--first-run' || '' }}
+          PROMOTE: ${{ inputs.promote && '--promote' || '' }}
+        run: conformance publish results --history history -o published ${FIRST_RUN:+"$FIRST_RUN"} ${PROMOTE:+"$PROMOTE"}
+      - if: ${{ !cancelled() }}
+        run: cat published/summary.md >>"$GITHUB_STEP_SUMMARY"
+      - if: ${{ !cancelled() }}
+        uses: actions/upload-artifact@v4
+        with:
+          name: report
+          path: published
+          overwrite: true
+      - name: Keep the run in the history
+        if: ${{ !cancelled() && (github.event_name == 'schedule' || github.ref_name == github.event.repository.default_branch) }}
+        working-directory: history
+        run: |
+          git add --all
+          git diff --cached --quiet && exit 0
+          git -c user.name='github-actions[bot]' -c user.email='github-actions[bot]@users.noreply.github.com' \
+            commit --message "Add $RUN_ID"
+          git push origin "$HISTORY_BRANCH"

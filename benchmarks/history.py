@@ -1,0 +1,95 @@
+"""Time, memory and page size over a SYNTHETIC history: made-up results, from no TensorRT and no GPU.
+
+python benchmarks/history.py [--runs 91 182 365] [--results 10000] [--keep DIR]
+"""
+
+import argparse
+import contextlib
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import numpy as np
+
+from conformance.results.files import Result, Run, Writer, timestamp
+
+CHECKS = ("convert", "build", "accuracy", "serialization", "latency")
+DTYPES = ("fp32", "tf32", "fp16", "bf16")
+
+
+def write_run(folder: Path, night: int, count: int) -> Path:
+    """Every value is noisy, which is the worst case for the page's size. Each 60th night brings a new version."""
+    random, release = np.random.default_rng(night), night // 60
+    environment = {"edition": "synthetic", "tensorrt": f"1.{release}", "gpu": "synthetic GPU", "commit": f"{night:07x}"}
+    started = timestamp(datetime(2026, 1, 1, tzinfo=UTC) + timedelta(days=night))
+    run = Run(f"synthetic-{night:03}", started, "nightly", 0, {**environment, "driver": "0", "paddle": "0"})
+    with contextlib.closing(Writer(folder / f"{run.id}.jsonl")) as writer:
+        writer.begin(run)
+        for index in range(count):
+            number, check = divmod(index, len(CHECKS))
+            op, dtype = f"op{number // 20}", DTYPES[number % 4]
+            case = f"{op}-{dtype}-dyn_nhw-nchw-batch3-channels12x6-kernel3x3-stride2x2-variant{number}"
+            result = Result(case, f"{number:016x}", op, "builtin", CHECKS[check], "passed", dtype)
+            if result.check == "latency":
+                level = (10 + number % 90) * (0.93**release if number % 10 == 0 else 1)
+                result.latency_us = (level * random.normal(1, 0.004, 5)).round(3).tolist()
+            elif result.check == "build":
+                result.plan_bytes = 20000 + number
+            elif result.check != "serialization":
+                result.budget_used = round(random.normal(0.2, 0.01), 4)
+            writer.add(result)
+        writer.finish(run)
+    return writer.path
+
+
+def measure(*arguments: object) -> str:
+    start = time.perf_counter()
+    process = subprocess.Popen([sys.executable, "-m", "conformance", *map(str, arguments)], stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise SystemExit(f"conformance {arguments[0]} failed")
+    return f"{time.perf_counter() - start:.1f} s, {usage.ru_maxrss / 1024:.0f} MB"
+
+
+def browse(page: Path) -> str:
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        tab = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        start = time.perf_counter()
+        tab.goto(page.absolute().as_uri())
+        tab.wait_for_selector("body[data-ready]")
+        opened = time.perf_counter() - start
+        timed = """async (hash) => { const start = performance.now(); location.hash = hash;
+            for (const _ of [1, 2]) await new Promise(requestAnimationFrame); return performance.now() - start; }"""
+        case = tab.locator("#results tbody a").first.inner_text()
+        slowest = max(tab.evaluate(timed, each) for each in ("search=op", "check=latency", f"case={case}"))
+    return f"{opened:.1f} s | {slowest:.0f} ms"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--runs", type=int, nargs="+", default=[91, 182, 365])
+    parser.add_argument("--results", type=int, default=10000)
+    parser.add_argument("--keep", type=Path, help="leave the files in this folder")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = options.keep or Path(temporary)
+        files = [write_run(folder / "runs", night, options.results) for night in range(max(options.runs))]
+        print("| synthetic runs | `history add`, all | database | `report` | page | opens in | slowest click |")
+        print("| --- " * 7 + "|")
+        for count in options.runs:
+            database, page = folder / f"{count}.sqlite", folder / f"{count}.html"
+            adding = measure("history", "add", *files[:count], "--db", database)
+            reporting = measure("report", database, "-o", page)
+            sizes = [f"{path.stat().st_size / 1e6:.1f} MB" for path in (database, page)]
+            print(f"| {count} | {adding} | {sizes[0]} | {reporting} | {sizes[1]} | {browse(page)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,51 @@
+import dataclasses
+
+import pytest
+from runs import result
+
+from conformance import archive
+from conformance.checks.shelf import Shelf
+from conformance.errors import BadInput, NotRun
+from conformance.runtime.plan import Plan
+
+CASE = "dcnv2-fp16-groups2-lowered"
+
+
+def test_a_kept_plan_is_offered_only_to_the_same_case_and_seed(tmp_path):
+    shelf = Shelf(tmp_path, tmp_path)
+    shelf.keep(result(), b"plan", "maker", [])
+    assert shelf.fetch(result()).saved == b"plan"
+    for other, asked in (
+        (shelf, result("op-b")),
+        (shelf, result(definition="new")),
+        (Shelf(None, tmp_path, 1), result()),
+    ):
+        with pytest.raises(NotRun):
+            other.fetch(asked)
+    (tmp_path / "builtin/op-fp16-a.plan").write_bytes(b"PK")
+    with pytest.raises(BadInput, match=r"op-fp16-a\.plan is corrupt"):
+        shelf.fetch(result())
+
+
+@pytest.mark.gpu
+def test_an_old_plan_gives_the_same_outputs_or_is_refused_or_fails(checkout):
+    other = "dcnv2-fp16-stride2-lowered"
+    wrong = "dcnv2-fp16-batch2-lowered"
+    cases = [f"--case={each}" for each in (CASE, other, wrong)]
+    assert checkout.pytest(*cases, "-m", "accuracy", "--keep-plans=plans").status == 0
+
+    def edit(case, change):
+        path = checkout.path / f"plans/builtin/{case}.plan"
+        fields = archive.unpack("kept plan", 1, path.read_bytes(), "")
+        path.write_bytes(archive.pack("kept plan", 1, {**fields, **change(fields)}))
+
+    def emptied(fields):
+        plan = Plan.unpack(fields["saved"])
+        steps = [dataclasses.replace(step, engine=bytes(4096)) for step in plan.steps]
+        return {"saved": dataclasses.replace(plan, steps=steps).pack()}
+
+    edit(other, lambda fields: {**emptied(fields), "maker": "an older TensorRT"})
+    edit(wrong, emptied)
+    outcome = checkout.pytest(*cases, "-m", "old_plan", "--old-plans=plans")
+    assert [outcome.of("old_plan", each).old_plan for each in (CASE, other)] == ["same bits", "refused"]
+    assert outcome.of("old_plan", wrong).symptom == "reload"
