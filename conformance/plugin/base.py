@@ -50,8 +50,8 @@ class Plugin(trt.IPluginV3, trt.IPluginV3OneCore, trt.IPluginV3OneBuild, trt.IPl
     def check_shapes(self, shapes: Sequence[Shape]) -> None:
         """Raise if these input shapes, with -1 for unknown, do not fit together."""
 
-    def workspace_bytes(self, shapes: Sequence[Shape], dtype: str) -> int:
-        """Enough for every input up to these shapes."""
+    def workspace_bytes(self, smallest: Sequence[Shape], largest: Sequence[Shape], dtype: str) -> int:
+        """Enough for all input shapes between these."""
         return 0
 
     @classmethod
@@ -90,7 +90,8 @@ class Plugin(trt.IPluginV3, trt.IPluginV3OneCore, trt.IPluginV3OneBuild, trt.IPl
         self.check_shapes([tuple(each.desc.dims) for each in inputs])
 
     def get_workspace_size(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> int:
-        return self.workspace_bytes([tuple(each.max) for each in inputs], dtype_name(inputs[0].desc.type))
+        smallest, largest = [tuple(each.min) for each in inputs], [tuple(each.max) for each in inputs]
+        return self.workspace_bytes(smallest, largest, dtype_name(inputs[0].desc.type))
 
     def on_shape_change(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
         self.check_shapes([tuple(each.dims) for each in inputs])

@@ -3,6 +3,7 @@
 import ctypes
 import hashlib
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -35,28 +36,73 @@ def compile_cubin(source: Path, architecture: str, defines: Defines = ()) -> byt
     return path.read_bytes()
 
 
-def capability() -> tuple[int, int]:
-    """Of the GPU whose context is current."""
-    device = int(cuda.call("cuCtxGetDevice"))
-    return cuda.attribute("COMPUTE_CAPABILITY_MAJOR", device), cuda.attribute("COMPUTE_CAPABILITY_MINOR", device)
+@dataclass(frozen=True)
+class Device:
+    capability: tuple[int, int]
+    multiprocessors: int
+    shared_bytes: int
+    """The most that one block may ask for."""
+
+    @classmethod
+    def current(cls) -> "Device":
+        names = (
+            "COMPUTE_CAPABILITY_MAJOR COMPUTE_CAPABILITY_MINOR MULTIPROCESSOR_COUNT MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"
+        )
+        index = int(cuda.call("cuCtxGetDevice"))
+        major, minor, multiprocessors, shared = (cuda.attribute(name, index) for name in names.split())
+        return cls((major, minor), multiprocessors, shared)
+
+    @property
+    def architecture(self) -> str:
+        """Hopper's own instructions need the suffix."""
+        return "sm_{}{}".format(*self.capability) + "a" * (self.capability == (9, 0))
 
 
+@dataclass(frozen=True)
 class Kernel:
     """An `extern "C"` kernel, compiled for the current GPU when it is first launched."""
 
-    def __init__(self, source: Path, name: str, **defines: int | str) -> None:
-        self.source, self.name, self.defines = source, name, tuple(defines.items())
+    source: Path
+    name: str
+    defines: Defines = ()
 
-    def launch(self, grid: Sequence[int], threads: int, stream: int, *arguments: Any) -> None:
-        """`arguments` are ctypes values, in the kernel's order."""
-        function = _function(self.source, self.name, self.defines, int(cuda.call("cuCtxGetCurrent")))
+    def compile(self, architecture: str) -> bytes:
+        return compile_cubin(self.source, architecture, self.defines)
+
+    def launch(
+        self,
+        grid: Sequence[int],
+        threads: int,
+        stream: int,
+        *arguments: Any,
+        shared_bytes: int = 0,
+        overlap: bool = False,
+    ) -> None:
+        """`arguments` are ctypes values, in the kernel's order.
+
+        With `overlap`, from sm_90 on, it may start before the kernel ahead of it ends, and must `griddepcontrol.wait`.
+        """
+        function = _function(self, int(cuda.call("cuCtxGetCurrent")))
+        config = driver.CUlaunchConfig()
+        config.gridDimX, config.gridDimY, config.gridDimZ = (*grid, 1, 1)[:3]
+        config.blockDimX, config.blockDimY, config.blockDimZ = threads, 1, 1
+        config.sharedMemBytes, config.hStream = shared_bytes, driver.CUstream(stream)
+        if overlap and Device.current().capability >= (9, 0):
+            early = driver.CUlaunchAttribute()
+            early.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+            early.value.programmaticStreamSerializationAllowed = 1
+            config.attrs, config.numAttrs = [early], 1
         pointers = (ctypes.c_void_p * len(arguments))(*map(ctypes.addressof, arguments))
-        blocks = (*grid, 1, 1)[:3]
-        on = driver.CUstream(stream)
-        cuda.call("cuLaunchKernel", function, *blocks, threads, 1, 1, 0, on, ctypes.addressof(pointers), 0)
+        cuda.call("cuLaunchKernelEx", config, function, ctypes.addressof(pointers), 0)
 
 
 @cache
-def _function(source: Path, name: str, defines: Defines, context: int) -> Any:
-    cubin = compile_cubin(source, "sm_{}{}".format(*capability()), defines)
-    return cuda.call("cuModuleGetFunction", cuda.call("cuModuleLoadData", cubin), name.encode())
+def _function(kernel: Kernel, context: int) -> Any:
+    device, attributes = Device.current(), driver.CUfunction_attribute
+    module = cuda.call("cuModuleLoadData", kernel.compile(device.architecture))
+    function = cuda.call("cuModuleGetFunction", module, kernel.name.encode())
+    spare = device.shared_bytes - cuda.call(
+        "cuFuncGetAttribute", attributes.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function
+    )
+    cuda.call("cuFuncSetAttribute", function, attributes.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, spare)
+    return function

@@ -10,6 +10,7 @@ extern "C" __global__ void __launch_bounds__(256) general(const Problem p) {
   const int area = p.oh * p.ow;
   const long long position = blockIdx.x * 32ll + lane;
   const int image = position / area, pixel = position % area;
+  const Place place = {image, pixel, pixel / p.ow, pixel % p.ow};
 
   float sums[4] = {};
   for (int start = 0; start < terms; start += 32) {
@@ -17,11 +18,11 @@ extern "C" __global__ void __launch_bounds__(256) general(const Problem p) {
       float value = 0;
       if (image < p.n && start + i < terms) {
         const int channel = group * inputs + (start + i) % inputs;
-        const Sample s = locate(p, image, pixel, channel / (p.c / p.dgroups), (start + i) / inputs);
+        const Sample s = locate(p, place, channel / (p.c / p.dgroups) * p.kh * p.kw + (start + i) / inputs);
 #pragma unroll
-        for (int corner = 0; corner < 4; ++corner)
-          if (s.pixel[corner] >= 0)
-            value += s.weight[corner] * widen(p.x[at(p, image, channel, s.pixel[corner], p.c, p.h * p.w)]);
+        for (int j = 0; j < 4; ++j)
+          if (s.weight[j] != 0)
+            value += s.weight[j] * widen(p.x[at(p, image, channel, s.corner + j / 2 * p.w + j % 2, p.c, p.h * p.w)]);
       }
       samples[i][lane] = value;
       const bool real = first + i < outputs && start + lane < terms;

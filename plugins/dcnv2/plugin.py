@@ -4,25 +4,14 @@ Inputs: x, offset, an optional mask, the weight as (out, height, width, in / gro
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
-from conformance.convert.ops.dcn import Geometry
 from conformance.errors import InvalidProgram
 from conformance.plugin.base import Creator, DeviceTensor, Plugin
 from conformance.precision import Shape
 
-from .launch import Problem, launch
-
-
-@dataclass(frozen=True)
-class Settings(Geometry):
-    mask: bool
-    bias: bool
-    channels_last: bool
-    """Whether x, offset, mask and the output are NHWC."""
-    tf32: bool
-    """Whether fp32 inputs may be multiplied in TF32."""
+from .launch import launch
+from .problem import Problem, Settings, workspace_bytes
 
 
 class DCNv2(Plugin):
@@ -41,6 +30,9 @@ class DCNv2(Plugin):
             raise InvalidProgram(f"DCNv2 takes tensors of 4 axes, and one bias for each output channel: {shapes}")
         filters = (weight[0], weight[3], weight[1], weight[2])
         self.settings.check(self._nchw(x), self._nchw(offset), filters, mask and self._nchw(mask))
+
+    def workspace_bytes(self, smallest: Sequence[Shape], largest: Sequence[Shape], dtype: str) -> int:
+        return workspace_bytes(self._problem(smallest, dtype), self._problem(largest, dtype))
 
     def launch(self, inputs: list[DeviceTensor], outputs: list[DeviceTensor], workspace: int, stream: int) -> None:
         pointers = [each.pointer if each else 0 for each in (*self._named(inputs), outputs[0])]

@@ -1,0 +1,144 @@
+// Multiplies a tile of filters by a tile of samples, both in shared memory, into fp32 sums.
+//
+// A tile's row is 128 bytes of terms, in eight pieces of 16 bytes, and piece i of row r lies at i ^ (r % 8).
+// That is Hopper's 128-byte swizzle, and it keeps every other access free of bank conflicts too.
+// A warpgroup takes SLABS slabs of 64 filters and PIXELS samples. On each of the three units, a thread's sums[s][i]
+// is that of filter first_filter() + 64s + 8 (i / 2 % 2) and pixel first_pixel() + 8 (i / 4) + i % 2.
+#pragma once
+#include "common.cuh"
+
+#define UNIT_FMA 0    // true fp32
+#define UNIT_MMA 1    // tensor cores, from sm_80 on
+#define UNIT_WGMMA 2  // Hopper's asynchronous tensor cores
+
+#if DTYPE == 0
+#define OPERANDS "k8.f32.tf32.tf32"
+#define MMA "m16n8k8.row.col.f32.tf32.tf32.f32"
+#define TRANSPOSES ""
+#elif DTYPE == 1
+#define OPERANDS "k16.f32.f16.f16"
+#define MMA "m16n8k16.row.col.f32.f16.f16.f32"
+#define TRANSPOSES ", 0, 0"
+#else
+#define OPERANDS "k16.f32.bf16.bf16"
+#define MMA "m16n8k16.row.col.f32.bf16.bf16.f32"
+#define TRANSPOSES ", 0, 0"
+#endif
+
+using Sums = float[SLABS][PIXELS / 2];
+
+#if UNIT == UNIT_FMA
+// A 16-byte load from shared memory takes half the time when each lane shares its address with lane ^ 1 or lane ^ 2.
+__device__ inline int first_filter() { return threadIdx.x / 32 % 4 * 16 + threadIdx.x % 32 / 8 * 2 + threadIdx.x % 2; }
+__device__ inline int first_pixel() { return threadIdx.x & 6; }
+#else
+__device__ inline int first_filter() { return threadIdx.x / 32 % 4 * 16 + threadIdx.x % 32 / 4; }
+__device__ inline int first_pixel() { return threadIdx.x % 4 * 2; }
+#endif
+
+__device__ inline int piece(int row, int index) { return row * 128 + (index ^ row % 8) * 16; }
+__device__ inline unsigned address(const char* shared) { return __cvta_generic_to_shared(shared); }
+
+#if UNIT == UNIT_WGMMA
+
+// An asm statement cannot loop over its operands, so tiling.py spells them out in SUM_NAMES and SUM_OPERANDS.
+#define TEXT_OF(x) #x
+#define TEXT(x) TEXT_OF(x)
+
+__device__ inline unsigned long long descriptor(const char* tile) {
+  return address(tile) >> 4 | 1ull << 16 | (1024ull >> 4) << 32 | 1ull << 62;
+}
+
+__device__ inline void multiply(Sums& sums, const char* filters, const char* samples) {
+  asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+#pragma unroll
+  for (int step = 0; step < 4; ++step)
+#pragma unroll
+    for (int slab = 0; slab < SLABS; ++slab)
+      asm volatile("wgmma.mma_async.sync.aligned.m64n" TEXT(PIXELS) OPERANDS " " SUM_NAMES ", 1, 1, 1" TRANSPOSES ";"
+                   : SUM_OPERANDS
+                   : "l"(descriptor(filters) + slab * 512 + step * 2), "l"(descriptor(samples) + step * 2));
+  asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+}
+
+__device__ inline void finish_multiplying(Sums& sums) {
+  asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
+#pragma unroll
+  for (int slab = 0; slab < SLABS; ++slab) asm volatile("" : SUM_OPERANDS::"memory");  // no use may move above the wait
+}
+
+__device__ inline void publish_tiles() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
+#else
+
+__device__ inline void finish_multiplying(Sums&) {}
+__device__ inline void publish_tiles() {}
+
+#if UNIT == UNIT_MMA
+
+__device__ inline uint4 load_matrices(const char* row) {
+  uint4 r;
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(r.x), "=r"(r.y), "=r"(r.z), "=r"(r.w)
+               : "r"(address(row))
+               : "memory");
+  return r;
+}
+
+__device__ inline void mma(float* sums, uint4 a, unsigned b0, unsigned b1) {
+  asm("mma.sync.aligned." MMA " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+      : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b0), "r"(b1));
+}
+
+__device__ inline void multiply(Sums& sums, const char* filters, const char* samples) {
+  const int lane = threadIdx.x % 32, first = threadIdx.x / 32 % 4 * 16;
+#pragma unroll
+  for (int start = 0; start < 8; start += 4) {
+    uint4 a[SLABS][2];
+#pragma unroll
+    for (int i = 0; i < 2 * SLABS; ++i)
+      a[i / 2][i % 2] = load_matrices(filters + i / 2 * 8192 + piece(first + lane % 16, start + i % 2 * 2 + lane / 16));
+#pragma unroll
+    for (int column = 0; column < PIXELS / 8; ++column) {
+      const uint4 b = load_matrices(samples + column * 1024 + piece(lane % 8, start + lane / 8));
+#pragma unroll
+      for (int slab = 0; slab < SLABS; ++slab) {
+        mma(sums[slab] + 4 * column, a[slab][0], b.x, b.y);
+        mma(sums[slab] + 4 * column, a[slab][1], b.z, b.w);
+      }
+    }
+  }
+}
+
+#else
+
+__device__ inline void load_piece(float* to, const char* from) {
+  const float4 v = *reinterpret_cast<const float4*>(from);
+  to[0] = v.x, to[1] = v.y, to[2] = v.z, to[3] = v.w;
+}
+
+__device__ inline void multiply(Sums& sums, const char* filters, const char* samples) {
+  const int first = first_filter(), pair = first_pixel();
+#pragma unroll 2
+  for (int index = 0; index < 8; ++index) {
+    float a[2 * SLABS][4], b[2][4];
+#pragma unroll
+    for (int i = 0; i < 2 * SLABS; ++i) load_piece(a[i], filters + i / 2 * 8192 + i % 2 * 1024 + piece(first, index));
+#pragma unroll
+    for (int column = 0; column < PIXELS / 8; ++column) {
+      for (int j = 0; j < 2; ++j) load_piece(b[j], samples + column * 1024 + piece(pair + j, index));
+#pragma unroll
+      for (int k = 0; k < 4; ++k)
+#pragma unroll
+        for (int n = 0; n < 4 * SLABS; ++n) {
+          // Back and forth, so that each product shares a factor with the one before.
+          const int j = n / (2 * SLABS), i = j ? 4 * SLABS - 1 - n : n;
+          sums[i / 2][column * 4 + i % 2 * 2 + j] += a[i][k] * b[j][k];
+        }
+    }
+  }
+}
+
+#endif
+#endif
