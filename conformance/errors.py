@@ -8,6 +8,7 @@ SYMPTOMS = {
     "shape": "the number or the shapes of the outputs are wrong",
     "dtype": "an input or output does not have the dtype asked for",
     "reload": "a saved plan or payload does not come back the same",
+    "contract": "a plugin breaks a rule of its contract",
     "refused": "a valid case was rejected as invalid",
     "accepted": "an invalid case was not refused clearly",
     "error": "a converter, plugin or TensorRT reported an error",

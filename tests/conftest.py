@@ -38,7 +38,7 @@ class Checkout:
 
     def __init__(self, path):
         self.path = path
-        for name in ("conformance", "plugins", "fixtures", "reports/templates"):
+        for name in ("conformance", "plugins", "fixtures", "reports/templates", "docs/examples"):
             shutil.copytree(ROOT / name, path / name)
         for name in ("conftest.py", "pyproject.toml"):
             shutil.copy(ROOT / name, path)

@@ -109,7 +109,11 @@ FAULTS = [
         "fp16-stride2-plugin",
         "accuracy",
         "mismatch",
-        (KERNELS, "pixel / p.ow", "pixel / p.w"),
+        (
+            "plugins/dcnv2/fused.cu",
+            "row * p.ow + column, row, column}",
+            "row * p.ow + column, (row * p.ow + column) / p.w, column}",
+        ),
         marks=gpu,
     ),
     fault(
@@ -117,7 +121,7 @@ FAULTS = [
         "bf16-batch2-plugin",
         "accuracy",
         "mismatch",
-        (KERNELS, "p.offset[at(p, image,", "p.offset[at(p, 0,"),
+        (KERNELS, "p.offset + at(p, place.image,", "p.offset + at(p, 0,"),
         marks=gpu,
     ),
     fault(

@@ -5,10 +5,12 @@ import shutil
 from xml.etree import ElementTree
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
 from runs import result, run, save, timed
 
 from conformance.cli import main
+
+api = pytest.importorskip("playwright.sync_api", reason="not-run: playwright is not installed")
+expect, sync_playwright = api.expect, api.sync_playwright
 
 MARKUP = "</script><img src=x onerror=alert(1)>{{7*7}}`|&\"'\x1b[2J"
 ERROR_MAP = {"shape": [2, 3], "axes": [[0.1, 5], [0.1, 0.1, 5]], "plane_axes": [0, 1], "plane": ["000", "001"]}

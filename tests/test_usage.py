@@ -18,11 +18,13 @@ def test_gpu_checks_are_not_run_without_one_and_fail_only_when_required(checkout
         ("build", "passed"),
         ("accuracy", "not-run"),
         ("serialization", "not-run"),
+        ("contract", "passed"),
+        ("contract_gpu", "not-run"),
     ]
-    assert outcome.status == 0 and outcome.output.count("not-run (2): no GPU") == 1
+    assert outcome.status == 0 and outcome.output.count("not-run (3): no GPU") == 1
     assert f"report: {checkout.path / 'results.html'}" in outcome.output
     required = checkout.pytest(CASE, "--require-gpu")
-    assert required.status == 1 and "2 GPU checks could not run" in required.output
+    assert required.status == 1 and "3 GPU checks could not run" in required.output
 
 
 def test_hosting_cuts_the_graph_into_engines_around_the_plugin(lab, records):

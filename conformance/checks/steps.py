@@ -7,9 +7,11 @@ from conformance.checks import remote
 from conformance.checks.compare import check_dtypes, compare
 from conformance.checks.shelf import digest
 from conformance.checks.trial import Trial
+from conformance.contract import describe
 from conformance.errors import BadInput, Finding, InvalidProgram, NotRun, Unsupported
 from conformance.matrix.record import Invalid
 from conformance.reference.budget import FP32, Arithmetic
+from conformance.reference.data import Reference
 from conformance.results.files import Result
 
 REBUILDS = 5
@@ -78,8 +80,37 @@ def latency(trial: Trial, result: Result) -> None:
         result.latency_us = [round(sample, 3) for sample in trial.builder.call(remote.read_timers)]
 
 
+def contract(trial: Trial, result: Result) -> None:
+    if trial.lab.machine.no_build:
+        raise NotRun(trial.lab.machine.no_build)
+    invalid = trial.case.config.invalid
+    if trial.reference.unspoiled:  # the converter would refuse the invalid program before the plugin saw it
+        trial = Trial(trial.lab, trial.target, trial.case, Reference.unpack(trial.reference.unspoiled, "the reference"))
+    broken = trial.builder.call(
+        trial.target.broken_rules, trial.converted, trial.source, invalid.shapes if invalid else {}
+    )
+    if not (broken or invalid):
+        payloads = trial.built.payloads
+        try:
+            trial.loader.call(trial.target.check_payloads, payloads)
+        except Finding as finding:
+            broken = [describe("new-process", finding)]
+    if broken:
+        raise Finding("contract", "\n".join(broken))
+
+
+def contract_gpu(trial: Trial, result: Result) -> None:
+    trial.need_gpu()
+    arguments, result.execution = (trial.converted, trial.source, trial.feeds), "hosted"
+    with trial.lab.gpu():
+        broken = trial.builder.call(trial.target.broken_rules_on_gpu, *arguments)
+    if broken:
+        trial.builder.close()  # such a plugin may have left anything behind
+        raise Finding("contract", "\n".join(broken))
+
+
 STEPS: dict[str, Callable[[Trial, Result], None]] = {
-    step.__name__: step for step in (convert, build, accuracy, serialization, latency, old_plan)
+    step.__name__: step for step in (convert, build, accuracy, serialization, latency, contract, contract_gpu, old_plan)
 }
 
 

@@ -18,11 +18,11 @@ T = TypeVar("T")
 class Trial:
     """Each stage is tried once. Its verdict, too, serves every check that needs it, so a hang is waited for once."""
 
-    def __init__(self, lab: Lab, target: Target, case: Case) -> None:
+    def __init__(self, lab: Lab, target: Target, case: Case, reference: Reference | None = None) -> None:
         self.lab, self.target, self.case = lab, target, case
         self.precision = case.config.precision
         self.builder, self.loader = lab.builder(self.precision), lab.loader(self.precision)
-        self._stages: dict[str, Any] = {}
+        self._stages: dict[str, Any] = {"reference": reference} if reference else {}
 
     @property
     def reference(self) -> Reference:

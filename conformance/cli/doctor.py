@@ -46,6 +46,8 @@ def _doctor(options: argparse.Namespace) -> int:
         "accuracy": no_gpu,
         "serialization": no_gpu,
         "latency": no_gpu or lacking("pytest-benchmark"),
+        "contract": machine.no_build,
+        "contract_gpu": no_gpu,
         "plugin kernels": no_gpu or lacking("cuda-core"),
     }
     print("Installed")

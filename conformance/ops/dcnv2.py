@@ -38,6 +38,11 @@ FIXED = [
     Fixed("depthwise", {"groups": 8, "dgroups": 8}),
     Fixed("wide_image", {"size": (2, 700), "channels": (2, 2)}),  # positions that half precision cannot hold
     Fixed("sum4608", {"channels": (512, 32), "size": (6, 7)}),
+    # Edges of the tuned kernel: tiles and strips cut short, a split sum, groups within a step, and a table too large.
+    Fixed("ragged_tiles", {"batch": 2, "channels": (72, 136), "size": (9, 37)}),
+    Fixed("ragged_tiles_nhwc", {"batch": 2, "channels": (200, 262), "size": (3, 35), "layout": "NHWC"}),
+    Fixed("wide_groups", {"channels": (96, 132), "groups": 2, "dgroups": 3, "size": (5, 6), "dynamic": "nhw"}),
+    Fixed("kernel9x9", {"channels": (32, 4), "kernel": (9, 9), "pad": (4, 4), "dgroups": 4, "size": (3, 4)}),
     # PP-YOLOv2's two DCN layers at 640x640.
     Fixed("ppyolov2_stride2", layer(1, 512, 40, 2, bias=False), timed=True),
     Fixed("ppyolov2_stride1", layer(1, 512, 20, bias=False), timed=True),

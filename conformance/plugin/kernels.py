@@ -18,15 +18,17 @@ Defines = tuple[tuple[str, int | str], ...]
 
 
 def compile_cubin(source: Path, architecture: str, defines: Defines = ()) -> bytes:
-    """Needs no GPU. `source` may include the `.cuh` files beside it."""
+    """Needs no GPU. `source` may include CUDA's headers, and the `.cuh` files beside it."""
     text = "".join(f"#define {name} {value}\n" for name, value in defines) + "#line 1\n" + source.read_text()
     headers = [header.read_text() for header in sorted(source.parent.glob("*.cuh"))]
     key = hashlib.sha256(repr((text, headers, architecture, nvrtc.nvrtcVersion()[1:])).encode()).hexdigest()[:32]
     path = paths.cache("kernels") / f"{key}.cubin"
     if not path.is_file():
         from cuda.core import Program, ProgramOptions
+        from cuda.pathfinder import find_nvidia_header_directory
 
-        options = ProgramOptions(name=source.name, arch=architecture, std="c++17", include_path=str(source.parent))
+        folders = [str(source.parent), *filter(None, [find_nvidia_header_directory("cudart")])]
+        options = ProgramOptions(name=source.name, arch=architecture, std="c++17", include_path=folders)
         try:
             cubin = Program(text, "c++", options).compile("cubin").code
         except Exception as error:

@@ -94,6 +94,8 @@ class Reference:
     terms: int
     """The length of the longest sum."""
     computed_in: str = "float64"
+    unspoiled: bytes | None = None
+    """For an invalid case, the packed reference of the valid one that it was made from."""
 
     @property
     def sequence(self) -> list[Point]:

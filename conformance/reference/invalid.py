@@ -31,7 +31,8 @@ def spoil(reference: Reference, invalid: Invalid) -> Reference:
         Tensor.generate(t.name, invalid.shapes[t.name], t.dtype, normal(), t.seed) if t.name in invalid.shapes else t
         for t in reference.points[0].inputs
     ]
-    return dataclasses.replace(reference, program=json.dumps(document).encode(), points=[Point("opt", inputs, [])])
+    program, valid = json.dumps(document).encode(), reference.sample(2).pack()
+    return dataclasses.replace(reference, program=program, points=[Point("opt", inputs, [])], unspoiled=valid)
 
 
 def _assign(attribute: dict[str, Any], value: Any) -> None:

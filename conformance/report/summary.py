@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from conformance.history.assess import Assessment
 from conformance.history.gates import KINDS, Change, version_changes
 from conformance.results.files import OUTCOMES, Run
-from conformance.targets.base import CHECKS
+from conformance.targets.base import ALL_CHECKS
 
 
 @dataclass
@@ -44,7 +44,7 @@ def table(run: Run) -> list[list[str]]:
         counts.setdefault((result.target, result.check), Counter())[result.outcome] += 1
         if result.outcome == "passed" and result.budget_used is not None:
             worst[result.target, result.check] = max(worst.get((result.target, result.check), 0), result.budget_used)
-    order = {check: index for index, check in enumerate(CHECKS)}
+    order = {check: index for index, check in enumerate(ALL_CHECKS)}
     rows = [
         [*key, *(str(count[outcome]) for outcome in OUTCOMES), f"{worst[key]:.2f}" if key in worst else ""]
         for key, count in sorted(counts.items(), key=lambda item: (item[0][0], order.get(item[0][1], len(order))))
@@ -60,7 +60,11 @@ def remarks(run: Run) -> Iterator[str]:
         yield from (f"{outcome} ({count}): {reason}" for reason, count in reasons.most_common(10))
     for rule, count in Counter(result.rule for result in run.results.values() if result.outcome == "known").items():
         yield f"known failure {rule}: {count} checks"
-    executions = {(result.case, result.execution) for result in run.results.values() if result.execution}
+    executions = {
+        (result.case, result.execution)
+        for result in run.results.values()
+        if result.execution and result.check == "build"
+    }
     if counted := Counter(execution for _, execution in executions):
         yield "plugin cases were built as: " + ", ".join(f"{how} ({count})" for how, count in counted.items())
     if old := Counter(result.old_plan for result in run.results.values() if result.old_plan):

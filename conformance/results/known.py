@@ -10,7 +10,7 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from conformance.errors import SYMPTOMS
 from conformance.results.files import Result
 from conformance.results.rulefile import Entry, read_entries
-from conformance.targets.base import CHECKS, OLD_PLAN
+from conformance.targets.base import ALL_CHECKS
 
 FORMAT = 1
 PACKAGES = ("tensorrt", "tensorrt-rtx", "paddle")
@@ -79,7 +79,7 @@ def _rule(entry: Entry, targets: Sequence[str]) -> Rule:
         fields["name"].text(),
         fields["cases"].texts(),
         fields["target"].text(targets),
-        fields["checks"].texts([*CHECKS, OLD_PLAN]),
+        fields["checks"].texts(ALL_CHECKS),
         versions,
         fields["symptom"].text(SYMPTOMS),
         fields["reason"].text(),

@@ -1,7 +1,7 @@
 """Builds a plan from an ONNX model: one engine, or engines cut around hosted plugins."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -10,45 +10,65 @@ import onnx
 from onnx import helper, numpy_helper
 
 from conformance.errors import Finding
+from conformance.precision import Array
 from conformance.runtime import host
 from conformance.runtime.bindings import EDITION, LOG, dtype_name, trt
 from conformance.runtime.host import Span
-from conformance.runtime.plan import EngineStep, Plan, PluginStep
+from conformance.runtime.plan import EngineStep, Plan
 
 
 def build(model: onnx.ModelProto, inputs: Mapping[str, Span], tf32: bool, hosted: bool) -> tuple[Plan, list[str]]:
     """The plan, and the dtypes that its outputs have."""
-    graph = model.graph
-    outputs = [output.name for output in graph.output]
-    weights = {tensor.name: tensor for tensor in graph.initializer}
-    spans, constants, types = dict(inputs), {}, _declared_types(model)
-    for node in filter(host.is_plugin, graph.node):  # the parser would cast a wrong dtype away
-        given, wanted = ([types[name] for name in side] for side in (node.input, node.output))
+    walk = Walk(model, inputs)
+    for node in filter(host.is_plugin, model.graph.node):  # the parser would cast a wrong dtype away
+        given, wanted = ([walk.types[name] for name in side] for side in (node.input, node.output))
         if (offered := host.output_dtypes(host.from_node(node), given)) != wanted:
             raise Finding(
                 "dtype", f"given {given[0]}, {node.op_type} puts out {offered}, where the graph needs {wanted}"
             )
-    steps: list[EngineStep | PluginStep] = []
-    pieces = [
-        (cut, list(nodes)) for cut, nodes in itertools.groupby(graph.node, lambda n: hosted and host.is_plugin(n))
+    steps = [
+        build_engine(part, walk.spans, tf32) if isinstance(part, Piece) else host.configure(part, walk.spans)[1]
+        for part in walk.parts(hosted)
     ]
-    for index, (cut, nodes) in enumerate(pieces):
-        if not cut:
-            later = {*outputs, *(name for _, rest in pieces[index + 1 :] for node in rest for name in node.input)}
-            results = {name: types[name] for node in nodes for name in node.output if name in later}
-            steps.append(_engine(_Piece(model, nodes, results), spans, tf32))
-            continue
-        for node in nodes:
-            for name in weights.keys() & set(node.input):
-                constants[name] = array = numpy_helper.to_array(weights[name])
-                spans[name] = Span(array.dtype.name, (array.shape,) * 3)
-            step, produced = host.configure(node, spans)
-            spans.update(zip(node.output, produced, strict=True))
-            steps.append(step)
-    return Plan(steps, outputs, dict(sorted(constants.items()))), [spans[name].dtype for name in outputs]
+    outputs = [output.name for output in model.graph.output]
+    return Plan(steps, outputs, dict(sorted(walk.constants.items()))), [walk.spans[name].dtype for name in outputs]
 
 
-class _Piece:
+class Walk:
+    """Goes through a graph in order, and works out the span of each tensor that passes between its parts."""
+
+    def __init__(self, model: onnx.ModelProto, inputs: Mapping[str, Span]) -> None:
+        self._model = model
+        self.spans, self.types = dict(inputs), _declared_types(model)
+        self.constants: dict[str, Array] = {}
+
+    def after(self, piece: "Piece") -> Sequence[onnx.NodeProto]:
+        nodes = list(self._model.graph.node)
+        return nodes[nodes.index(piece.nodes[-1]) + 1 :]
+
+    def parts(self, hosted: bool) -> Iterator["Piece | onnx.NodeProto"]:
+        """Each engine's nodes, and each hosted plugin. The spans of a part's inputs are known when it comes."""
+        graph = self._model.graph
+        weights = {tensor.name: tensor for tensor in graph.initializer}
+        runs = [(cut, list(run)) for cut, run in itertools.groupby(graph.node, lambda n: hosted and host.is_plugin(n))]
+        for index, (cut, nodes) in enumerate(runs):
+            if not cut:
+                later = {name for _, rest in runs[index + 1 :] for node in rest for name in node.input}
+                later.update(output.name for output in graph.output)
+                outputs = {name: self.types[name] for node in nodes for name in node.output if name in later}
+                piece = Piece(self._model, nodes, outputs)
+                self.spans.update(piece.output_spans(self.spans))
+                yield piece
+            for node in nodes if cut else ():
+                for name in weights.keys() & set(node.input):
+                    self.constants[name] = array = numpy_helper.to_array(weights[name])
+                    self.spans[name] = Span(array.dtype.name, (array.shape,) * 3)
+                yield node
+                produced = host.output_spans(host.from_node(node), [self.spans[name] for name in node.input])
+                self.spans.update(zip(node.output, produced, strict=True))
+
+
+class Piece:
     """The nodes of one engine, and the dtypes of its outputs by name."""
 
     def __init__(self, model: onnx.ModelProto, nodes: Sequence[onnx.NodeProto], outputs: dict[str, str]) -> None:
@@ -76,9 +96,23 @@ class _Piece:
         LOG.require(parsed, "parse the graph")
         return network, parser
 
+    def output_spans(self, spans: Mapping[str, Span]) -> dict[str, Span]:
+        """As TensorRT's own shape inference has them."""
+        found = []
+        for at in range(3 if self.dynamic(spans) else 1):
+            network, _parser = self.parse(spans, at)
+            tensors = [network.get_output(index) for index in range(network.num_outputs)]
+            found.append([(dtype_name(tensor.dtype), tuple(tensor.shape)) for tensor in tensors])
+        return {
+            name: Span(found[0][index][0], tuple(each[index][1] for each in (found * 3)[:3]))
+            for index, name in enumerate(self.outputs)
+        }
 
-def _engine(piece: _Piece, spans: dict[str, Span], tf32: bool) -> EngineStep:
-    """Build the piece, and add its outputs to `spans`."""
+    def dynamic(self, spans: Mapping[str, Span]) -> list[str]:
+        return [name for name in self.inputs if -1 in spans[name].extents]
+
+
+def build_engine(piece: Piece, spans: Mapping[str, Span], tf32: bool) -> EngineStep:
     network, _parser = piece.parse(spans)
     layers = sum(network.get_layer(index).type == trt.LayerType.PLUGIN_V3 for index in range(network.num_layers))
     if layers < (plugins := sum(map(host.is_plugin, piece.nodes))):
@@ -86,15 +120,11 @@ def _engine(piece: _Piece, spans: dict[str, Span], tf32: bool) -> EngineStep:
 
     config = _builder().create_builder_config()
     (config.set_flag if tf32 else config.clear_flag)(trt.BuilderFlag.TF32)
-    shapes = [_output_shapes(network)] * 3
-    if dynamic := [name for name in piece.inputs if -1 in spans[name].extents]:
+    if dynamic := piece.dynamic(spans):
         profile = _builder().create_optimization_profile()
         for name in dynamic:
             profile.set_shape(name, *spans[name].shapes)
         config.add_optimization_profile(profile)
-        shapes = [_output_shapes(*piece.parse(spans, at)) for at in range(3)]
-    for index, name in enumerate(piece.outputs):
-        spans[name] = Span(dtype_name(network.get_output(index).dtype), tuple(each[index] for each in shapes))
     engine = LOG.require(_builder().build_serialized_network(network, config), "build the engine")
     return EngineStep(bytes(engine), list(piece.outputs))
 
@@ -110,10 +140,6 @@ def _declared_types(model: onnx.ModelProto) -> dict[str, str]:
 
 def _info(name: str, dtype: str, shape: Sequence[int | None] | None) -> onnx.ValueInfoProto:
     return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape)
-
-
-def _output_shapes(network: Any, _parser: Any = None) -> list[tuple[int, ...]]:
-    return [tuple(network.get_output(index).shape) for index in range(network.num_outputs)]
 
 
 @cache

@@ -1,6 +1,7 @@
 """The few CUDA driver calls that running an engine takes."""
 
 import ctypes
+import gc
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
@@ -85,13 +86,17 @@ class Buffer:
 
     @classmethod
     def holding(cls, array: Array) -> "Buffer":
-        buffer, data = cls(array.shape, array.dtype.name), np.ascontiguousarray(array)
-        call("cuMemcpyHtoDAsync", buffer.pointer, data.ctypes.data, buffer.size, stream())
-        call("cuStreamSynchronize", stream())
+        buffer = cls(array.shape, array.dtype.name)
+        buffer.write(array)
         return buffer
 
-    def poison(self) -> None:
-        call("cuMemsetD8Async", self.pointer, POISON, self.size, stream())
+    def write(self, array: Array) -> None:
+        data = np.ascontiguousarray(array)
+        call("cuMemcpyHtoDAsync", self.pointer, data.ctypes.data, self.size, stream())
+        call("cuStreamSynchronize", stream())
+
+    def poison(self, byte: int = POISON) -> None:
+        call("cuMemsetD8Async", self.pointer, byte, self.size, stream())
 
     def read(self) -> Array:
         return _download(self.pointer, self.size).view(self.dtype).reshape(self.shape)
@@ -116,10 +121,12 @@ class Graph:
         self._graph, self._repeats = None, repeats
         self._enqueue = enqueue  # keeps alive the buffers that the graph points to
         call("cuStreamBeginCapture", stream(), driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL)
+        gc.disable()  # freeing a buffer now would spoil the capture
         try:
             for _ in range(repeats):
                 enqueue()
         finally:
+            gc.enable()
             captured = call("cuStreamEndCapture", stream())
         self._graph = call("cuGraphInstantiate", captured, 0)
         call("cuGraphDestroy", captured)

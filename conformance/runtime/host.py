@@ -17,6 +17,8 @@ from conformance.runtime.plan import Payload, PluginStep
 CREATORS: dict[tuple[str, str, str], Any] = {}
 """By name, version and namespace."""
 
+_KEPT: list[Any] = []
+
 _FIELD_TYPES = {
     "INT8": "int8",
     "INT16": "int16",
@@ -96,6 +98,14 @@ def check_round_trips(payload: Payload) -> None:
         payload = again
 
 
+def clone(plugin: Any) -> Any:
+    return _kept(plugin.clone())
+
+
+def attach(plugin: Any) -> Any:
+    return _kept(runtime_of(plugin).attach_to_context(None))
+
+
 def runtime_of(plugin: Any) -> Any:
     return plugin.get_capability_interface(trt.PluginCapabilityType.RUNTIME)
 
@@ -115,13 +125,17 @@ def output_shapes(plugin: Any, shapes: Sequence[Shape]) -> list[Shape]:
     return [tuple(map(int, shape)) for shape in plugin.output_shapes(list(shapes))]
 
 
-def configure(node: onnx.NodeProto, spans: Mapping[str, Span]) -> tuple[PluginStep, list[Span]]:
-    """Take a plugin through the builder's calls, and return what is saved of it and what it puts out."""
-    plugin = from_node(node).clone()
-    build, inputs = build_of(plugin), [spans[name] for name in node.input]
+def output_spans(plugin: Any, inputs: Sequence[Span]) -> list[Span]:
     dtypes = output_dtypes(plugin, [span.dtype for span in inputs])
     shapes = [output_shapes(plugin, at) for at in zip(*(span.shapes for span in inputs), strict=True)]
-    outputs = [Span(dtype, each) for dtype, each in zip(dtypes, zip(*shapes, strict=True), strict=True)]
+    return [Span(dtype, each) for dtype, each in zip(dtypes, zip(*shapes, strict=True), strict=True)]
+
+
+def configure(node: onnx.NodeProto, spans: Mapping[str, Span]) -> tuple[Any, PluginStep]:
+    """Take a plugin through the builder's calls, and return it with what is saved of it."""
+    plugin, inputs = clone(from_node(node)), [spans[name] for name in node.input]
+    build, outputs = build_of(plugin), output_spans(plugin, inputs)
+    dtypes = [span.dtype for span in outputs]
     described = [describe_span(span) for span in (*inputs, *outputs)]
     for position, span in enumerate((*inputs, *outputs)):
         if not build.supports_format_combination(position, described, len(inputs)):
@@ -131,7 +145,7 @@ def configure(node: onnx.NodeProto, spans: Mapping[str, Span]) -> tuple[PluginSt
     workspace = build.get_workspace_size(*sides) if overrides(build, "get_workspace_size") else 0
     tactics = build.get_valid_tactics() if overrides(build, "get_valid_tactics") else []
     step = PluginStep(to_payload(plugin), list(node.input), list(node.output), dtypes, workspace, [*tactics, 0][0])
-    return step, outputs
+    return plugin, step
 
 
 def overrides(plugin: Any, method: str) -> bool:
@@ -139,24 +153,28 @@ def overrides(plugin: Any, method: str) -> bool:
     return hasattr(getattr(type(plugin), method, None), "__code__")
 
 
-def describe(dtype: str, shape: Shape) -> Any:
+def describe(dtype: str, shape: Shape, layout: str = "LINEAR") -> Any:
     described = trt.PluginTensorDesc()
     described.dims, described.type = trt.Dims(shape), TRT_TYPES[dtype]
-    described.format, described.scale = trt.TensorFormat.LINEAR, 1.0
+    described.format, described.scale = getattr(trt.TensorFormat, layout), 1.0
     return described
 
 
-def describe_span(span: Span) -> Any:
+def describe_span(span: Span, layout: str = "LINEAR") -> Any:
     described = trt.DynamicPluginTensorDesc()
-    described.desc = describe(span.dtype, span.extents)
+    described.desc = describe(span.dtype, span.extents, layout)
     described.min, described.opt, described.max = (trt.Dims(shape) for shape in span.shapes)
     return described
 
 
 def _creator(name: str, version: str, namespace: str) -> Any:
-    if (name, version, namespace) not in CREATORS:
+    """From a folder's `CREATORS`, or else from TensorRT's registry, where a plugin may have put itself."""
+    creator = CREATORS.get((name, version, namespace)) or trt.get_plugin_registry().get_creator(
+        name, version, namespace
+    )
+    if creator is None:
         raise Finding("error", f"no creator is registered for the plugin {name}, version {version}")
-    return CREATORS[name, version, namespace]
+    return creator
 
 
 def _create(creator: Any, fields: Iterable[tuple[str, str, bytes]], phase: Any) -> Any:
@@ -168,4 +186,11 @@ def _create(creator: Any, fields: Iterable[tuple[str, str, bytes]], phase: Any) 
     if plugin is None:
         raise Finding("error", f"the creator of {creator.name} refused its fields")
     plugin._created_from = held  # a field's data is only a view, and the plugin may have kept it
+    return _kept(plugin)
+
+
+def _kept(plugin: Any) -> Any:
+    """Once TensorRT has owned Python plugins in a process, freeing one of ours can corrupt the heap (RTX 1.7)."""
+    if EDITION.takes_plugins:
+        _KEPT.append(plugin)
     return plugin

@@ -54,10 +54,11 @@ class Engine:
 class HostedPlugin:
     """A plugin between engines. As in an engine, what runs is a clone attached to the context."""
 
-    def __init__(self, step: PluginStep) -> None:
+    def __init__(self, step: PluginStep, plugin: Any = None) -> None:
+        """`plugin` stands in for the one that the step's payload would give."""
         self._step = step
-        self._loaded = host.from_payload(step.payload)
-        self.plugin = host.runtime_of(self._loaded).attach_to_context(None)
+        self._loaded = plugin or host.from_payload(step.payload)
+        self.plugin = host.attach(self._loaded)
         self.device_bytes = step.workspace
 
     def bind(self, buffers: dict[str, Buffer]) -> None:

@@ -13,12 +13,12 @@ from conformance.suite.options import add_options
 from conformance.suite.recorder import Recorder
 from conformance.suite.rootdir import joined
 from conformance.suite.selection import Job, Selection
-from conformance.targets.base import CHECKS, OLD_PLAN
+from conformance.targets.base import ALL_CHECKS
 
 SELECTION = pytest.StashKey[Selection]()
 
 _MARKERS = {
-    **{check: f"the {check} check" for check in (*CHECKS, OLD_PLAN)},
+    **{check: f"the {check} check" for check in ALL_CHECKS},
     **{name: f"cases in {name}" for name in PRECISIONS},
     "plugin": "cases that run through a plugin",
     "lowered": "cases that run through TensorRT's own layers, for ops that also have a plugin",
@@ -55,12 +55,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     if "conformance_job" in metafunc.fixturenames:
         timed = metafunc.function.__name__ == "test_latency"
         jobs = [job for job in metafunc.config.stash[SELECTION].jobs if (job.check == "latency") == timed]
-        marked = [
-            pytest.param(
-                job, id=job.id, marks=[getattr(pytest.mark, m) for m in (*sorted(job.case.markers), job.check)]
-            )
-            for job in jobs
-        ]
+        marked = [pytest.param(job, id=job.id, marks=[getattr(pytest.mark, m) for m in job.markers]) for job in jobs]
         metafunc.parametrize("conformance_job", marked)
 
 

@@ -16,7 +16,7 @@ from conformance.matrix.record import TIERS
 from conformance.reference.bundle import Bundle
 from conformance.results import known
 from conformance.results.files import parse_shard
-from conformance.targets.base import OLD_PLAN, Target
+from conformance.targets.base import CONTRACT, CONTRACT_GPU, OLD_PLAN, Target
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,11 @@ class Job:
     @property
     def id(self) -> str:
         return f"{self.target.name}:{self.case.id}:{self.check}"
+
+    @property
+    def markers(self) -> list[str]:
+        """`-m contract` selects both halves of the kit."""
+        return sorted({*self.case.markers, self.check, CONTRACT if self.check == CONTRACT_GPU else self.check})
 
 
 class Selection:
@@ -94,14 +99,18 @@ class Selection:
                         raise BadInput(f"{self.bundle.name} does not hold {case.id}")
                     lacking.add(case.id)
                     continue
-                checks = ["convert"] if case.config.invalid else self._checks(target)
-                yield from (Job(target, case, check) for check in checks if check != "latency" or case.config.timed)
+                yield from (Job(target, case, check) for check in self._checks(target, case))
         if self.bundle and lacking:
             self.notes.append(f"{len(lacking)} {self.tier} cases are not in {self.bundle.name}: left out")
 
-    def _checks(self, target: Target) -> list[str]:
-        """An old plan is read first, so that `--keep-plans` may name the same folder."""
-        return [OLD_PLAN] * (self._old_plans and "serialization" in target.checks) + [*target.checks]
+    def _checks(self, target: Target, case: Case) -> list[str]:
+        config, has_plugin = case.config, case.route == "plugin"
+        if config.invalid:
+            return ["convert"] + [CONTRACT] * (has_plugin and bool(config.invalid.shapes))
+        # An old plan is read first, so that `--keep-plans` may name the same folder.
+        checks = [OLD_PLAN] * (self._old_plans and "serialization" in target.checks)
+        checks += [check for check in target.checks if check != "latency" or config.timed]
+        return checks + [CONTRACT, CONTRACT_GPU] * has_plugin
 
     def _wanted(self, case: Case) -> bool:
         if self.shard and not case.config.in_shard(*parse_shard(self.shard)):

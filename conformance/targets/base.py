@@ -11,9 +11,12 @@ from conformance.matrix.record import Op
 from conformance.precision import PRECISIONS, Array, Precision, Shape
 
 CHECKS = ("convert", "build", "accuracy", "serialization", "latency")
-GPU_CHECKS = CHECKS[2:]
 OLD_PLAN = "old_plan"
 """A further check, which `--old-plans` adds wherever `serialization` applies."""
+CONTRACT, CONTRACT_GPU = "contract", "contract_gpu"
+"""The contract kit, for cases on the `plugin` route."""
+ALL_CHECKS = (*CHECKS, CONTRACT, CONTRACT_GPU, OLD_PLAN)
+GPU_CHECKS = (*CHECKS[2:], CONTRACT_GPU)
 
 Feeds = Mapping[str, Array]
 
@@ -89,6 +92,13 @@ class Target(ABC):
 
     def check_payloads(self, payloads: Sequence[Any]) -> None:  # noqa: B027  (most targets have none)
         """The part of `serialization` that needs no GPU."""
+
+    def broken_rules(self, converted: bytes, source: Source, bad_shapes: Mapping[str, Shape]) -> list[str]:
+        """Of the contract's rules that need no GPU. With `bad_shapes` of inputs, only that those are refused."""
+        raise NotRun(f"the plugins of {self.name} cannot be called from Python")
+
+    def broken_rules_on_gpu(self, converted: bytes, source: Source, runs: Sequence[Feeds]) -> list[str]:
+        raise NotRun(f"the plugins of {self.name} cannot be called from Python")
 
     @abstractmethod
     def load(self, saved: bytes) -> Loaded: ...

@@ -1,10 +1,10 @@
 """Everything after `convert`, for targets that go through ONNX."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from conformance.errors import Finding
-from conformance.precision import Array
+from conformance.precision import Array, Shape
 from conformance.targets.base import Built, Feeds, Loaded, Source, Target
 
 
@@ -33,8 +33,7 @@ class OnnxTarget(Target):
         if source.route == "plugin" and not plugins:
             raise Finding("error", "the case is on the plugin route, but its graph has no plugin")
         hosted = self.hosted or not EDITION.takes_plugins
-        inputs = {name: host.Span(dtype, source.shapes[name]) for name, dtype in source.dtypes.items()}
-        plan, dtypes = build(model, inputs, source.precision.name == "tf32", hosted)
+        plan, dtypes = build(model, _spans(source), source.precision.name == "tf32", hosted)
         execution = ("hosted" if hosted else "in-engine") if plugins else None
         return Built(plan.pack(), plan.size, dtypes, execution, [host.to_payload(host.from_node(n)) for n in plugins])
 
@@ -44,6 +43,18 @@ class OnnxTarget(Target):
         self._register()
         for payload in payloads:
             host.check_round_trips(payload)
+
+    def broken_rules(self, converted: bytes, source: Source, bad_shapes: Mapping[str, Shape]) -> list[str]:
+        from conformance.contract import on_cpu
+
+        self._register()
+        return on_cpu.broken_rules(converted, _spans(source), bad_shapes)
+
+    def broken_rules_on_gpu(self, converted: bytes, source: Source, runs: Sequence[Feeds]) -> list[str]:
+        from conformance.contract import on_gpu
+
+        self._register()
+        return on_gpu.broken_rules(converted, _spans(source), runs)
 
     def load(self, saved: bytes) -> Loaded:
         from conformance.runtime.plan import Plan
@@ -57,3 +68,9 @@ class OnnxTarget(Target):
 
         for folder in self.folders:
             host.register(folder)
+
+
+def _spans(source: Source) -> dict[str, Any]:
+    from conformance.runtime.host import Span
+
+    return {name: Span(dtype, source.shapes[name]) for name, dtype in source.dtypes.items()}

@@ -2,11 +2,14 @@
 
 import dataclasses
 
+import numpy as np
+
 from conformance.convert.graph import Graph
 from conformance.convert.ops.dcn import Geometry, lower
 from conformance.convert.program import Node, Program, Value
 from conformance.convert.registry import converter, rewrite
 from conformance.errors import Unsupported
+from conformance.precision import Array
 
 TO_NCHW, TO_NHWC = [0, 3, 1, 2], [0, 2, 3, 1]
 
@@ -65,7 +68,7 @@ def deformable_conv(graph: Graph, node: Node) -> list[str]:
     if weight.constant is None:
         raise Unsupported("deformable_conv: the plugin needs a constant weight; the lowered route takes a computed one")
     geometry, channels_last = Geometry.of(node), node.attributes["channels_last"]
-    packed = dataclasses.replace(weight, constant=weight.constant.transpose(TO_NHWC))  # once, here, not in each run
+    packed = dataclasses.replace(weight, constant=_pack(weight.constant, graph.precision.name == "tf32"))
 
     def lowered(body: Graph, *arguments: str) -> str:
         def nchw(name: str) -> str:
@@ -82,3 +85,12 @@ def deformable_conv(graph: Graph, node: Node) -> list[str]:
     return graph.plugin(
         "DCNv2", [each for each in (x, offset, mask, packed, bias) if each], node.outputs, fields, lowered
     )
+
+
+def _pack(weight: Array, tf32: bool) -> Array:
+    """Into the kernel's order, once and not in each run. Tensor cores would truncate to TF32, so round here."""
+    packed = weight.transpose(TO_NHWC)
+    if not tf32:
+        return packed
+    rounded = ((packed.astype(np.float32).view(np.uint32) + 0x1000) & 0xFFFFE000).view(np.float32)
+    return np.where(np.isfinite(packed) & np.isfinite(rounded), rounded, packed)

@@ -83,7 +83,7 @@ def _arguments(problem: Problem, pointers: Sequence[int]) -> Arguments:
 
 
 def _filter_map(problem: Problem, weight: int, tiling: Tiling) -> "ctypes.Array[ctypes.c_char]":
-    """Tells Hopper's copy engine the weight's shape and a tile's. The call is direct, to control the map's alignment."""
+    """The weight's shape and a tile's, for Hopper's copy engine. A direct call lets us align the map."""
     room = ctypes.create_string_buffer(256)
     described = (ctypes.c_char * 128).from_buffer(room, -ctypes.addressof(room) % 128)
     if tiling.bulk:

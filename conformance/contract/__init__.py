@@ -1,0 +1,47 @@
+"""The contract kit: rules that any IPluginV3 must keep, tried on the cases of its op. docs/plugins.md has the list."""
+
+from collections.abc import Callable, Iterable
+
+from conformance.errors import Finding, NotRun, Unsupported
+
+RULES = {
+    "offers-dtype": "it offers linear tensors in the dtype of each of its cases",
+    "output-dtype": "its float outputs have the dtype of its first input",
+    "constrains-outputs": "it accepts no other dtype for an output",
+    "shape-functions": "output_shapes agrees with get_output_shapes",
+    "refuses-shapes": "on_shape_change refuses inputs that do not fit together",
+    "round-trip": "saved and loaded, twice over, it is the same plugin",
+    "damaged-payload": "a cut-off or altered payload is refused",
+    "new-process": "it loads in a process that has only imported its plugin.py",
+    "clone": "each clone stands alone",
+    "memory": "it writes only to its outputs and the workspace that it asked for",
+    "stream": "all its work is on the stream that it is given",
+    "capture": "it can be captured in a CUDA graph",
+    "shape-state": "no run depends on the shapes of earlier ones",
+    "formats": "it implements every format that it offers",
+}
+
+
+class Broken(Exception):
+    """Raised by a rule's check, with what was seen."""
+
+
+def describe(rule: str, seen: object) -> str:
+    return f"broken rule {rule} ({RULES[rule]}): {seen}"
+
+
+def try_rules(checks: Iterable[Callable[[], None]]) -> list[str]:
+    """Each check is named for its rule. A plugin that raises during a check breaks that rule too."""
+    broken: list[str] = []
+    for check in checks:
+        rule = check.__name__.replace("_", "-")
+        try:
+            check()
+        except (NotRun, Unsupported):
+            if not broken:
+                raise
+        except (Broken, Finding) as error:
+            broken.append(describe(rule, error))
+        except Exception as error:
+            broken.append(describe(rule, f"{type(error).__name__}: {error}"))
+    return broken

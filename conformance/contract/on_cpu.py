@@ -1,0 +1,148 @@
+"""The rules that need no GPU."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import onnx
+
+from conformance.contract import Broken, try_rules
+from conformance.errors import Finding
+from conformance.precision import Shape
+from conformance.runtime import host
+from conformance.runtime.bindings import EDITION
+from conformance.runtime.build import Piece, Walk
+from conformance.runtime.host import Span
+from conformance.runtime.plan import Payload
+
+_FLOATS = ("float32", "float16", "bfloat16")
+
+
+def broken_rules(converted: bytes, inputs: Mapping[str, Span], bad_shapes: Mapping[str, Shape]) -> list[str]:
+    model = onnx.load_from_string(converted)
+    walk, tried = Walk(model, inputs), False
+    for node in (part for part in walk.parts(hosted=True) if not isinstance(part, Piece)):
+        rules, tried = _Rules(model, node, walk, bad_shapes), True
+        checks = [rules.offers_dtype, rules.output_dtype, rules.constrains_outputs, rules.round_trip]
+        checks += [rules.damaged_payload, rules.clone] + [rules.shape_functions] * EDITION.takes_plugins
+        if broken := try_rules([rules.refuses_shapes] if bad_shapes else checks):
+            return broken
+    if not tried:
+        raise Finding("error", "the case is on the plugin route, but its graph has no plugin")
+    return []
+
+
+class _Rules:
+    def __init__(
+        self, model: onnx.ModelProto, node: onnx.NodeProto, walk: Walk, bad_shapes: Mapping[str, Shape]
+    ) -> None:
+        self._model, self._node, self._spans, self._bad_shapes = model, node, walk.spans, bad_shapes
+        self._inputs = [walk.spans[name] for name in node.input]
+        self._wanted = [walk.types[name] for name in node.output]
+        self._plugin = host.from_node(node)
+
+    def offers_dtype(self) -> None:
+        spans = self._all_spans()
+        for position, span in enumerate(spans):
+            if not self._offers(position, spans):
+                raise Broken(f"it refuses {span.dtype} at position {position}")
+
+    def output_dtype(self) -> None:
+        given = [span.dtype for span in self._inputs]
+        if (found := host.output_dtypes(self._plugin, given)) != self._wanted:
+            raise Broken(f"given {given[0]}, it puts out {', '.join(found)}")
+
+    def constrains_outputs(self) -> None:
+        spans = self._all_spans()
+        for position in range(len(self._inputs), len(spans)):
+            for other in (each for each in _FLOATS if each != spans[position].dtype):
+                if self._offers(
+                    position, [*spans[:position], Span(other, spans[position].shapes), *spans[position + 1 :]]
+                ):
+                    raise Broken(f"with {spans[0].dtype} inputs, output {position - len(self._inputs)} may be {other}")
+
+    def shape_functions(self) -> None:
+        alone = Piece(self._model, [self._node], dict(zip(self._node.output, self._wanted, strict=True)))
+        theirs = [span.shapes for span in alone.output_spans(self._spans).values()]
+        if (ours := [span.shapes for span in host.output_spans(self._plugin, self._inputs)]) != theirs:
+            raise Broken(f"one gives {ours}, and the other {theirs}")
+
+    def refuses_shapes(self) -> None:
+        """The record's invalid shapes go to the inputs of the plugin that the valid ones reach unchanged."""
+        valid = shapes = [span.shapes[1] for span in self._inputs]
+        for name, bad in self._bad_shapes.items():
+            fed = self._fed_by(name)
+            reached = [
+                each in fed and self._spans[each].shapes == self._spans[name].shapes for each in self._node.input
+            ]
+            shapes = [tuple(bad) if hit else shape for hit, shape in zip(reached, shapes, strict=True)]
+        if shapes == valid:
+            return
+        loaded = host.attach(host.from_payload(self._payload()))
+        try:
+            sides = (
+                zip(self._inputs, shapes, strict=True),
+                zip(self._outputs(), host.output_shapes(loaded, shapes), strict=True),
+            )
+            host.runtime_of(loaded).on_shape_change(
+                *([host.describe(s.dtype, shape) for s, shape in side] for side in sides)
+            )
+        except Exception:
+            return
+        raise Broken(f"it accepts inputs of shapes {shapes}")
+
+    def round_trip(self) -> None:
+        host.check_round_trips(self._payload())
+
+    def damaged_payload(self) -> None:
+        payload = self._payload()
+        host.from_payload(payload)  # or the refusals below would prove nothing
+        for damage, fields in _damaged(payload):
+            try:
+                host.from_payload(dataclasses.replace(payload, fields=fields))
+            except Exception:
+                continue
+            raise Broken(f"it loads with {damage}")
+
+    def clone(self) -> None:
+        loaded = host.from_payload(self._payload())
+        for how, original, copy in (
+            ("clone", self._plugin, host.clone(self._plugin)),
+            ("attach_to_context", loaded, host.attach(loaded)),
+        ):
+            if copy is original:
+                raise Broken(f"{how} returns the plugin itself")
+            if host.to_payload(copy) != host.to_payload(original):
+                raise Broken(f"what {how} returns saves other fields than the plugin does")
+
+    def _payload(self) -> Payload:
+        return host.to_payload(self._plugin)
+
+    def _outputs(self) -> list[Span]:
+        found = host.output_spans(self._plugin, self._inputs)
+        return [Span(dtype, span.shapes) for dtype, span in zip(self._wanted, found, strict=True)]
+
+    def _all_spans(self) -> list[Span]:
+        return self._inputs + self._outputs()
+
+    def _offers(self, position: int, spans: list[Span]) -> Any:
+        described = [host.describe_span(span) for span in spans]
+        return host.build_of(self._plugin).supports_format_combination(position, described, len(self._inputs))
+
+    def _fed_by(self, name: str) -> set[str]:
+        fed = {name}
+        for node in self._model.graph.node:
+            fed.update(node.output if fed.intersection(node.input) else ())
+        return fed
+
+
+def _damaged(payload: Payload) -> Iterator[tuple[str, list[tuple[str, str, bytes]]]]:
+    for index, (name, kind, data) in enumerate(payload.fields):
+        changes = {"cut to half": data[: len(data) // 2], "cut by 8 bytes": data[:-8]} if data else {}
+        for at in sorted({*range(0, len(data), 1 + len(data) // 64), len(data) - 1} - {-1}):
+            changes[f"altered at byte {at}"] = data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :]
+        for damage, changed in changes.items():
+            yield (
+                f"its field {name!r} {damage}",
+                [*payload.fields[:index], (name, kind, changed), *payload.fields[index + 1 :]],
+            )

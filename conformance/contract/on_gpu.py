@@ -1,0 +1,198 @@
+"""The rules that need a GPU. The plugin is hosted, and given the inputs that it gets in the case."""
+
+import dataclasses
+import gc
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+
+from conformance.contract import Broken, try_rules
+from conformance.precision import PRECISIONS, Array, Shape
+from conformance.runtime import cuda, host
+from conformance.runtime.build import Piece, Walk, build_engine
+from conformance.runtime.cuda import Buffer
+from conformance.runtime.host import Span
+from conformance.runtime.plan import Plan, PluginStep
+from conformance.runtime.runner import HostedPlugin, Runner
+
+Feeds = Mapping[str, Array]
+
+_FORMATS = {"HWC": 1, "HWC8": 8, "HWC16": 16, "CHW2": 2, "CHW4": 4, "CHW16": 16, "CHW32": 32}
+"""The multiple to which each pads its channels."""
+
+
+def broken_rules(converted: bytes, inputs: Mapping[str, Span], runs: Sequence[Feeds]) -> list[str]:
+    walk = Walk(onnx.load_from_string(converted), inputs)
+    known = [dict(feeds) for feeds in runs]  # every tensor so far, in each run
+    for part in walk.parts(hosted=True):
+        if isinstance(part, Piece):
+            if not any(map(host.is_plugin, walk.after(part))):
+                break
+            runner = Runner(Plan([build_engine(part, walk.spans, False)], list(part.outputs)))
+            for tensors in known:
+                tensors.update(zip(part.outputs, runner.run(tensors), strict=True))
+            continue
+        rules = _Rules(
+            part, walk.spans, [{name: {**walk.constants, **each}[name] for name in part.input} for each in known]
+        )
+        others = [rules.shape_state, rules.clone, rules.round_trip, rules.formats, rules.capture, rules.stream]
+        if broken := try_rules([rules.memory]) or try_rules(others):
+            return broken
+        for tensors, outputs in zip(known, rules.expected, strict=True):
+            tensors.update(zip(part.output, outputs, strict=True))
+    return []
+
+
+class _Call:
+    """A plugin bound to fresh, guarded buffers."""
+
+    def __init__(self, hosted: HostedPlugin, step: PluginStep, feeds: Feeds) -> None:
+        self.hosted, self._outputs = hosted, step.outputs
+        self.buffers = {name: Buffer.holding(array) for name, array in feeds.items()}
+        hosted.bind(self.buffers)
+        cuda.call("cuCtxSynchronize")
+
+    def run(self) -> list[Array]:
+        self.hosted.enqueue()
+        return self.results()
+
+    def results(self) -> list[Array]:
+        cuda.call("cuCtxSynchronize")
+        for name, buffer in self.buffers.items():
+            buffer.check_guards(name)
+        return [self.buffers[name].read() for name in self._outputs]
+
+
+class _Rules:
+    def __init__(self, node: onnx.NodeProto, spans: Mapping[str, Span], runs: list[dict[str, Array]]) -> None:
+        self._built, self._step = host.configure(node, spans)
+        self._inputs, self._runs = [spans[name] for name in node.input], runs
+        self.expected: list[list[Array]] = []
+        """What a freshly loaded plugin gives in each run. The other rules demand the same bits."""
+        self._captured: tuple[_Call, cuda.Graph] | None = None
+
+    def memory(self) -> None:
+        for feeds in self._runs:
+            call = _Call(HostedPlugin(self._step), self._step, feeds)
+            self.expected.append(call.run())
+            for index, name in enumerate(self._step.inputs):
+                if call.buffers[name].read().tobytes() != feeds[name].tobytes():
+                    raise Broken(f"it changes its input {index}")
+
+    def shape_state(self) -> None:
+        hosted = HostedPlugin(self._step)
+        for index in [*range(len(self._runs)), 0]:
+            self._expect(self._call(hosted, index).run(), index, "a plugin that has run before")
+
+    def clone(self) -> None:
+        first = HostedPlugin(self._step)
+        self._call(first, 0).run()
+        second, last = HostedPlugin(self._step, host.clone(first.plugin)), max(len(self._runs) - 2, 0)
+        calls = self._call(first, 0), self._call(second, last)  # both are told their shapes before either runs
+        self._expect(calls[0].run(), 0, "a plugin whose clone was given other shapes")
+        orphan = HostedPlugin(self._step, host.clone(second.plugin))
+        self._expect(calls[1].run(), last, "a clone")
+        del first, second, calls
+        gc.collect()
+        self._expect(self._call(orphan, 0).run(), 0, "a clone that outlives its original")
+
+    def round_trip(self) -> None:
+        self._expect(self._call(HostedPlugin(self._step, self._built), 0).run(), 0, "the plugin before it was saved")
+        again = HostedPlugin(self._step).save()
+        self._expect(self._call(HostedPlugin(again), 0).run(), 0, "a plugin loaded for the second time")
+
+    def capture(self) -> None:
+        call = self._call(HostedPlugin(self._step), 0)
+        call.run()  # as TensorRT asks, once before capturing
+        for buffer in call.buffers.values():  # so that work which escapes the capture computes nothing of use
+            buffer.poison(0)
+        cuda.call("cuCtxSynchronize")
+        self._captured = call, cuda.Graph(call.hosted.enqueue)
+
+    def stream(self) -> None:
+        """A replay repeats only the work that was on the stream, so no race needs to be won to see the rest."""
+        if self._captured:
+            call, graph = self._captured
+            cuda.call("cuCtxSynchronize")
+            for name, buffer in call.buffers.items():
+                buffer.write(self._runs[0][name]) if name in self._runs[0] else buffer.poison()
+            graph.launch()
+            self._expect(call.results(), 0, "a replay of the stream's work")
+
+    def formats(self) -> None:
+        for layout in _FORMATS:
+            if layouts := self._combination(layout):
+                for index, (found, wanted) in enumerate(zip(self._run_in(layouts), self.expected[0], strict=True)):
+                    units = [each.unit for each in PRECISIONS.values() if each.storage == wanted.dtype.name]
+                    error, size = (
+                        np.linalg.norm(each)
+                        for each in (found.astype(float) - wanted.astype(float), wanted.astype(float))
+                    )
+                    if not error <= 16 * max(units, default=0) * size:  # another kernel may round otherwise
+                        raise Broken(f"in {layout}, output {index} is not what it is in linear order")
+
+    def _combination(self, layout: str) -> list[str] | None:
+        """`layout` wherever the plugin takes it, and linear elsewhere."""
+        spans = self._inputs + host.output_spans(self._built, self._inputs)
+        described, layouts = [host.describe_span(span) for span in spans], []
+        for position, span in enumerate(spans):
+            for choice in [layout] * (len(span.extents) >= 3) + ["LINEAR"]:
+                described[position] = host.describe_span(span, choice)
+                if host.build_of(self._built).supports_format_combination(position, described, len(self._inputs)):
+                    layouts.append(choice)
+                    break
+            else:
+                return None
+        return layouts if layout in layouts else None
+
+    def _run_in(self, layouts: list[str]) -> list[Array]:
+        count = len(self._inputs)
+        arrays = [self._runs[0][name] for name in self._step.inputs] + [
+            np.zeros_like(each) for each in self.expected[0]
+        ]
+        places = [_places(array.shape, layout) for array, layout in zip(arrays, layouts, strict=True)]
+        buffers = []
+        for array, (size, where) in zip(arrays, places, strict=True):
+            stored = np.zeros(size, array.dtype)
+            stored[where] = array
+            buffers.append(Buffer.holding(stored))
+        spans = self._inputs + host.output_spans(self._built, self._inputs)
+        build, ranges = host.build_of(plugin := host.clone(self._built)), list(map(host.describe_span, spans, layouts))
+        build.configure_plugin(ranges[:count], ranges[count:])
+        asked = (
+            build.get_workspace_size(ranges[:count], ranges[count:])
+            if host.overrides(build, "get_workspace_size")
+            else 0
+        )
+        runtime = host.runtime_of(HostedPlugin(dataclasses.replace(self._step, payload=host.to_payload(plugin))).plugin)
+        described = [
+            host.describe(each.dtype.name, each.shape, layout) for each, layout in zip(arrays, layouts, strict=True)
+        ]
+        pointers, workspace = [buffer.pointer for buffer in buffers], Buffer((asked,), "uint8")
+        runtime.on_shape_change(described[:count], described[count:])
+        runtime.enqueue(
+            described[:count], described[count:], pointers[:count], pointers[count:], workspace.pointer, cuda.stream()
+        )
+        return [buffer.read()[where] for buffer, (_, where) in zip(buffers[count:], places[count:], strict=True)]
+
+    def _call(self, hosted: HostedPlugin, index: int) -> _Call:
+        return _Call(hosted, self._step, self._runs[index])
+
+    def _expect(self, outputs: list[Array], index: int, who: str) -> None:
+        if [each.tobytes() for each in outputs] != [each.tobytes() for each in self.expected[index]]:
+            raise Broken(f"{who} gives other outputs than a freshly loaded plugin")
+
+
+def _places(shape: Shape, layout: str) -> tuple[int, Any]:
+    """How many elements a tensor takes up in one of TensorRT's formats, and where each of its own lies."""
+    if layout == "LINEAR":
+        return int(np.prod(shape)), np.arange(np.prod(shape, dtype=int)).reshape(shape)
+    *outer, channels, height, width = shape
+    padded = -(-channels // _FORMATS[layout]) * _FORMATS[layout]
+    vector = padded if layout.startswith("HWC") else _FORMATS[layout]
+    order = np.arange(np.prod(outer, dtype=int) * padded * height * width).reshape(
+        -1, padded // vector, height, width, vector
+    )
+    return order.size, order.transpose(0, 1, 4, 2, 3).reshape(*outer, padded, height, width)[..., :channels, :, :]
