@@ -1,5 +1,7 @@
 """The DCNv2 layers that are benchmarked and tuned: 3x3, padding 1, as many channels out as in, a mask and no bias."""
 
+import contextlib
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,9 +10,6 @@ import torchvision
 
 from conformance.precision import PRECISIONS
 from conformance.runtime import cuda
-
-SHAPES = [(1, 512, 40, 2), (1, 512, 20, 1), (8, 512, 20, 1), (8, 256, 40, 1), (8, 128, 80, 1), (1, 64, 128, 1)]
-"""Batch, channels, height and width, and stride. The first two are PP-YOLOv2's at 640x640."""
 
 
 @dataclass
@@ -37,6 +36,19 @@ class Layer:
     def torchvision(self, dtype: Any = None) -> Any:
         x, offset, mask, weight = (each.to(dtype) for each in (self.x, self.offset, self.mask, self.weight))
         return torchvision.ops.deform_conv2d(x, offset, weight, stride=self.stride, padding=1, mask=mask)
+
+    def exact(self) -> Any:
+        with default_stream():
+            return self.torchvision(torch.float64)
+
+
+@contextlib.contextmanager
+def default_stream() -> Iterator[None]:
+    """torchvision samples on the default stream whichever is current, so on any other it races with itself."""
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.default_stream()):
+        yield
+    torch.cuda.synchronize()
 
 
 def channels_last(tensor: Any) -> Any:

@@ -12,6 +12,7 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
+from benchmarks.shapes import SHAPES
 from conformance.plugin.kernels import Device, Kernel
 from conformance.precision import PRECISIONS
 from conformance.runtime import cuda
@@ -57,7 +58,7 @@ def tune(shape: tuple[int, ...], dtype: str, most: int, pool: ProcessPoolExecuto
     from benchmarks.layers import Layer, channels_last, error
 
     layer, device = Layer.random(shape, dtype), Device.current()
-    exact = channels_last(layer.torchvision(torch.float64))
+    exact = channels_last(layer.exact())
     tensors = [channels_last(each) for each in (layer.x, layer.offset, layer.mask, layer.weight)]
     settings = Settings((layer.stride,) * 2, (1, 1), (1, 1), 1, 1, True, False, True, dtype == "tf32")
     problem = Problem(settings, PRECISIONS[dtype].storage, tuple(layer.x.shape), tuple(tensors[3].shape))
@@ -90,8 +91,6 @@ def tune(shape: tuple[int, ...], dtype: str, most: int, pool: ProcessPoolExecuto
 
 
 def main() -> None:
-    from benchmarks.layers import SHAPES
-
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--dtypes", nargs="+", choices=PRECISIONS, default=["fp16", "tf32", "fp32"])
     parser.add_argument("--shape", nargs=4, type=int, action="append", metavar=("N", "C", "SIZE", "STRIDE"))

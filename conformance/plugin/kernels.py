@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from cuda.bindings import driver, nvrtc
+from cuda.core import Program, ProgramOptions
+from cuda.pathfinder import find_nvidia_header_directory
 
 from conformance import paths
 from conformance.errors import Finding
@@ -24,9 +26,6 @@ def compile_cubin(source: Path, architecture: str, defines: Defines = ()) -> byt
     key = hashlib.sha256(repr((text, headers, architecture, nvrtc.nvrtcVersion()[1:])).encode()).hexdigest()[:32]
     path = paths.cache("kernels") / f"{key}.cubin"
     if not path.is_file():
-        from cuda.core import Program, ProgramOptions
-        from cuda.pathfinder import find_nvidia_header_directory
-
         folders = [str(source.parent), *filter(None, [find_nvidia_header_directory("cudart")])]
         options = ProgramOptions(name=source.name, arch=architecture, std="c++17", include_path=folders)
         try:

@@ -2,10 +2,11 @@
 #include "common.cuh"
 
 // NCHW to NHWC, for channels that fill whole pieces of 16 bytes. A block of 256 threads moves 64 pixels of 128 bytes.
-extern "C" __global__ void __launch_bounds__(256) to_channels_last(const T* __restrict__ from, T* to, int channels, int area) {
+extern "C" __global__ void __launch_bounds__(256)
+    to_channels_last(const T* __restrict__ from, T* to, int channels, int area, int early) {
   constexpr int PIECE = 16 / sizeof(T);
   __shared__ uint4 tile[64][9];
-  let_next_kernel_start();
+  if (early) let_next_kernel_start();
   const int tiles = (area + 63) / 64, start = blockIdx.x % tiles * 64, first = blockIdx.y * 8 * PIECE;
   const long long image = (long long)(blockIdx.x / tiles) * channels * area;
 #pragma unroll

@@ -56,7 +56,8 @@ def launch(
     if not s.channels_last:
         (n, channels), area = problem.x[:2], problem.x[2] * problem.x[3]
         grid = (n * -(-area // 64), -(-channels * problem.item_bytes // 128))
-        moved = c_void_p(arguments.x), c_void_p(workspace), c_int(channels), c_int(area)
+        # Blocks that start early crowd onto the first free multiprocessors, unless each needs one to itself.
+        moved = c_void_p(arguments.x), c_void_p(workspace), c_int(channels), c_int(area), c_int(tiling.blocks == 1)
         kernel("around.cu", "to_channels_last", dtype).launch(grid, 256, stream, *moved)
         arguments.x = workspace
     partial = c_void_p(workspace + problem.transposed_bytes)

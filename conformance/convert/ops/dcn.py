@@ -105,7 +105,8 @@ def lower(
     rows = op("Mul", out[0], [taps])
     pictures = reshape(graph.cast(x, "float32"), images, channels // geometry.deformable_groups, *size)
     points = reshape(op("Concat", *grid, axis=4), images, rows, out[1], 2)
-    samples = op("GridSample", pictures, points, mode="linear", padding_mode="zeros", align_corners=0)
+    # The mode is left at its default, bilinear: TensorRT-RTX 1.4 silently takes "linear" for "nearest".
+    samples = op("GridSample", pictures, points, padding_mode="zeros", align_corners=0)
     if mask is not None:
         samples = op("Mul", samples, reshape(graph.cast(mask, "float32"), images, 1, rows, out[1]))
     columns = reshape(graph.cast(samples, graph.precision.storage), batch, channels * taps, *out)
