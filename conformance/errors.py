@@ -15,6 +15,7 @@ SYMPTOMS = {
     "abort": "the worker process died",
     "hang": "the worker process passed its time limit",
     "cuda-error": "CUDA reported a fault",
+    "out-of-memory": "the GPU had no memory left, which may be the doing of other processes",
     "reference": "Paddle's own answer is missing or wrong",
 }
 

@@ -44,7 +44,7 @@ class Worker:
         value, error = self._receive(self.time_limit)
         if error is None:
             return value
-        if isinstance(error, Finding) and error.symptom in ("cuda-error", "overrun"):
+        if isinstance(error, Finding) and error.symptom in ("cuda-error", "overrun", "out-of-memory"):
             self.close()  # a faulted CUDA context stays faulted, and stray writes may have hit anything
         raise error
 

@@ -7,7 +7,7 @@ import pytest
 from conformance.checks.lab import Lab
 from conformance.errors import Finding
 from conformance.reference.budget import FP32
-from conformance.runtime import machine
+from conformance.runtime import cuda, machine
 from conformance.runtime.edition import Edition
 from conformance.workers import Worker
 
@@ -68,6 +68,13 @@ def test_only_a_poisoned_worker_is_replaced(worker, symptom, replaced):
     with pytest.raises(Finding):
         worker.call(report, symptom)
     assert (worker.call(os.getpid) != before) == replaced
+
+
+def test_a_full_gpu_has_a_symptom_of_its_own(monkeypatch):
+    monkeypatch.setattr(cuda.driver, "cuMemAlloc", lambda size: (cuda.driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY, None))
+    with pytest.raises(Finding, match="fewer workers") as caught:
+        cuda.call("cuMemAlloc", 1)
+    assert caught.value.symptom == "out-of-memory"
 
 
 def test_a_hung_worker_is_gone_afterwards(worker):

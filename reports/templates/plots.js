@@ -59,8 +59,8 @@ function plot(parent, title, runs, values, steps = [], remark = () => "") {
     // A new commit is the rule on most nights, so it is marked only where that is rare.
     const changed = runs.flatMap((run, index) => (run.versions.length ? [index] : []));
     const notable = (index) => changed.length < 30 || runs[index].versions.some((text) => !text.startsWith("commit"));
-    for (const index of changed.filter(notable)) mark(chart, index, "--warn", [5, 4]);
     for (const index of steps) mark(chart, index, "--bad", []);
+    for (const index of changed.filter(notable)) mark(chart, index, "--text", [5, 4]);
   }
 
   const options = {
@@ -72,7 +72,7 @@ function plot(parent, title, runs, values, steps = [], remark = () => "") {
     axes: [
       { ...axis, space: 70, incrs: [1, 2, 5, 10, 20, 50, 100, 200, 500, 1000],
         values: (_, ticks) => ticks.map((tick) => runs[tick]?.started.slice(5, 10) ?? "") },
-      { ...axis, size: 66 },
+      { ...axis, size: 66, values: (_, ticks) => ticks.map((tick) => +tick.toPrecision(6)) },
     ],
     hooks: { draw: [drawMarks], setCursor: [({ cursor }) => describe(cursor.idx ?? runs.length - 1)] },
   };
