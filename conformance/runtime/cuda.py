@@ -25,7 +25,9 @@ def call(name: str, *arguments: Any) -> Any:
     """Call the driver, and return what it returns beside its status."""
     status, *results = getattr(driver, name)(*arguments)
     if status == driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
-        raise Finding("out-of-memory", f"the GPU had no memory left for {name}; if it is shared, try fewer workers (-n)")
+        raise Finding(
+            "out-of-memory", f"the GPU had no memory left for {name}; if it is shared, try fewer workers (-n)"
+        )
     if status != driver.CUresult.CUDA_SUCCESS:
         raise Finding("cuda-error", f"{name} failed with {status.name}")
     return results[0] if len(results) == 1 else results

@@ -1,0 +1,39 @@
+"""Files that each format version wrote must open, whole, for good. Never regenerate them: add a folder."""
+
+import json
+from pathlib import Path
+
+import pytest
+from runs import result
+
+from conformance.checks.shelf import Shelf
+from conformance.history import sources
+from conformance.results import files, known
+from conformance.runtime.plan import Plan
+
+pytestmark = pytest.mark.parametrize(
+    "folder", sorted(Path(__file__).with_name("stored").iterdir()), ids=lambda p: p.name
+)
+
+
+def test_results_and_history(folder):
+    lines = [json.loads(line) for line in (folder / "results.jsonl").read_text().splitlines()]
+    run = files.read(folder / "results.jsonl")
+    assert [each.to_json() for each in run.results.values()] == lines[1:-1] and not run.gaps
+    kept = sources.gather([folder / "history.sqlite"], []).load("stored")
+    assert (kept.results, kept.environment, kept.passed) == (run.results, run.environment, True)
+
+
+def test_bundle(folder, checkout):
+    outcome = checkout.pytest(f"--bundle={folder / 'bundle.zip'}", "-m", "convert")
+    assert outcome.status == 0 and outcome.run.counts() == {"passed": 2}
+
+
+def test_known_failures(folder):
+    [rule] = known.load([folder / "known-failures.yaml"], ["builtin"])
+    assert (rule.symptom, rule.checks, list(rule.versions)) == ("mismatch", ("accuracy",), ["tensorrt-rtx"])
+
+
+def test_kept_plan(folder):
+    engine, plugin = (plan := Plan.unpack(Shelf(old=folder / "plans").fetch(result("a-case")).saved)).steps
+    assert (engine.engine, plugin.workspace, plan.constants["w"].tolist()) == (b"an engine's bytes", 64, [0, 1, 2, 3])
