@@ -20,6 +20,8 @@ def regressions(old, new):
         (result(), result(outcome="not-run"), ["lost"]),
         (result(), result(outcome="unsupported"), ["lost"]),
         (result(), result("op-other"), ["lost"]),
+        (result(check="old_plan"), result(check="old_plan", outcome="not-run"), ["lost"]),
+        (result(check="old_plan"), result(check="old_plan", outcome="not-run", definition="edited"), []),
         (result(outcome="not-run"), result("op-other"), []),
         (result(budget_used=0.2), result(budget_used=0.4), ["accuracy"]),
         (result(budget_used=0.001), result(budget_used=0.01), []),

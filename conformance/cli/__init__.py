@@ -1,6 +1,7 @@
 """The `conformance` command. Exit status: 0 fine, 1 findings, 2 bad usage or input."""
 
 import argparse
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -11,6 +12,8 @@ from conformance.errors import BadInput, NotRun
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a terminal may be ASCII only
     parser = argparse.ArgumentParser(prog="conformance", description="Checks PaddlePaddle on TensorRT.", epilog=__doc__)
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")

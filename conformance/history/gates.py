@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from conformance.history import stats
 from conformance.matrix.record import TIERS
 from conformance.results.files import Key, Result, Run
+from conformance.targets.base import OLD_PLAN
 
 LATENCY_RATIO, ALPHA = 1.03, 0.01
 ACCURACY_RATIO, ACCURACY_STEP = 1.5, 0.1
@@ -88,7 +89,9 @@ def _outcome(before: Result | None, after: Result) -> Iterator[Change]:
         if not before or (was, before.symptom, before.definition) != ("failed", after.symptom, after.definition):
             yield Change(after.key, "failure", f"{was} → {after.symptom or 'failed'}")
     elif was in _RAN and after.outcome not in _RAN:
-        yield Change(after.key, "lost", f"{was} → {after.outcome}: {after.reason}")
+        # A case that was edited has no old plan yet, and has lost nothing by that.
+        if after.check != OLD_PLAN or (before and before.definition == after.definition):
+            yield Change(after.key, "lost", f"{was} → {after.outcome}: {after.reason}")
     elif was in ("failed", "known") and after.outcome == "passed":
         yield Change(after.key, "failure", f"{was} → passed", worse=False)
 

@@ -21,8 +21,8 @@ Defines = tuple[tuple[str, int | str], ...]
 
 def compile_cubin(source: Path, architecture: str, defines: Defines = ()) -> bytes:
     """Needs no GPU. `source` may include CUDA's headers, and the `.cuh` files beside it."""
-    text = "".join(f"#define {name} {value}\n" for name, value in defines) + "#line 1\n" + source.read_text()
-    headers = [header.read_text() for header in sorted(source.parent.glob("*.cuh"))]
+    text = "".join(f"#define {name} {value}\n" for name, value in defines) + "#line 1\n" + source.read_text("utf-8")
+    headers = [header.read_text("utf-8") for header in sorted(source.parent.glob("*.cuh"))]
     key = hashlib.sha256(repr((text, headers, architecture, nvrtc.nvrtcVersion()[1:])).encode()).hexdigest()[:32]
     path = paths.cache("kernels") / f"{key}.cubin"
     if not path.is_file():
