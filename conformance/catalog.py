@@ -20,9 +20,10 @@ class Catalog:
         self._configs: dict[str, dict[str, Config]] = {}
         for found in pkgutil.iter_modules(ops.__path__):
             self._add(importlib.import_module(f"{ops.__name__}.{found.name}"), paths.FIXTURES / "matrix")
+        replaceable = set(self.ops)  # so that an op which the suite gains never collides with a user's
         for folder in folders:
             if module := folder.load("op"):
-                self._add(module, folder.path)
+                self._add(module, folder.path, replaceable)
 
     def configs(self, op: str) -> dict[str, Config]:
         """The op's configurations in all tiers, by id."""
@@ -33,10 +34,12 @@ class Catalog:
     def config(self, config_id: str) -> Config:
         return self.configs(config_id.partition("-")[0])[config_id]
 
-    def _add(self, module: ModuleType, locks: Path) -> None:
+    def _add(self, module: ModuleType, locks: Path, replaceable: set[str] | None = None) -> None:
         for record in vars(module).values():
             if isinstance(record, Op) and self.ops.get(record.name) is not record:
-                if record.name in self.ops:
+                if replaceable and record.name in replaceable:
+                    replaceable.remove(record.name)
+                elif record.name in self.ops:
                     raise BadInput(f"{module.__file__}: there already is an op called {record.name!r}")
                 self.ops[record.name] = record
                 self.locks[record.name] = locks / f"{record.name}.lock"

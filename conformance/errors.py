@@ -7,6 +7,7 @@ SYMPTOMS = {
     "overrun": "memory outside an output or the workspace was written",
     "shape": "the number or the shapes of the outputs are wrong",
     "dtype": "an input or output does not have the dtype asked for",
+    "transposes": "the converted graph holds more transposes than the case allows",
     "reload": "a saved plan or payload does not come back the same",
     "contract": "a plugin breaks a rule of its contract",
     "refused": "a valid case was rejected as invalid",

@@ -29,6 +29,10 @@ class Precision:
         """The smallest normal number. Below it, rounding errors no longer shrink."""
         return float(ml_dtypes.finfo(np.dtype(self.storage)).tiny)
 
+    @property
+    def largest(self) -> float:
+        return float(ml_dtypes.finfo(np.dtype(self.storage)).max)
+
 
 PRECISIONS = {
     precision.name: precision
@@ -39,6 +43,13 @@ PRECISIONS = {
         Precision("bf16", "bfloat16", 8),
     )
 }
+
+
+FLOATS = ("fp32", "fp16", "bf16")
+"""TF32 differs from fp32 only in ops that multiply matrices."""
+INTEGERS = ("int32", "int64")
+DTYPES = (*PRECISIONS, *INTEGERS, "bool")
+"""All that a case can be in. Any floats in an integer or bool case are fp32."""
 
 
 def is_float(dtype: str) -> bool:

@@ -22,7 +22,7 @@ FAULTS = [
         "fp32-batch2-plugin",
         "build",
         "dtype",
-        (BASE, "return [input_types[0]] * self.outputs", "return [trt.float16] * self.outputs"),
+        (BASE, "return [input_types[0]] * self.num_outputs", "return [trt.float16] * self.num_outputs"),
     ),
     fault(
         "groups ignored by the lowering",

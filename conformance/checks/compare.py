@@ -61,6 +61,9 @@ def _compare(comparison: Comparison, output: Array, expected: Expected, arithmet
     same = (flat[places] == expected.values) | (np.isnan(actual) & np.isnan(wanted))
     same |= np.isinf(actual) & (actual == expected.values.astype(expected.dtype))
     error, allowed = np.where(same, 0, actual - wanted), budget.per_element(expected, arithmetic)
+    # An infinity stands for every value past the range, so one just inside the range may be rounded up to it.
+    edge = np.isinf(actual) & np.isfinite(wanted) & (actual * wanted > 0) & ~same
+    error[edge] = np.sign(wanted[edge]) * arithmetic.precision.largest - wanted[edge]
     shares = np.zeros(flat.size)
     if expected.indices is not None and np.isfinite(wanted).all():  # outside a sample, only NaN and infinity show
         shares[~np.isfinite(flat)] = _LARGEST_SHARE

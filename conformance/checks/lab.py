@@ -6,7 +6,7 @@ import os
 import platform
 import subprocess
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -16,14 +16,17 @@ from conformance.errors import NotRun
 from conformance.precision import Precision
 from conformance.reference.store import Store
 from conformance.runtime import edition, machine
+from conformance.targets.base import Target
 from conformance.workers import Worker
 
 
 class Lab:
-    def __init__(self, store: Store, time_limit: float, slot: int = 0, shelf: Shelf | None = None) -> None:
+    def __init__(
+        self, store: Store, time_limit: float, slot: int = 0, shelf: Shelf | None = None, targets: Sequence[Target] = ()
+    ) -> None:
         """`slot` numbers the pytest-xdist process, and picks its GPU where there are several."""
         self.store, self.shelf = store, shelf or Shelf()
-        self._time_limit, self._slot = time_limit, slot
+        self._time_limit, self._slot, self._targets = time_limit, slot, targets
         self._workers: dict[tuple[str, bool], Worker] = {}
         self._pinned: dict[str, str] = {}
 
@@ -39,6 +42,9 @@ class Lab:
     def environment(self) -> dict[str, str | None]:
         found = {name: getattr(self.machine, name) for name in ("edition", "tensorrt", "gpu", "driver")}
         ours = {"paddle": self.store.paddle, "commit": _commit(), "suite": __version__}
+        for target in self._targets:
+            if version := self.store.converters.get(target.name) or target.version():
+                found[target.name] = version
         return {**found, **ours, "python": platform.python_version()}
 
     def builder(self, precision: Precision) -> Worker:

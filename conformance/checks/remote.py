@@ -1,6 +1,7 @@
 """The parts of checks that run inside a worker."""
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from conformance.errors import Finding
 from conformance.precision import Array
@@ -11,9 +12,15 @@ Runs = list[list[Array]]
 _timers: list[Callable[[], float]] = []
 
 
-def run(target: Target, saved: bytes, runs: Sequence[Feeds]) -> tuple[Runs, int]:
+class Ran(NamedTuple):
+    outputs: Runs
+    device_bytes: int
+    kernel_dtypes: list[str]
+
+
+def run(target: Target, saved: bytes, runs: Sequence[Feeds]) -> Ran:
     loaded = target.load(saved)
-    return [loaded.run(feeds) for feeds in runs], loaded.device_bytes
+    return Ran([loaded.run(feeds) for feeds in runs], loaded.device_bytes, sorted(loaded.kernel_dtypes))
 
 
 def run_unless_refused(target: Target, saved: bytes, runs: Sequence[Feeds]) -> Runs | str:

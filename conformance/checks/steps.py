@@ -24,6 +24,10 @@ def convert(trial: Trial, result: Result) -> None:
     runs, dtypes = trial.builder.call(trial.target.evaluate, trial.converted, trial.feeds)
     check_dtypes(dtypes, trial.reference.points[0].outputs)
     judge(trial, runs, dataclasses.replace(trial.arithmetic, accumulator=FP32), result)
+    if (most := trial.reference.transposes) is not None:
+        result.transposes = trial.builder.call(trial.target.transposes, trial.converted)
+        if (result.transposes or 0) > most:
+            raise Finding("transposes", f"the graph holds {result.transposes} transposes, and {most} are enough")
 
 
 def build(trial: Trial, result: Result) -> None:
@@ -32,8 +36,10 @@ def build(trial: Trial, result: Result) -> None:
 
 
 def accuracy(trial: Trial, result: Result) -> None:
-    runs, result.device_bytes = trial.outputs
-    result.execution = trial.built.execution
+    runs, result.device_bytes, kernels = trial.ran
+    result.execution, result.kernel_dtype = trial.built.execution, ", ".join(kernels) or None
+    if kernels not in ([], [trial.precision.storage]):
+        raise Finding("dtype", f"a plugin ran in {result.kernel_dtype}, not {trial.precision.storage}")
     check_dtypes([output.dtype.name for output in runs[0]], trial.reference.points[0].outputs)
     judge(trial, runs, trial.arithmetic, result)
     trial.lab.shelf.keep(result, trial.built.saved, _maker(trial), runs)
@@ -61,7 +67,7 @@ def serialization(trial: Trial, result: Result) -> None:
         trial.need_gpu()
     if trial.built.payloads:
         trial.loader.call(trial.target.check_payloads, trial.built.payloads)
-    before, _ = trial.outputs
+    before = trial.ran.outputs
     result.execution = trial.built.execution
     with trial.lab.gpu():
         loads = trial.loader.call(remote.reload_twice, trial.target, trial.built.saved, trial.feeds)
@@ -117,7 +123,9 @@ STEPS: dict[str, Callable[[Trial, Result], None]] = {
 def perform(trial: Trial, check: str) -> Result:
     case, config = trial.case, trial.case.config
     result = Result(case.id, config.definition, config.op.name, trial.target.name, check, "passed")
-    result.dtype, result.route = config.precision.name, case.route
+    result.dtype, result.route = config.values["dtype"], case.route
+    if (spelled := config.op.id_of(config.values)) != config.id:
+        result.axes = "-".join(filter(None, [spelled.partition("-")[2], case.route]))
     try:
         STEPS[check](trial, result)
     except Finding as finding:

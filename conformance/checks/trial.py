@@ -52,7 +52,11 @@ class Trial:
 
     @property
     def converted(self) -> bytes:
-        return self._once("convert", lambda: self.builder.call(self.target.convert, self.source))
+        def convert() -> bytes:
+            source, carried = self.source, self.lab.store.conversion(self.target.name, self.case.id)
+            return carried or self.builder.call(self.target.convert, source)
+
+        return self._once("convert", convert)
 
     @property
     def built(self) -> Built:
@@ -66,10 +70,8 @@ class Trial:
         return self._once("build", build)
 
     @property
-    def outputs(self) -> tuple[remote.Runs, int]:
-        """Of each run, and the GPU memory that the runs took."""
-
-        def run() -> tuple[remote.Runs, int]:
+    def ran(self) -> remote.Ran:
+        def run() -> remote.Ran:
             self.need_gpu()
             saved = self.built.saved
             with self.lab.gpu():
@@ -90,3 +92,11 @@ class Trial:
         if isinstance(self._stages[stage], Verdict):
             raise self._stages[stage]
         return self._stages[stage]
+
+
+def conversion(trial: Trial) -> tuple[tuple[str, str], bytes | Verdict]:
+    """As a bundle holds it."""
+    try:
+        return (trial.target.name, trial.case.id), trial.converted
+    except Verdict as verdict:
+        return (trial.target.name, trial.case.id), verdict

@@ -10,9 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from conformance import catalog, folders
+from conformance.checks.lab import Lab
+from conformance.checks.trial import Trial, conversion
 from conformance.errors import BadInput, Finding
 from conformance.matrix import covering
-from conformance.matrix.case import Config
+from conformance.matrix.case import Case, Config
 from conformance.reference import bundle
 from conformance.reference.data import Reference
 from conformance.reference.store import PaddleStore, paddle_version
@@ -66,32 +68,42 @@ def _bundle(options: argparse.Namespace) -> int:
     if options.output.is_dir() or options.jobs < 1:
         raise BadInput(f"{options.output} is a folder" if options.output.is_dir() else "--jobs must be 1 or more")
     configs = list(dict.fromkeys(job.case.config for job in jobs))
-    stores = [PaddleStore(selection.folders, selection.seed, config.option.time_limit) for _ in range(options.jobs)]
-    idle: queue.SimpleQueue[PaddleStore] = queue.SimpleQueue()
-    for store in stores:
-        idle.put(store)
+    carried = [target for target in selection.targets if target.converts_with_paddle]
+    if lacking := [target.name for target in carried if not target.version()]:
+        raise BadInput(f"{lacking[0]} is not installed, so the bundle cannot hold its conversions")
+    limit = config.option.time_limit
+    labs = [Lab(PaddleStore(selection.folders, selection.seed, limit), limit) for _ in range(options.jobs)]
+    idle: queue.SimpleQueue[Lab] = queue.SimpleQueue()
+    for lab in labs:
+        idle.put(lab)
 
-    def fetch(config: Config) -> tuple[Config, Reference | Finding]:
-        store = idle.get()
+    def fetch(config: Config) -> tuple[Config, Reference | Finding, bundle.Conversions]:
+        lab = idle.get()
         try:
-            return config, store.get(config).sample(bundle.SAMPLE)
+            reference = lab.store.get(config)
+            trials = [Trial(lab, t, Case(config, route), reference) for t in carried for route in t.routes(config.op)]
+            return config, reference.sample(bundle.SAMPLE), dict(map(conversion, trials))
         except Finding as finding:
-            print(f"{config.id}: {finding}", file=sys.stderr)
-            return config, finding
+            if not any(rule.symptom == "reference" and rule.selects(config.id) for rule in selection.rules):
+                unexpected.append(config)
+                print(f"{config.id}: {finding}", file=sys.stderr)
+            return config, finding, {}
         finally:
-            idle.put(store)
+            idle.put(lab)
 
     manifest = bundle.Manifest(selection.tier, selection.seed, selection.shard, paddle_version())
+    manifest.converters = {target.name: target.version() for target in carried}
     pool = ThreadPoolExecutor(options.jobs)
+    unexpected: list[Config] = []
     try:
         bundle.write(options.output, manifest, pool.map(fetch, configs))
     finally:
         pool.shutdown(cancel_futures=True)
-        for store in stores:
-            store.close()
+        for lab in labs:
+            lab.close()
     size = options.output.stat().st_size / 2**20
     print(f"{options.output}: {len(configs)} references for {len({job.case.id for job in jobs})} cases, {size:.1f} MiB")
-    return 1 if manifest.failures else 0
+    return 1 if unexpected else 0
 
 
 def _lock(options: argparse.Namespace) -> int:

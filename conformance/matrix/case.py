@@ -27,7 +27,7 @@ class Config:
 
     @property
     def precision(self) -> Precision:
-        return PRECISIONS[self.values["dtype"]]
+        return PRECISIONS.get(self.values["dtype"], PRECISIONS["fp32"])
 
     @property
     def points(self) -> tuple[str, ...]:
@@ -38,6 +38,10 @@ class Config:
         """A hash of what the case computes. Results are comparable only where it agrees."""
         edits = self.invalid and (sorted(self.invalid.attributes.items()), sorted(self.invalid.shapes.items()))
         return hashlib.sha256(repr((self.op.fingerprint, sorted(self.values.items()), edits)).encode()).hexdigest()[:16]
+
+    def portable(self) -> dict[str, Any]:
+        """Its fields for another process, which looks the record up by name."""
+        return {"op": self.op.name, "id": self.id, "values": self.values, "tier": self.tier, "invalid": self.invalid}
 
     def in_tier(self, tier: str) -> bool:
         return TIERS.index(self.tier) <= TIERS.index(tier)
@@ -68,6 +72,7 @@ class Case:
             self.route,
             values["dynamic"] and "dynamic",
             channels_last and "nhwc",
+            *(mark for mark in self.config.op.marks if mark != "generic_plugin" or self.route == "plugin"),
         )
         return frozenset(name for name in names if name)
 

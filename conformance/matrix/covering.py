@@ -70,7 +70,10 @@ def _read(op: Op, lock: Path) -> tuple[str | None, Rows]:
 
 
 def _extend(op: Op, locked: Rows) -> Rows:
-    """`smoke` has every value, `pr` every pair of values in each dtype, and `nightly` every triple."""
+    """`smoke` has every value, `pr` every pair of values, and `nightly` every triple.
+
+    A plugin has a kernel for each dtype, so an op with one gets every pair in each dtype.
+    """
     import covertable  # only a host that edits records needs it
 
     def constraint(axes: list[str], rule: Callable[..., bool]) -> dict[str, Any]:
@@ -84,7 +87,7 @@ def _extend(op: Op, locked: Rows) -> Rows:
     factors = {axis: list(labels) for axis, labels in op.labels.items()}
     steps = [
         ("smoke", 1, factors["dtype"]),
-        *(("pr", 2, [d]) for d in factors["dtype"]),
+        *(("pr", 2, each) for each in ([[d] for d in factors["dtype"]] if op.routes else [factors["dtype"]])),
         ("nightly", 3, factors["dtype"]),
     ]
     for tier, strength, dtypes in steps:

@@ -1,23 +1,28 @@
 """A hash of what a function computes, the same on every Python version."""
 
 import ast
+import dis
 import hashlib
 import inspect
 import textwrap
-from types import FunctionType
+from collections.abc import Iterator
+from functools import cache
+from types import CodeType, FunctionType
 from typing import Any
+
+from conformance.matrix.values import Values
 
 _IGNORED = ("decorator_list", "annotation", "returns", "type_comment", "type_params", "ctx", "kind")
 
 
 def fingerprint(*things: Any) -> str:
-    """Covers plain data, and functions with the helpers and constants of their own module that they use."""
+    """Covers plain data, and functions with the helpers and constants that they use of their module or `ops`."""
     return hashlib.sha256(repr(_describe(things, set())).encode()).hexdigest()[:16]
 
 
 def _describe(thing: Any, seen: set[FunctionType]) -> Any:
-    if isinstance(thing, FunctionType):
-        return _function(thing, seen)
+    if callable(thing) and isinstance(inner := inspect.unwrap(thing), FunctionType):
+        return _function(inner, seen)
     if isinstance(thing, dict):
         return [(key, _describe(value, seen)) for key, value in thing.items()]
     if isinstance(thing, list | tuple):
@@ -33,17 +38,36 @@ def _function(function: FunctionType, seen: set[FunctionType]) -> Any:
         return function.__name__
     seen.add(function)
     tree = _tree(function)
-    scope = {**function.__globals__, **inspect.getclosurevars(function).nonlocals}
-    names = sorted({node.id for node in ast.walk(tree) if isinstance(node, ast.Name)} & scope.keys())
-    local = [n for n in names if not callable(scope[n]) or getattr(scope[n], "__module__", "") == function.__module__]
+    enclosed = inspect.getclosurevars(function).nonlocals
+    scope = {**function.__globals__, **enclosed}
+    names = sorted({*_globals_read(function.__code__), *enclosed} & scope.keys())
+    local = [name for name in names if name in enclosed or _is_own(scope[name], function.__module__)]
     return _dump(tree), _describe({name: scope[name] for name in local}, seen)
 
 
+def _globals_read(code: CodeType) -> Iterator[str]:
+    yield from (each.argval for each in dis.get_instructions(code) if each.opname == "LOAD_GLOBAL")
+    for inner in code.co_consts:
+        yield from _globals_read(inner) if isinstance(inner, CodeType) else ()
+
+
+def _is_own(thing: Any, module: str) -> bool:
+    if not callable(thing) or isinstance(thing, Values):
+        return True
+    home = getattr(thing, "__module__", None) or ""
+    return home == module or home.startswith("conformance.ops.")
+
+
+@cache
+def _lambdas(source: str) -> list[ast.Lambda]:
+    return [node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Lambda)]
+
+
+@cache
 def _tree(function: FunctionType) -> ast.AST:
     if function.__name__ == "<lambda>":  # its line is seldom a statement, so find it in the whole file
-        module = ast.parse("".join(inspect.findsource(function)[0]))
-        line = function.__code__.co_firstlineno
-        return ast.Tuple([node for node in ast.walk(module) if isinstance(node, ast.Lambda) and node.lineno == line])
+        found = _lambdas("".join(inspect.findsource(function)[0]))
+        return ast.Tuple([node for node in found if node.lineno == function.__code__.co_firstlineno])
     node = ast.parse(textwrap.dedent(inspect.getsource(function))).body[0]
     assert isinstance(node, ast.FunctionDef)
     node.decorator_list, node.returns = [], None

@@ -10,9 +10,16 @@ from typing import Any
 from conformance.errors import BadInput
 from conformance.matrix.fingerprint import fingerprint
 from conformance.matrix.setup import Setup
-from conformance.precision import PRECISIONS, Shape
+from conformance.precision import DTYPES, PRECISIONS, Shape
 
 TIERS = ("smoke", "pr", "nightly")
+MARKS = {
+    "generic_plugin": "cases that run through the generic plugin",
+    "nhwc_pass": "channels-last graphs, whose transposes are counted",
+    "engine_op": "programs that are cut into several engines",
+    "model": "whole models",
+}
+"""The markers that a record can give its cases, beside its own name."""
 
 
 @dataclass(frozen=True)
@@ -54,6 +61,9 @@ class Op:
     invalid: Sequence[Invalid] = ()
     routes: Sequence[str] = ()
     exact: bool = False
+    jumps: bool = False
+    deep: bool = False
+    marks: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"[a-z][a-z0-9_]*", self.name):
@@ -67,9 +77,10 @@ class Op:
         used = [axis for case in special for axis in case.values] + [a for axes, _ in self.rules for a in axes]
         for kind, given, known in (
             ("axis", used, self.axes),
-            ("dtype", [*self.axes["dtype"], *(dtype for case in self.fixed for dtype in case.dtypes)], PRECISIONS),
+            ("dtype", [*self.axes["dtype"], *(dtype for case in self.fixed for dtype in case.dtypes)], DTYPES),
             ("tier", [case.tier for case in self.fixed], TIERS),
             ("route", self.routes, ("lowered", "plugin")),
+            ("mark", self.marks, MARKS),
         ):
             if unknown := sorted(set(given) - set(known)):
                 raise BadInput(f"{self.name}: unknown {kind} {unknown[0]!r}; choose from {', '.join(known)}")
@@ -89,7 +100,10 @@ class Op:
     @cached_property
     def fingerprint(self) -> str:
         """Changes with what the record computes, but not with its axes, comments or formatting."""
-        return fingerprint(self.call, self.exact)
+        return fingerprint(self.call, self.exact, *(name for name in ("jumps", "deep") if getattr(self, name)))
+
+    def id_of(self, values: Mapping[str, Any]) -> str:
+        return "-".join([self.name, *(label(axis, values[axis]) for axis in self.axes)])
 
     def allows(self, values: Mapping[str, Any]) -> bool:
         return all(rule(*(values[axis] for axis in axes)) for axes, rule in self.rules)
@@ -106,20 +120,26 @@ def op(
     invalid: Sequence[Invalid] = (),
     routes: Sequence[str] = (),
     exact: bool = False,
+    jumps: bool = False,
+    deep: bool = False,
+    marks: Sequence[str] = (),
 ) -> Callable[[Callable[[Setup], Any]], Op]:
     """Make a record of a function that declares a case's tensors and calls Paddle on them.
 
     `dynamic` lists the sets of extents, a letter each, that vary together: `["n", "nhw"]`. Static shapes always run.
-    Each of `require` takes axes by name and says whether they go together. `exact` ops only move data.
+    Each of `require` takes axes by name and says whether they go together. `exact` ops round nothing. In one
+    that `jumps`, a rounding can tip a decision. A `deep` record has many ops in a row, and each of them may round.
     """
     every = {"dtype": dtypes, "dynamic": ("", *dynamic), **(axes or {})}
-    return lambda call: Op(name, call, every, require, fixed, invalid, routes, exact)
+    return lambda call: Op(name, call, every, require, fixed, invalid, routes, exact, jumps, deep, marks)
 
 
 def label(axis: str, value: Any) -> str:
     """`("kernel", (1, 3))` is `kernel1x3`, `("mask", False)` is `nomask`, and a string stands for itself."""
     if axis == "dynamic":
         return f"dyn_{value}" if value else "static"
+    if value is None:
+        return f"no{axis}"
     if isinstance(value, bool):
         return axis if value else f"no{axis}"
     return _text(value) if isinstance(value, str) else axis + _text(value)
@@ -127,5 +147,5 @@ def label(axis: str, value: Any) -> str:
 
 def _text(value: Any) -> str:
     if isinstance(value, tuple | list):
-        return "x".join(map(_text, value))
+        return "x".join(map(_text, value)) or "_"
     return re.sub(r"[^a-z0-9_.]", "_", str(value).lower().replace("-", "m"))

@@ -6,8 +6,22 @@ from typing import Any
 from conformance.matrix.record import Fixed, Invalid, op
 from conformance.matrix.setup import Setup
 from conformance.matrix.values import Fill, integers, normal, uniform
+from conformance.precision import FLOATS, INTEGERS
 
-__all__ = ["F", "Fill", "Fixed", "Invalid", "Setup", "integers", "normal", "op", "paddle", "uniform"]
+__all__ = [
+    "FLOATS",
+    "INTEGERS",
+    "F",
+    "Fill",
+    "Fixed",
+    "Invalid",
+    "Setup",
+    "integers",
+    "normal",
+    "op",
+    "paddle",
+    "uniform",
+]
 
 
 class _Lazy:

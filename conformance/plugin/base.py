@@ -9,6 +9,7 @@ import numpy as np
 
 from conformance.plugin import payload
 from conformance.precision import Shape
+from conformance.runtime import host
 from conformance.runtime.bindings import dtype_name, trt
 
 _PAYLOAD = "payload"
@@ -19,6 +20,11 @@ class DeviceTensor:
     pointer: int
     shape: Shape
     dtype: str
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        """So that CuPy, PyTorch or Numba can view it. The protocol has no bf16, and shows it as two plain bytes."""
+        return {"version": 3, "data": (self.pointer, False), "shape": self.shape, "typestr": np.dtype(self.dtype).str}
 
 
 class Plugin(trt.IPluginV3, trt.IPluginV3OneCore, trt.IPluginV3OneBuild, trt.IPluginV3OneRuntime):
@@ -71,7 +77,7 @@ class Plugin(trt.IPluginV3, trt.IPluginV3OneCore, trt.IPluginV3OneBuild, trt.IPl
         return self.clone()
 
     def get_output_data_types(self, input_types: Sequence[Any]) -> list[Any]:
-        return [input_types[0]] * self.outputs
+        return [input_types[0]] * self.num_outputs
 
     def supports_format_combination(self, pos: int, in_out: Sequence[Any], num_inputs: int) -> bool:
         asked = in_out[pos].desc
@@ -103,6 +109,7 @@ class Plugin(trt.IPluginV3, trt.IPluginV3OneCore, trt.IPluginV3OneBuild, trt.IPl
             pairs = zip(described, pointers, strict=True)
             return [DeviceTensor(pointer, tuple(each.dims), dtype_name(each.type)) for each, pointer in pairs]
 
+        host.LAUNCHED.add(dtype_name(input_desc[0].type))
         self.launch(tensors(input_desc, inputs), tensors(output_desc, outputs), workspace, stream)
 
     def get_fields_to_serialize(self) -> Any:

@@ -3,12 +3,12 @@
 import dataclasses
 import json
 import zipfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from conformance import archive, paths
-from conformance.errors import BadInput, Finding
+from conformance.errors import BadInput, Finding, InvalidProgram, NotRun, Unsupported, Verdict
 from conformance.matrix.case import Config
 from conformance.reference.data import Reference
 
@@ -17,6 +17,7 @@ SAMPLE = 8192
 """An output with more elements travels as a sample of this many."""
 
 _MANIFEST = "manifest.json"
+_VERDICTS = {each.__name__: each for each in (Finding, InvalidProgram, NotRun, Unsupported)}
 
 
 @dataclass
@@ -28,11 +29,24 @@ class Manifest:
     definitions: dict[str, str] = dataclasses.field(default_factory=dict)
     failures: dict[str, str] = dataclasses.field(default_factory=dict)
     """Why Paddle gave no reference, for the cases where it did not."""
+    converters: dict[str, str | None] = dataclasses.field(default_factory=dict)
+    """The versions of the targets that need Paddle to convert, and whose conversions the bundle therefore holds."""
+    verdicts: dict[str, list[str]] = dataclasses.field(default_factory=dict)
+    """For each conversion that gave no graph, the kind of its verdict and the verdict's arguments."""
 
 
-def write(path: Path, manifest: Manifest, references: Iterable[tuple[Config, Reference | Finding]]) -> None:
+Conversions = Mapping[tuple[str, str], bytes | Verdict]
+"""By target and case."""
+
+
+def write(path: Path, manifest: Manifest, entries: Iterable[tuple[Config, Reference | Finding, Conversions]]) -> None:
     with paths.replacing(path) as file, zipfile.ZipFile(file, "w") as bundle:
-        for config, reference in references:
+        for config, reference, conversions in entries:
+            for key, converted in conversions.items():
+                if isinstance(converted, Verdict):
+                    manifest.verdicts["/".join(key)] = [type(converted).__name__, *converted.args]
+                else:
+                    bundle.writestr(zipfile.ZipInfo("/".join(key)), converted, zipfile.ZIP_DEFLATED)
             manifest.definitions[config.id] = config.definition
             if isinstance(reference, Finding):
                 manifest.failures[config.id] = reference.message
@@ -51,6 +65,7 @@ class Bundle:
             archive.check_format(fields.pop("format", None), FORMAT, self.name)
             self.manifest = Manifest(**fields)
         self.paddle = self.manifest.paddle
+        self.converters: Mapping[str, str | None] = self.manifest.converters
 
     def verify(self) -> None:
         """Read every entry, so that damage stops the run before it starts."""
@@ -73,6 +88,14 @@ class Bundle:
             raise Finding("reference", self.manifest.failures[config.id])
         with archive.reading(self.name):
             return Reference.unpack(self._zip.read(config.id), self.name)
+
+    def conversion(self, target: str, case: str) -> bytes | None:
+        if target not in self.converters:
+            return None
+        with archive.reading(self.name):
+            if verdict := self.manifest.verdicts.get(f"{target}/{case}"):
+                raise _VERDICTS[verdict[0]](*verdict[1:])
+            return self._zip.read(f"{target}/{case}")
 
     def close(self) -> None:
         self._zip.close()

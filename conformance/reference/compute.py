@@ -1,113 +1,145 @@
 """Runs an op record in Paddle. Only the reference worker imports this module."""
 
-import tempfile
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import paddle
 
+from conformance.errors import Finding
 from conformance.matrix.case import Config
 from conformance.matrix.setup import Declared, Setup
 from conformance.matrix.values import generator, seed_of
 from conformance.precision import Array, is_float
-from conformance.reference import budget, invalid
+from conformance.reference import budget, deep, invalid, tracing
 from conformance.reference.data import Expected, Point, Reference, Tensor
 
 SHAKES = 8
+_FEW = 16
+"""An output with fewer elements does not tell how far a typical one moves, so other inputs are drawn as well."""
+
+Change = Callable[[Declared, Array], Array]
 
 
 def compute(config: Config, seed: int) -> Reference:
     runs = [_Evaluation(config, seed, point) for point in config.points]
-    points = [run.point() for run in runs]
-    weights = [runs[0].tensors[name] for name, declared in runs[0].declared.items() if declared.is_weight]
-    reference = Reference(_program(config, runs), weights, points, max(run.terms for run in runs))
+    if config.op.deep:
+        for run in runs:
+            run.declare()
+    else:
+        outputs = [run.expectations() for run in runs]
+    program = tracing.save(config, [run.declared for run in runs])
+    weights, inputs = runs[0].listed(weights=True), [run.listed(weights=False) for run in runs]
+    model = deep.Model(program, {tensor.name: tensor.array for tensor in weights}, config.precision)
+    feeds = [{tensor.name: tensor.array for tensor in each} for each in inputs]
+    if config.op.deep:
+        outputs = [model.expectations(each, seed_of(config.id, seed)) for each in feeds]
+    else:
+        _check_saved(model.run(feeds[-1]), runs[-1].exact)
+    points = [Point(*each) for each in zip(config.points, inputs, outputs, strict=True)]
+    terms = 0 if config.op.deep else max(run.setup.terms for run in runs)
+    reference = Reference(program, weights, points, terms, model.computed_in, transposes=runs[0].setup.most_transposes)
     return invalid.spoil(reference, config.invalid) if config.invalid else reference
+
+
+def _check_saved(saved: list[Array], eager: list[Array]) -> None:
+    """A target sees only the saved program, so it is not to blame where that differs from Paddle's eager answer."""
+    for index, (first, second) in enumerate(zip(saved, eager, strict=True)):
+        slack = 1e-5 * np.median(np.abs(second[np.isfinite(second)], dtype=float)) if np.isfinite(second).any() else 0
+        if first.shape != second.shape or not np.allclose(first, second, 1e-4, slack, equal_nan=True):
+            shown = (np.array2string(each.ravel(), threshold=4, edgeitems=2, precision=5) for each in (first, second))
+            raise Finding("reference", "output {} of the saved program is {}, but eagerly {}".format(index, *shown))
 
 
 class _Evaluation:
     """The record at one shape, in float64, on tensors already rounded to the case's dtype."""
 
+    setup: Setup
+    exact: list[Array]
+
     def __init__(self, config: Config, seed: int, point: str) -> None:
         self._config, self._seed, self._point = config, seed, point
         self._random = generator(seed_of(config.id, seed, point))
         self.declared: dict[str, Declared] = {}
-        self.tensors: dict[str, Tensor] = {}
-        self.terms = 0
+        self._tensors: dict[str, Tensor] = {}
 
-    def point(self) -> Point:
-        precision = self._config.precision
-        exact = self._run(lambda declared, array: array)
-        if self._config.op.exact:
-            shaken, values_only = [], exact
-        else:
+    def declare(self) -> None:
+        """Find the record's tensors, and compute nothing."""
+        self.setup, self.declared = tracing.declarations(self._config, self._point)
+
+    def listed(self, weights: bool) -> list[Tensor]:
+        return [self._tensor(each) for each in self.declared.values() if each.is_weight == weights]
+
+    def expectations(self) -> list[Expected]:
+        record, precision = self._config.op, self._config.precision
+        exact = self.exact = self._run()
+        if record.jumps:
+            pairs = [self._opposites() for _ in range(SHAKES)]
+            return [
+                budget.measure_jumps(output, [(up[i], down[i]) for up, down in pairs], precision)
+                for i, output in enumerate(exact)
+            ]
+        rounded = [not record.exact and is_float(output.dtype.name) for output in exact]
+        if any(rounded):
             shaken = [self._run(self._shake) for _ in range(SHAKES)]
             values_only = self._run(lambda d, array: array if d.coordinate else self._shake(d, array))
+            typical = self._typical() if min(output.size for output in exact) < _FEW else [0.0] * len(exact)
         outputs = []
-        for index, output in enumerate(exact):
-            if not is_float(output.dtype.name):
-                outputs.append(Expected(output.shape, output.dtype.name, output.ravel()))
-            elif not shaken:
-                outputs.append(Expected(output.shape, precision.storage, output.ravel().astype(precision.storage)))
+        for i, output in enumerate(exact):
+            if rounded[i]:
+                outputs.append(budget.measure(output, [r[i] for r in shaken], values_only[i], precision, typical[i]))
             else:
-                outputs.append(budget.measure(output, [run[index] for run in shaken], values_only[index], precision))
-        inputs = [self.tensors[name] for name, declared in self.declared.items() if not declared.is_weight]
-        return Point(self._point, inputs, outputs)
-
-    def _shake(self, declared: Declared, array: Array) -> Array:
-        signs = self._random.randint(0, 2, array.shape, dtype=np.int8) * 2 - 1
-        if declared.coordinate:
-            return array + signs * budget.FP32.unit * (np.abs(array) + declared.coordinate)
-        return array * (1 + signs * self._config.precision.unit)
-
-    def _run(self, change: Callable[[Declared, Array], Array]) -> list[Array]:
-        def make(declared: Declared) -> Any:
-            name = declared.name
-            if name not in self.tensors:
-                seed = seed_of(self._config.id, self._seed, name, "" if declared.is_weight else self._point)
-                self.declared[name] = declared
-                self.tensors[name] = Tensor.generate(name, declared.shape, declared.dtype, declared.fill, seed)
-            array = self.tensors[name].array
-            return paddle.to_tensor(change(declared, array.astype(np.float64)) if is_float(declared.dtype) else array)
-
-        setup = Setup(self._config.values, self._point, make)
-        with paddle.no_grad():
-            outputs = [output.numpy() for output in _listed(self._config.op.call(setup))]
-        self.terms = setup.terms
+                dtype = precision.storage if is_float(output.dtype.name) else output.dtype.name
+                outputs.append(Expected(output.shape, dtype, output.ravel().astype(dtype)))
         return outputs
 
+    def _typical(self) -> list[float]:
+        """How far each output's elements move for other inputs. A median, since one draw may be far off."""
+        moves = []
+        for draw in range(SHAKES + 1):
+            other = _Evaluation(self._config, seed_of(self._seed, draw), self._point)
+            exact, *shaken = (other._run(change) for change in (None, other._shake, other._shake))
+            moves.append(
+                [
+                    budget.rms(np.array([budget.change(output, run[i], self._config.precision) for run in shaken]))
+                    for i, output in enumerate(exact)
+                ]
+            )
+        return np.median(moves, axis=0).tolist()
 
-def _program(config: Config, runs: list[_Evaluation]) -> bytes:
-    """Trace the record into a saved program. An extent is dynamic there if it differs between the shapes."""
-    inputs = []
+    def _opposites(self) -> tuple[list[Array], list[Array]]:
+        state = self._random.get_state(legacy=False)
+        up = self._run(lambda declared, array: self._shake(declared, array, budget.JUMP_SHAKE))
+        self._random.set_state(state)
+        return up, self._run(lambda declared, array: self._shake(declared, array, -budget.JUMP_SHAKE))
 
-    def make(declared: Declared) -> Any:
-        dtype = "float32" if is_float(declared.dtype) else declared.dtype
-        if declared.is_weight:
-            zero = paddle.nn.initializer.Constant()  # the values travel beside the program
-            return paddle.create_parameter(declared.shape, dtype, name=declared.name, default_initializer=zero)
-        extents = zip(*(run.declared[declared.name].shape for run in runs), strict=True)
-        inputs.append(paddle.static.data(declared.name, [e[0] if len(set(e)) == 1 else -1 for e in extents], dtype))
-        return inputs[-1]
+    def _shake(self, declared: Declared, array: Array, roundings: float = 1) -> Array:
+        def signs() -> Array:
+            return roundings * (self._random.randint(0, 2, array.shape, dtype=np.int8) * 2 - 1)
 
-    paddle.enable_static()
-    try:
-        main, startup = paddle.static.Program(), paddle.static.Program()
-        with (
-            tempfile.TemporaryDirectory() as folder,
-            paddle.static.scope_guard(paddle.static.Scope()),
-            paddle.utils.unique_name.guard(),
-            paddle.static.program_guard(main, startup),
-        ):
-            outputs = _listed(config.op.call(Setup(config.values, "opt", make)))
-            executor = paddle.static.Executor(paddle.CPUPlace())
-            executor.run(startup)
-            paddle.static.save_inference_model(f"{folder}/model", inputs, outputs, executor, program=main)
-            return Path(folder, "model.json").read_bytes()
-    finally:
-        paddle.disable_static()
+        if declared.coordinate:
+            return array + signs() * budget.FP32.unit * (np.abs(array) + declared.coordinate)
+        shaken = array * (1 + signs() * self._config.precision.unit)
+        if declared.sampled:  # a position that is off by a rounding takes in that share of a neighbour
+            shaken += signs() * budget.FP32.unit * declared.sampled * budget.rms(array)
+        return shaken
 
+    def _tensor(self, declared: Declared) -> Tensor:
+        name = declared.name
+        if name not in self._tensors:
+            seed = seed_of(self._config.id, self._seed, name, "" if declared.is_weight else self._point)
+            self.declared[name] = declared
+            self._tensors[name] = Tensor.generate(name, declared.shape, declared.dtype, declared.fill, seed)
+        return self._tensors[name]
 
-def _listed(outputs: Any) -> list[Any]:
-    return list(outputs) if isinstance(outputs, list | tuple) else [outputs]
+    def _run(self, change: Change | None = None) -> list[Array]:
+        def make(declared: Declared) -> Any:
+            array = self._tensor(declared).array
+            if is_float(declared.dtype):
+                array = array.astype(np.float64)
+                array = np.asarray(change(declared, array)) if change else array
+            return paddle.to_tensor(array)
+
+        self.setup = Setup(self._config.values, self._point, make)
+        with paddle.no_grad():
+            return [np.array(output.numpy()) for output in tracing.listed(self._config.op.call(self.setup))]

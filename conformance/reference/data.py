@@ -36,6 +36,10 @@ class Tensor:
         vars(tensor)["array"] = array
         return tensor
 
+    @classmethod
+    def holding(cls, name: str, array: Array) -> "Tensor":
+        return cls(name, array.shape, array.dtype.name, 0, zlib.crc32(array.tobytes()), None, array)
+
     @cached_property
     def array(self) -> Array:
         array = _draw(self.recipe, self.seed, self.shape, self.dtype) if self.recipe else self.data
@@ -60,6 +64,8 @@ class Expected:
     """How far rounding the inputs moves the output as a whole."""
     indices: Array | None = None
     """Where `values` lie in the output, if they are only a sample of it."""
+    typical: float | None = None
+    """The spread of a typical element, where that is not the RMS of `spread`."""
 
     def sample(self, count: int) -> "Expected":
         if self.values.size <= count or self.indices is not None:
@@ -96,6 +102,8 @@ class Reference:
     computed_in: str = "float64"
     unspoiled: bytes | None = None
     """For an invalid case, the packed reference of the valid one that it was made from."""
+    transposes: int | None = None
+    """The most that the converted graph may hold."""
 
     @property
     def sequence(self) -> list[Point]:

@@ -7,6 +7,7 @@ from typing import Any
 from conformance.errors import BadInput
 from conformance.matrix.record import Invalid
 from conformance.matrix.values import normal
+from conformance.reference import pir
 from conformance.reference.data import Point, Reference, Tensor
 
 
@@ -14,7 +15,7 @@ def spoil(reference: Reference, invalid: Invalid) -> Reference:
     document = json.loads(reference.program)
     unused = {*invalid.attributes, *invalid.shapes}
     reshaped: dict[int, list[int]] = {}  # by the number of the value
-    for op in document["program"]["regions"][0]["blocks"][0]["ops"]:
+    for op in pir.ops_of(document):
         attributes = {each["N"]: each["AT"] for each in op["A"] if isinstance(each, dict)}
         if op["#"] == "1.scale" and op["I"][0]["%"] in reshaped:  # records wrap their inputs in scalings
             reshaped[op["O"][0]["%"]] = op["O"][0]["TT"]["D"][1] = reshaped[op["I"][0]["%"]]

@@ -14,8 +14,9 @@ from conformance.errors import BadInput
 from conformance.history.assess import Assessment
 from conformance.history.gates import version_changes
 from conformance.history.timeline import Step, Timeline
-from conformance.precision import PRECISIONS
+from conformance.precision import DTYPES
 from conformance.report import summary
+from conformance.results.causes import causes
 from conformance.results.files import OUTCOMES, Result, Run
 
 _LONGEST_TEXT = 2000
@@ -35,7 +36,7 @@ def write(path: Path, found: Assessment, past: Timeline) -> None:
         summary=summary,
         groups=groups,
         versions=version_changes(found.baseline, run) if found.baseline else [],
-        failures=[result for result in run.results.values() if result.outcome == "failed"],
+        causes=causes(run.results.values()),
         grid=_grid(run),
         steps=_step_groups(steps, past),
         outcomes=OUTCOMES,
@@ -54,14 +55,14 @@ def save(path: Path, text: str) -> None:
 
 
 def dtype_of(result: Result) -> str:
-    return result.dtype or next((part for part in result.case.split("-") if part in PRECISIONS), "other")
+    return result.dtype or next((part for part in result.case.split("-") if part in DTYPES), "other")
 
 
 def _grid(run: Run) -> dict[str, Any]:
     cells: dict[tuple[str, str, str], Counter[str]] = defaultdict(Counter)
     for result in run.results.values():
         cells[result.op, result.target, dtype_of(result)][result.outcome] += 1
-    order = {name: index for index, name in enumerate(PRECISIONS)}
+    order = {name: index for index, name in enumerate(DTYPES)}
     columns = sorted({key[1:] for key in cells}, key=lambda each: (each[0], order.get(each[1], 9), each[1]))
     return {"ops": sorted({key[0] for key in cells}), "columns": columns, "cells": dict(cells)}
 

@@ -6,8 +6,11 @@ from dataclasses import dataclass, field
 
 from conformance.history.assess import Assessment
 from conformance.history.gates import KINDS, Change, version_changes
+from conformance.results.causes import causes
 from conformance.results.files import OUTCOMES, Run
 from conformance.targets.base import ALL_CHECKS
+
+_MOST_CAUSES = 20
 
 
 @dataclass
@@ -80,6 +83,16 @@ def terminal(run: Run) -> Iterator[str]:
         cells = [cell.ljust(w) if i < 2 else cell.rjust(w) for i, (cell, w) in enumerate(zip(row, widths, strict=True))]
         yield "  ".join(cells).rstrip()
     yield from remarks(run)
+    found = causes(run.results.values())
+    for cause in found[:_MOST_CAUSES]:
+        yield f"FAILED {cause.heading}"
+        yield f"  such as {cause.first.case}"
+        if cause.nearest:
+            yield f"  nearest pass: {cause.nearest.case} ({', '.join(cause.differences) or 'the same values'})"
+        if cause.reproduction:
+            yield f"  reproduction: {cause.reproduction}"
+    if len(found) > _MOST_CAUSES:
+        yield f"and {len(found) - _MOST_CAUSES} more causes, in the report"
 
 
 def verdict(found: Assessment) -> tuple[str, str]:

@@ -48,6 +48,10 @@ class Result:
     device_bytes: int | None = None
     latency_us: list[float] | None = None
     old_plan: str | None = None
+    axes: str | None = None
+    reproduction: str | None = None
+    kernel_dtype: str | None = None
+    transposes: int | None = None
 
     @property
     def key(self) -> Key:
@@ -76,6 +80,7 @@ _REQUIRED = ("case", "definition", "op", "target", "check", "outcome")
 _FIELDS = {
     **{each.name: lambda value: type(value) is str for each in dataclasses.fields(Result)},
     **dict.fromkeys(("budget_used", "bias_used", "error_l2", "plan_bytes", "device_bytes"), _is_amount),
+    "transposes": _is_amount,
     "outcome": lambda value: value in OUTCOMES,
     "sampled": lambda value: type(value) is bool,
     "error_map": lambda value: type(value) is dict,

@@ -13,7 +13,9 @@ from conformance.results.rulefile import Entry, read_entries
 from conformance.targets.base import ALL_CHECKS
 
 FORMAT = 1
-PACKAGES = ("tensorrt", "tensorrt-rtx", "paddle")
+ANY = "any"
+"""In place of a target, for a fault of Paddle's own."""
+PACKAGES = ("tensorrt", "tensorrt-rtx", "paddle", "paddle2onnx")
 
 
 @dataclass(frozen=True)
@@ -31,9 +33,10 @@ class Rule:
         return any(fnmatchcase(case, pattern) for pattern in self.cases)
 
     def applies(self, result: Result, environment: Mapping[str, str | None]) -> bool:
-        if result.target != self.target or result.check not in self.checks or not self.selects(result.case):
+        if self.target not in (result.target, ANY) or result.check not in self.checks or not self.selects(result.case):
             return False
-        installed = {environment.get("edition"): environment.get("tensorrt"), "paddle": environment.get("paddle")}
+        installed = {environment.get("edition"): environment.get("tensorrt")}
+        installed |= {name: environment.get(name) for name in PACKAGES[2:]}
         ranges = dict(self.versions)
         if environment.get("edition") in ranges:  # a rule may give a range for each edition
             ranges = {name: allowed for name, allowed in ranges.items() if name in installed}
@@ -78,7 +81,7 @@ def _rule(entry: Entry, targets: Sequence[str]) -> Rule:
     return Rule(
         fields["name"].text(),
         fields["cases"].texts(),
-        fields["target"].text(targets),
+        fields["target"].text([*targets, ANY]),
         fields["checks"].texts(ALL_CHECKS),
         versions,
         fields["symptom"].text(SYMPTOMS),

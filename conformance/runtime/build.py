@@ -5,9 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any
 
-import numpy as np
 import onnx
-from onnx import helper, numpy_helper
+from onnx import helper
 
 from conformance.errors import Finding
 from conformance.precision import Array
@@ -15,6 +14,7 @@ from conformance.runtime import host
 from conformance.runtime.bindings import EDITION, LOG, dtype_name, trt
 from conformance.runtime.host import Span
 from conformance.runtime.plan import EngineStep, Plan
+from conformance.tensors import dtype_of, onnx_type, to_array
 
 
 def build(model: onnx.ModelProto, inputs: Mapping[str, Span], tf32: bool, hosted: bool) -> tuple[Plan, list[str]]:
@@ -39,7 +39,7 @@ class Walk:
 
     def __init__(self, model: onnx.ModelProto, inputs: Mapping[str, Span]) -> None:
         self._model = model
-        self.spans, self.types = dict(inputs), _declared_types(model)
+        self.spans, self.types = dict(inputs), declared_types(model)
         self.constants: dict[str, Array] = {}
 
     def after(self, piece: "Piece") -> Sequence[onnx.NodeProto]:
@@ -61,7 +61,7 @@ class Walk:
                 yield piece
             for node in nodes if cut else ():
                 for name in weights.keys() & set(node.input):
-                    self.constants[name] = array = numpy_helper.to_array(weights[name])
+                    self.constants[name] = array = to_array(weights[name])
                     self.spans[name] = Span(array.dtype.name, (array.shape,) * 3)
                 yield node
                 produced = host.output_spans(host.from_node(node), [self.spans[name] for name in node.input])
@@ -129,17 +129,17 @@ def build_engine(piece: Piece, spans: Mapping[str, Span], tf32: bool) -> EngineS
     return EngineStep(bytes(engine), list(piece.outputs))
 
 
-def _declared_types(model: onnx.ModelProto) -> dict[str, str]:
+def declared_types(model: onnx.ModelProto) -> dict[str, str]:
     graph = model.graph
     if any(map(host.is_plugin, graph.node)):  # only then do inner tensors matter
         graph = onnx.shape_inference.infer_shapes(model).graph
     codes = {info.name: info.type.tensor_type.elem_type for info in (*graph.input, *graph.value_info, *graph.output)}
     codes.update({tensor.name: tensor.data_type for tensor in graph.initializer})
-    return {name: helper.tensor_dtype_to_np_dtype(code).name for name, code in codes.items() if code}
+    return {name: dtype_of(code) for name, code in codes.items() if code}
 
 
 def _info(name: str, dtype: str, shape: Sequence[int | None] | None) -> onnx.ValueInfoProto:
-    return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape)
+    return helper.make_tensor_value_info(name, onnx_type(dtype), shape)
 
 
 @cache

@@ -17,6 +17,9 @@ from conformance.runtime.plan import Payload, PluginStep
 CREATORS: dict[tuple[str, str, str], Any] = {}
 """By name, version and namespace."""
 
+LAUNCHED: set[str] = set()
+"""The dtypes in which plugins say that they have launched their kernels."""
+
 _KEPT: list[Any] = []
 
 _FIELD_TYPES = {

@@ -89,6 +89,7 @@ class Runner:
         self._constants = {name: Buffer.holding(array) for name, array in plan.constants.items()}
         self.steps = [Engine(step) if isinstance(step, EngineStep) else HostedPlugin(step) for step in plan.steps]
         self.buffers: dict[str, Buffer] = {}
+        self.kernel_dtypes: set[str] = set()
         self.device_bytes = sum(step.device_bytes for step in self.steps)
 
     def bind(self, feeds: Mapping[str, Array]) -> None:
@@ -109,7 +110,9 @@ class Runner:
 
     def run(self, feeds: Mapping[str, Array]) -> list[Array]:
         self.bind(feeds)
+        host.LAUNCHED.clear()
         self.enqueue()
+        self.kernel_dtypes |= host.LAUNCHED
         return self.collect()
 
     def timer(self, feeds: Mapping[str, Array]) -> Callable[[], float]:

@@ -30,6 +30,8 @@ def add_options(parser: pytest.Parser) -> None:
     )
     add("--hosted", action="store_true", help="host plugins between engines even where TensorRT would take them")
     add("--known-failures", action="append", type=Path, default=[], metavar="FILE", help="more known-failure rules")
+    add("--regressions", action="append", type=Path, default=[], metavar="FILE", help="more fixed cases")
+    add("--fuzz-time", type=_seconds, default=2.0, metavar="SECONDS", help="of -m fuzz, for each op (default: 2)")
     add("--results", type=Path, metavar="FILE", help="the result file (default: .conformance/RUN/results.jsonl)")
     add("--report", type=Path, metavar="FILE", help="the HTML report (default: beside the result file)")
     add(

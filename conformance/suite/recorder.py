@@ -27,6 +27,9 @@ class Recorder:
         self._results: Path = option.results or Path(".conformance", fresh, "results.jsonl")
         default = self._results.with_suffix(".html") if option.results else self._results.with_name("report.html")
         self._report: Path = option.report or default
+        self.folder = (
+            self._results.with_name(f"{self._results.stem}-files") if option.results else self._results.parent
+        ).absolute()
         named = [path.resolve() for path in (self._results, self._report, option.baseline, option.bundle) if path]
         if self._report.is_dir() or len(set(named)) < len(named):
             raise BadInput("--results, --report, --baseline and --bundle each need a file of their own")
@@ -50,7 +53,7 @@ class Recorder:
             self._writer.add(result)
 
     def pytest_runtest_logfinish(self, nodeid: str) -> None:
-        self._foreign += "::test_case[" not in nodeid and "::test_latency[" not in nodeid
+        self._foreign += not any(f"::test_{name}[" in nodeid for name in ("case", "latency", "search"))
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:

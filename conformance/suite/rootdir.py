@@ -10,7 +10,7 @@ import pytest
 
 _PATH_OPTIONS = (
     *("--bundle", "--plugins", "--known-failures", "--results", "--report"),
-    *("--baseline", "--accepted", "--keep-plans", "--old-plans"),
+    *("--baseline", "--accepted", "--keep-plans", "--old-plans", "--regressions"),
 )
 
 

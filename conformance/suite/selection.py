@@ -11,12 +11,12 @@ from fnmatch import fnmatchcase
 from conformance import catalog, folders, paths, targets
 from conformance.errors import BadInput
 from conformance.matrix import covering
-from conformance.matrix.case import Case
-from conformance.matrix.record import TIERS
+from conformance.matrix.case import Case, Config
+from conformance.matrix.record import MARKS, TIERS, Op
 from conformance.reference.bundle import Bundle
-from conformance.results import known
+from conformance.results import found, known
 from conformance.results.files import parse_shard
-from conformance.targets.base import CONTRACT, CONTRACT_GPU, OLD_PLAN, Target
+from conformance.targets.base import CONTRACT, CONTRACT_GPU, FUZZ, OLD_PLAN, Target
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,22 @@ class Job:
         return sorted({*self.case.markers, self.check, CONTRACT if self.check == CONTRACT_GPU else self.check})
 
 
+@dataclass(frozen=True)
+class Search:
+    """One pytest item of `-m fuzz`."""
+
+    target: Target
+    op: Op
+
+    @property
+    def id(self) -> str:
+        return f"{self.target.name}:{self.op.name}"
+
+    @property
+    def markers(self) -> list[str]:
+        return [self.op.name, FUZZ]
+
+
 class Selection:
     def __init__(self, option: argparse.Namespace) -> None:
         self.folders = folders.discover(option.plugin_folders)
@@ -45,6 +61,9 @@ class Selection:
             targets.find(name)(self.folders, option.hosted) for name in dict.fromkeys(option.target or ["builtin"])
         ]
         self.rules = known.load([paths.FIXTURES / "known-failures.yaml", *option.known_failures], targets.names())
+        self._found: dict[str, dict[str, Config]] = {}
+        for config in found.load([paths.FIXTURES / "regressions.yaml", *option.regressions], self.catalog.ops):
+            self._found.setdefault(config.op.name, {})[config.id] = config
         self.bundle = Bundle(option.bundle) if option.bundle else None
         self.tier: str = option.tier or "pr"
         self.seed: int = option.seed or 0
@@ -56,6 +75,9 @@ class Selection:
         self._expression: str = option.markexpr
         self._old_plans = bool(option.old_plans)
         self.jobs = list(self._jobs())
+        # The search stays outside the gate: it runs only where it is asked for by name.
+        searched = [op for op in self.catalog.ops.values() if "model" not in op.marks and FUZZ in self._expression]
+        self.searches = [Search(target, op) for target in self.targets for op in searched]
         given = [("-m", option.markexpr), ("-k", option.keyword), *(("--case", each) for each in self._patterns)]
         given += [("--deselect", each) for each in option.deselect or ()]
         given += [("--target", name) for name in sorted(option.target or ()) if option.target != ["builtin"]]
@@ -63,14 +85,14 @@ class Selection:
 
     def cases(self, target: Target, op: str) -> Iterator[Case]:
         """In all tiers."""
-        for config in self.catalog.configs(op).values():
+        for config in (self.catalog.configs(op) | self._found.get(op, {})).values():
             for route in target.routes(config.op):
                 yield Case(config, route)
 
     def stale_rules(self) -> Iterator[str]:
         """Rules are held against the whole matrix, so that a narrow run does not make them look stale."""
         for rule in self.rules:
-            target = targets.find(rule.target)(self.folders)
+            target = targets.find("builtin" if rule.target == known.ANY else rule.target)(self.folders)
             if not any(rule.selects(case.id) for op in self._named_ops(rule.cases) for case in self.cases(target, op)):
                 yield f"the known failure {rule.name} ({rule.where}) matches no case"
 
@@ -85,7 +107,8 @@ class Selection:
         self.tier, self.seed, self.shard = option.tier or held.tier, held.seed, option.shard or held.shard
 
     def _jobs(self) -> Iterator[Job]:
-        ops = [op for op in self._named_ops(self._patterns) if _may_select(self._expression, op, self.catalog.ops)]
+        records = self.catalog.ops
+        ops = [op for op in self._named_ops(self._patterns) if _may_select(self._expression, records[op], records)]
         for op in ops:
             if not covering.is_current(self.catalog.ops[op], self.catalog.locks[op]):
                 self.notes.append(f"{self.catalog.locks[op]} is out of date: run `conformance lock`")
@@ -139,13 +162,17 @@ def _names(pattern: str, case: Case) -> bool:
     return fnmatchcase(case.id, pattern) or pattern == case.config.id
 
 
-def _may_select(expression: str, op: str, ops: Container[str]) -> bool:
+def _may_select(expression: str, op: Op, ops: Container[str]) -> bool:
     """Whether `-m expression` could select a case of `op`. If not, its items need not be made."""
 
     def value(node: ast.expr) -> bool | None:
         match node:
             case ast.Name(name) if name in ops:
-                return name == op
+                return name == op.name
+            case ast.Name(name) if name == FUZZ or (name in MARKS and name not in op.marks):
+                return False
+            case ast.Name("plugin" | "lowered" | "contract" | "contract_gpu") if not op.routes:
+                return False
             case ast.UnaryOp(ast.Not(), operand):
                 return None if (inner := value(operand)) is None else not inner
             case ast.BoolOp(kind, operands):

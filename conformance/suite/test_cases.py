@@ -4,7 +4,7 @@ import pytest
 
 from conformance.results.files import Result
 from conformance.suite.bench import Bench
-from conformance.suite.selection import Job
+from conformance.suite.selection import Job, Search
 
 
 class GpuClock:
@@ -33,8 +33,12 @@ def test_latency(conformance_job: Job, conformance_bench: Bench, request: pytest
     _conclude(result)
 
 
-def _perform(job: Job, bench: Bench, request: pytest.FixtureRequest) -> Result:
-    result = bench.perform(job)
+def test_search(conformance_job: Search, conformance_bench: Bench, request: pytest.FixtureRequest) -> None:
+    _conclude(_perform(conformance_job, conformance_bench, request))
+
+
+def _perform(job: Job | Search, bench: Bench, request: pytest.FixtureRequest) -> Result:
+    result = bench.perform(job) if isinstance(job, Job) else bench.search(job)
     request.node.conformance = {"result": result.to_json(), "environment": bench.lab.environment}
     return result
 
@@ -42,6 +46,7 @@ def _perform(job: Job, bench: Bench, request: pytest.FixtureRequest) -> Result:
 def _conclude(result: Result) -> None:
     if result.outcome == "failed":
         lines = [f"{result.symptom} in {result.check} on {result.target}: {result.reason}", f"replay: {result.replay}"]
+        lines += [f"reproduction: {result.reproduction}"] * bool(result.reproduction)
         pytest.fail("\n".join(lines), pytrace=False)
     if result.outcome == "known":
         pytest.xfail(f"known failure {result.rule}")

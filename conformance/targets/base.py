@@ -8,14 +8,17 @@ from typing import Any, ClassVar, Protocol
 from conformance.errors import NotRun
 from conformance.folders import Folder
 from conformance.matrix.record import Op
-from conformance.precision import PRECISIONS, Array, Precision, Shape
+from conformance.precision import Array, Precision, Shape
+from conformance.reference import pir
+from conformance.reference.budget import default_accumulator
 
 CHECKS = ("convert", "build", "accuracy", "serialization", "latency")
 OLD_PLAN = "old_plan"
 """A further check, which `--old-plans` adds wherever `serialization` applies."""
 CONTRACT, CONTRACT_GPU = "contract", "contract_gpu"
 """The contract kit, for cases on the `plugin` route."""
-ALL_CHECKS = (*CHECKS, CONTRACT, CONTRACT_GPU, OLD_PLAN)
+FUZZ = "fuzz"
+ALL_CHECKS = (*CHECKS, CONTRACT, CONTRACT_GPU, OLD_PLAN, FUZZ)
 GPU_CHECKS = (*CHECKS[2:], CONTRACT_GPU)
 
 Feeds = Mapping[str, Array]
@@ -34,6 +37,11 @@ class Source:
     precision: Precision
     route: str | None
 
+    def saved_model(self) -> dict[str, bytes]:
+        """The files in which Paddle would have saved it."""
+        weights = {name: self.weights[name].astype(kind[0]) for name, kind in pir.parameters(self.program).items()}
+        return {"model.json": self.program, "model.pdiparams": pir.pack_parameters(weights)}
+
 
 @dataclass(frozen=True)
 class Built:
@@ -48,6 +56,8 @@ class Built:
 
 class Loaded(Protocol):
     device_bytes: int
+    kernel_dtypes: set[str]
+    """Those in which its plugins have run so far, as far as they tell."""
 
     def run(self, feeds: Feeds) -> list[Array]: ...
 
@@ -67,17 +77,24 @@ class Target(ABC):
 
     name: ClassVar[str]
     checks: ClassVar[Sequence[str]] = CHECKS
+    converts_with_paddle: ClassVar[bool] = False
+    """If so, a bundle carries its conversions to a host that has no Paddle."""
 
     folders: tuple[Folder, ...] = ()
     hosted: bool = False
     """Host plugins even where TensorRT would take them."""
 
+    @classmethod
+    def version(cls) -> str | None:
+        """Of the converter under test, if that is a package of its own."""
+        return None
+
     def routes(self, op: Op) -> Sequence[str | None]:
         return [None]
 
     def accumulator(self, precision: Precision, route: str | None) -> Precision:
-        """The narrowest type in which sums may be kept. TensorRT may keep those of an fp16 layer in fp16."""
-        return precision if precision.name == "fp16" else PRECISIONS["fp32"]
+        """The narrowest type in which sums may be kept."""
+        return default_accumulator(precision)
 
     @abstractmethod
     def convert(self, source: Source) -> bytes:
@@ -86,6 +103,18 @@ class Target(ABC):
     def evaluate(self, converted: bytes, runs: Sequence[Feeds]) -> tuple[list[list[Array]], list[str]]:
         """The graph's outputs for each run, computed on the CPU, and the dtypes that the graph gives them."""
         raise NotRun(f"{self.name} has no graph that runs on a CPU")
+
+    def convert_command(self, source: Source) -> str | None:
+        """For a reproduction: a shell command that converts the files of `source.saved_model()`."""
+        return None
+
+    def as_onnx(self, converted: bytes, on_cpu: bool) -> Any:
+        """For a reproduction: the graph as a model that Polygraphy can run, in ONNX Runtime or else in TensorRT."""
+        raise NotRun(f"{self.name} makes no ONNX")
+
+    def transposes(self, converted: bytes) -> int | None:
+        """How many the graph holds, if they can be counted."""
+        return None
 
     @abstractmethod
     def build(self, converted: bytes, source: Source) -> Built: ...

@@ -1,10 +1,11 @@
 """Everything after `convert`, for targets that go through ONNX."""
 
+import contextlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from conformance.errors import Finding
-from conformance.precision import Array, Shape
+from conformance.errors import Finding, NotRun
+from conformance.precision import Array, Shape, is_float
 from conformance.targets.base import Built, Feeds, Loaded, Source, Target
 
 
@@ -16,22 +17,45 @@ class OnnxTarget(Target):
 
         return evaluate(converted, runs)
 
+    def as_onnx(self, converted: bytes, on_cpu: bool) -> Any:
+        import onnx
+
+        from conformance.targets import onnx_cpu
+
+        model = onnx.load_from_string(converted)
+        if on_cpu:
+            with contextlib.suppress(Finding):  # a graph that is not valid is its own reproduction
+                return onnx_cpu.runnable(converted)[0]
+        elif any(attribute.name == "plugin_namespace" for node in model.graph.node for attribute in node.attribute):
+            raise NotRun("it needs a Python plugin")
+        return with_ends_in(model, "bfloat16", "float32")  # Polygraphy's files hold no bf16
+
+    def transposes(self, converted: bytes) -> int | None:
+        import onnx
+
+        return sum(node.op_type == "Transpose" for node in onnx.load_from_string(converted).graph.node)
+
     def build(self, converted: bytes, source: Source) -> Built:
         import onnx
 
         from conformance.runtime import host
         from conformance.runtime.bindings import EDITION
-        from conformance.runtime.build import build
+        from conformance.runtime.build import build, declared_types
+        from conformance.tensors import dtype_of
 
         self._register()
         model = onnx.load_from_string(converted)
         for each in model.graph.input:
-            declared = onnx.helper.tensor_dtype_to_np_dtype(each.type.tensor_type.elem_type).name
+            declared = dtype_of(each.type.tensor_type.elem_type)
             if declared != source.dtypes.get(each.name, declared):
                 raise Finding("dtype", f"the graph takes {each.name} as {declared}, not {source.dtypes[each.name]}")
         plugins = list(filter(host.is_plugin, model.graph.node))
         if source.route == "plugin" and not plugins:
             raise Finding("error", "the case is on the plugin route, but its graph has no plugin")
+        types = declared_types(model)
+        for node in plugins:  # between two casts, it would pass every other check
+            if (given := types[node.input[0]]) != source.precision.storage and is_float(given):
+                raise Finding("dtype", f"{node.op_type} is given {given}, not {source.precision.storage}")
         hosted = self.hosted or not EDITION.takes_plugins
         plan, dtypes = build(model, _spans(source), source.precision.name == "tf32", hosted)
         execution = ("hosted" if hosted else "in-engine") if plugins else None
@@ -68,6 +92,27 @@ class OnnxTarget(Target):
 
         for folder in self.folders:
             host.register(folder)
+
+
+def with_ends_in(model: Any, old: str, new: str) -> Any:
+    """The ONNX model, with casts so that its inputs and outputs of the dtype `old` have the dtype `new`."""
+    from onnx.helper import make_node
+
+    from conformance.tensors import onnx_type
+
+    graph = model.graph
+    for is_input, info in [*((True, each) for each in graph.input), *((False, each) for each in graph.output)]:
+        if info.type.tensor_type.elem_type == onnx_type(old):
+            info.type.tensor_type.elem_type, inner = onnx_type(new), f"{info.name}/{old}"
+            for names in (side for node in graph.node for side in (node.input, node.output)):
+                names[:] = [inner if name == info.name else name for name in names]
+            for described in graph.value_info:
+                described.name = inner if described.name == info.name else described.name
+            if is_input:
+                graph.node.insert(0, make_node("Cast", [info.name], [inner], to=onnx_type(old)))
+            else:
+                graph.node.append(make_node("Cast", [inner], [info.name], to=onnx_type(new)))
+    return model
 
 
 def _spans(source: Source) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from conformance.convert.graph import Graph
 from conformance.convert.ops.dcn import Geometry, lower
 from conformance.convert.program import Node, Program, Value
 from conformance.convert.registry import converter, rewrite
+from conformance.convert.term import Term
 from conformance.errors import Unsupported
 from conformance.precision import Array
 
@@ -63,16 +64,16 @@ def _before_transpose(program: Program, value: Value) -> Value | None:
 
 
 @converter("deformable_conv", route="plugin")
-def deformable_conv(graph: Graph, node: Node) -> list[str]:
+def deformable_conv(graph: Graph, node: Node) -> list[Term]:
     x, offset, weight, mask, bias = node.inputs
     if weight.constant is None:
-        raise Unsupported("deformable_conv: the plugin needs a constant weight; the lowered route takes a computed one")
+        raise Unsupported("the plugin needs a constant weight; the lowered route takes a computed one")
     geometry, channels_last = Geometry.of(node), node.attributes["channels_last"]
     packed = dataclasses.replace(weight, constant=_pack(weight.constant, graph.precision.name == "tf32"))
 
-    def lowered(body: Graph, *arguments: str) -> str:
-        def nchw(name: str) -> str:
-            return body.op("Transpose", name, perm=TO_NCHW) if channels_last else name
+    def lowered(body: Graph, *arguments: Term) -> Term:
+        def nchw(term: Term) -> Term:
+            return term.then("Transpose", perm=TO_NCHW) if channels_last else term
 
         filters = body.op("Transpose", arguments[3 if mask else 2], perm=TO_NCHW)
         masks = nchw(arguments[2]) if mask else None

@@ -103,7 +103,8 @@ function showCase(id) {
       ...(result.changes ?? []).map(([status, what, cause]) => element("p", {}, tag(status), ` ${what}, ${cause}`)),
       result.reason && element("pre", {}, result.reason),
       Array.isArray(result.error_map?.axes) && errorPicture(result.error_map),
-      result.replay && element("pre", { className: "replay", title: "Replays this check" }, result.replay));
+      result.replay && element("pre", { className: "replay", title: "Replays this check" }, result.replay),
+      result.reproduction && element("p", { className: "quiet" }, `Reproduction: ${result.reproduction}`));
     dialog.append(part);
     const values = data.runs.map((_, run) => past.value(result.row, run));
     if (values.filter((value) => value !== null).length > 1) {

@@ -8,6 +8,7 @@ import numpy as np
 from conformance.convert.graph import Graph, Operand
 from conformance.convert.program import Node
 from conformance.convert.registry import converter
+from conformance.convert.term import Term
 from conformance.errors import InvalidProgram
 from conformance.precision import Shape
 
@@ -63,7 +64,7 @@ def _require(holds: bool, otherwise: str) -> None:
 
 
 @converter("deformable_conv")
-def deformable_conv(graph: Graph, node: Node) -> str:
+def deformable_conv(graph: Graph, node: Node) -> Term:
     x, offset, weight, mask = node.inputs
     geometry = Geometry.of(node)
     geometry.check(x.shape, offset.shape, weight.shape, mask and mask.shape)
@@ -72,12 +73,12 @@ def deformable_conv(graph: Graph, node: Node) -> str:
 
 def lower(
     graph: Graph, geometry: Geometry, filters: Shape, x: Operand, offset: Operand, weight: Operand, mask: Operand
-) -> str:
+) -> Term:
     """All tensors are NCHW, and `filters` is the weight's shape."""
     op, taps, channels = graph.op, filters[2] * filters[3], filters[1] * geometry.groups
 
-    def reshape(tensor: Operand, *extents: int | str) -> str:
-        return op("Reshape", tensor, op("Concat", *(e if isinstance(e, str) else [e] for e in extents), axis=0))
+    def reshape(tensor: Operand, *extents: int | Term) -> Term:
+        return op("Reshape", tensor, op("Concat", *(e if isinstance(e, Term) else [e] for e in extents), axis=0))
 
     def real(*numbers: float) -> Operand:
         return np.array(numbers, np.float32)

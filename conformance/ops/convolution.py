@@ -1,0 +1,145 @@
+"""Convolutions and pooling.
+
+They call Paddle's ops directly: its Python functions never write some attributes that saved models hold.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from conformance.matrix.record import Op
+from conformance.ops import FLOATS, F, Fixed, Setup, normal, op, paddle
+from conformance.ops.families import DYNAMIC, image, in_layout
+
+PLANE: dict[str, list[Any]] = {
+    "layout": ["NCHW", "NHWC"],
+    "kernel": [(3, 3), (1, 1), (2, 5)],
+    "stride": [(1, 1), (2, 2), (1, 3)],
+    "pad": [(1, 1), (0, 0), (0, 2), (1, 0, 2, 1)],
+    "padding": ["EXPLICIT", "SAME", "VALID"],
+}
+VOLUME: dict[str, list[Any]] = {
+    "layout": ["NCDHW", "NDHWC"],
+    "kernel": [(3, 3, 3), (1, 1, 1), (2, 1, 3)],
+    "stride": [(1, 1, 1), (2, 2, 2), (1, 3, 2)],
+    "pad": [(1, 1, 1), (0, 0, 0), (1, 0, 0, 0, 2, 1)],
+    "padding": ["EXPLICIT", "SAME", "VALID"],
+}
+
+
+def convolution(name: str, groups: Sequence[Any], fixed: Sequence[Fixed] = ()) -> Op:
+    volume, transposed, depthwise = "3d" in name, "transpose" in name, "depthwise" in name
+
+    def record(case: Setup) -> Any:
+        size = (6, 5, 7) if volume else (9, 11)
+        reach = [d * (k - 1) + 1 for d, k in zip(case.dilation, case.kernel, strict=True)]
+        (inputs, outputs), count = case.channels, case.groups
+        x = case.input("x", in_layout(case, image(case, inputs, size, [4] * 3 if transposed else reach)))
+        terms = inputs // count * int(np.prod(case.kernel))
+        case.sums(terms)
+        shape = (inputs, outputs // count) if transposed else (outputs, inputs // count)
+        weight = case.weight("weight", (*shape, *case.kernel), normal(terms**-0.5))
+        given = [x, weight, list(case.stride), list(case.pad)]
+        if transposed:
+            extra = [each - 1 for each in case.stride] if case.output_padding else []
+            given += [extra, [], case.padding, count, list(case.dilation)]
+        else:  # Paddle's ops differ in the order of these two
+            given += [case.padding, *([list(case.dilation), count][:: 1 if name == "conv2d" else -1])]
+        return getattr(paddle._C_ops, name)(*given, case.layout)
+
+    axes: dict[str, Any] = {**(VOLUME if volume else PLANE), "groups": groups}
+    axes["dilation"] = [(1, 1, 1), (2, 1, 2)] if volume else [(1, 1), (2, 2), (2, 1)]
+    axes["channels"] = [(6, 6), (6, 12)] if depthwise else [(6, 12), (3, 5), (32, 16)]
+    rules: list[Any] = [lambda channels, groups: channels[0] % groups == channels[1] % groups == 0]
+    if transposed:
+        axes["output_padding"] = [False, True]
+    if transposed and volume:  # Paddle takes the depth for the channels in NDHWC
+        axes["layout"] = ["NCDHW"]
+    return op(name, axes=axes, dynamic=DYNAMIC, require=rules, fixed=fixed)(record)
+
+
+conv2d = convolution(
+    "conv2d",
+    [1, 2, 3],
+    [
+        Fixed("same_with_dilation", {"padding": "SAME", "dilation": (2, 2)}),  # Paddle resets the dilation
+        Fixed("valid_with_paddings", {"padding": "VALID", "pad": (1, 1)}),  # and the paddings
+        Fixed("sum4608", {"channels": (512, 16)}),
+    ],
+)
+depthwise_conv2d = convolution("depthwise_conv2d", [6])
+conv3d = convolution("conv3d", [1, 2])
+conv2d_transpose = convolution("conv2d_transpose", [1, 2, 3], [Fixed("plain")])
+depthwise_conv2d_transpose = convolution("depthwise_conv2d_transpose", [6])
+conv3d_transpose = convolution(
+    "conv3d_transpose", [1, 2], [Fixed("ndhwc", {"layout": "NDHWC", "channels": (3, 5)}, ["fp32"])]
+)
+
+
+def pads_of(pad: Sequence[int], rank: int) -> list[tuple[int, int]]:
+    return [(pad[i], pad[i]) if len(pad) == rank else (pad[2 * i], pad[2 * i + 1]) for i in range(rank)]
+
+
+def windows_touch_input(kernel: Any, stride: Any, pad: Any, ceil: bool, padding: str) -> bool:
+    """A window that lies wholly in the padding has no right answer."""
+    pads = pads_of(pad, len(kernel)) if padding == "EXPLICIT" else [(0, 0)] * len(kernel)
+    return all(
+        before < k and after + (s - 1) * ceil < k for k, s, (before, after) in zip(kernel, stride, pads, strict=True)
+    )
+
+
+def pooling(name: str, fixed: Sequence[Fixed] = ()) -> Op:
+    def record(case: Setup) -> Any:
+        x = case.input("x", in_layout(case, image(case, 3, case.size, least=case.kernel)), normal(1.0, -0.5))
+        case.sums(int(np.prod(case.kernel if case.window == "sliding" else case.size)))
+        window = [list(case.kernel), list(case.stride), list(case.pad), case.ceil, case.exclusive, case.layout]
+        y = getattr(paddle._C_ops, name)(
+            x, *window, case.kind, case.window == "global", case.window == "adaptive", case.padding
+        )
+        if case.window == "sliding" and case.padding == "EXPLICIT" and not case.dynamic:
+            outputs = y.shape[1:-1] if case.layout.endswith("C") else y.shape[2:]
+            for size, out, s, (before, _) in zip(
+                case.size, outputs, case.stride, pads_of(case.pad, len(outputs)), strict=True
+            ):
+                if (out - 1) * s - before >= size:
+                    raise ValueError(f"{out} outputs for {size} inputs: the last window starts outside the input")
+        return y
+
+    axes: dict[str, Any] = {**(VOLUME if name == "pool3d" else PLANE), "kind": ["avg", "max"]}
+    axes["size"] = [(6, 5, 7)] if name == "pool3d" else [(7, 10), (6, 11)]
+    axes |= {"ceil": [False, True], "exclusive": [True, False], "window": ["sliding", "global", "adaptive"]}
+    rules: list[Any] = [windows_touch_input]
+    rules.append(lambda window, padding, ceil: window == "sliding" or (padding, ceil) == ("EXPLICIT", False))
+    rules.append(lambda window, kind: (window, kind) != ("adaptive", "max"))  # that is another op in Paddle
+    return op(name, axes=axes, dtypes=FLOATS, dynamic=DYNAMIC, require=rules, fixed=fixed)(record)
+
+
+HALVING = {"kernel": (2, 2), "stride": (2, 2), "pad": (0, 0), "ceil": True}
+pool2d = pooling(
+    "pool2d",
+    [
+        Fixed("ceil_edge_divisor", {**HALVING, "size": (3, 3)}),
+        Fixed("ceil_edge_divisor_inclusive", {**HALVING, "size": (3, 3), "exclusive": False}),
+        Fixed("ceil_dynamic", {**HALVING, "dynamic": "nd"}),
+        Fixed("ceil_dynamic_max", {**HALVING, "dynamic": "nd", "kind": "max"}),
+        Fixed("ceil_window_outside", {**HALVING, "size": (6, 7), "kernel": (1, 1)}, ["fp32"]),
+        Fixed("adaptive_uneven", {"window": "adaptive"}, ["fp32"]),
+        Fixed("resnet_stem", {"kind": "max", "stride": (2, 2)}),
+    ],
+)
+pool3d = pooling("pool3d")
+
+
+@op(
+    "unfold",
+    axes={name: PLANE[name] for name in ("kernel", "stride", "pad")} | {"dilation": [(1, 1), (2, 1)]},
+    dtypes=FLOATS,
+    dynamic=DYNAMIC,
+    routes=["lowered", "plugin"],
+    marks=["generic_plugin"],
+    exact=True,
+)
+def unfold(case: Setup) -> Any:
+    x = case.input("x", image(case, 2, (6, 7), least=(5, 5))) * 2.0
+    return F.unfold(x, list(case.kernel), list(case.stride), list(case.pad), list(case.dilation)) * -0.5

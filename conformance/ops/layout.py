@@ -1,0 +1,106 @@
+"""Channels-last graphs. TensorRT's convolution is channels-first, and transposes belong only at a region's edges."""
+
+from collections.abc import Callable
+from typing import Any
+
+from conformance.ops import FLOATS, F, Fixed, Setup, normal, op, paddle, uniform
+from conformance.ops.families import DYNAMIC
+
+CHANNELS = 4
+
+Conv = Callable[..., Any]
+
+
+def residual(case: Setup, x: Any, conv: Conv) -> Any:
+    """Two blocks, so that the first sum lies inside the region."""
+    for _ in range(2):
+        x = F.relu(conv(F.relu(conv(x))) + x)
+    return conv(x)
+
+
+def bias(case: Setup, x: Any, conv: Conv) -> Any:
+    return conv(case.weight("left", (1, 1, 1, CHANNELS)) + (conv(x) + case.weight("right", (CHANNELS,))))
+
+
+def bias_input(case: Setup, x: Any, conv: Conv) -> Any:
+    """With one extent above 1, an operand needs only a reshape."""
+    return conv(conv(x) + case.input("vector", (CHANNELS,)) + case.input("scalar", ()))
+
+
+def broadcast(case: Setup, x: Any, conv: Conv) -> Any:
+    """The height and width are those of the channels, so an operand on the wrong axis still fits."""
+    y = F.adaptive_avg_pool2d(conv(x), CHANNELS, data_format="NHWC")
+    for index, shape in enumerate([(CHANNELS, 1), (CHANNELS, 1, 1), (CHANNELS, CHANNELS), (CHANNELS,) * 3]):
+        y = y + case.weight(f"term{index}", shape)
+    return conv(y)
+
+
+def second_input(case: Setup, x: Any, conv: Conv) -> Any:
+    case.transposes(3)
+    return conv(conv(x) + case.input("other", (1, 1, case.extent("d", 6), CHANNELS)))
+
+
+def excitation(case: Setup, x: Any, conv: Conv) -> Any:
+    y = conv(x)
+    return conv(y * F.hardsigmoid(conv(y.mean([1, 2], keepdim=True))))
+
+
+def branches(case: Setup, x: Any, conv: Conv) -> Any:
+    """Both convolutions of x share its one transpose."""
+    left, right = paddle.split(paddle.concat([conv(x), F.swish(conv(x))], -1), [3, 5], 3)
+    return conv(F.softmax(paddle.concat([right[:, :, :, 1:3], left[:, :, :, :2]], 3), -1))
+
+
+def layers(case: Setup, x: Any, conv: Conv) -> Any:
+    statistics = [case.weight(name, (CHANNELS,), uniform(0.5, 1.5)) for name in ("mean", "variance", "scale", "shift")]
+    y = F.prelu(F.batch_norm(conv(x), *statistics, data_format="NHWC"), case.weight("slope", (CHANNELS,)), "NHWC")
+    y = F.max_pool2d(F.interpolate(y * 0.5, scale_factor=2.0, data_format="NHWC"), 2, data_format="NHWC")
+    return conv(y - x)
+
+
+def two_outputs(case: Setup, x: Any, conv: Conv) -> Any:
+    case.transposes(3)
+    y = conv(x)
+    return y, conv(y + x)
+
+
+def computed_filter(case: Setup, x: Any, conv: Conv) -> Any:
+    """A filter is OIHW in any layout, also where a channels-last convolution computes it."""
+    case.transposes(4)
+    filters = conv(case.input("source", (CHANNELS,) * 4, normal(0.15))) + case.weight("term", (CHANNELS,), normal(0.1))
+    return F.conv2d(x, filters, padding=2, data_format="NHWC")
+
+
+GRAPHS = [
+    residual,
+    bias,
+    bias_input,
+    broadcast,
+    second_input,
+    excitation,
+    branches,
+    layers,
+    two_outputs,
+    computed_filter,
+]
+
+
+@op(
+    "nhwc_region",
+    axes={"graph": [each.__name__ for each in GRAPHS], "layout": ["NHWC"]},
+    dtypes=FLOATS,
+    dynamic=DYNAMIC,
+    fixed=[Fixed("residual", tier="smoke"), Fixed("computed_filter", {"graph": "computed_filter"})],
+    marks=["nhwc_pass"],
+    deep=True,
+)
+def nhwc_region(case: Setup) -> Any:
+    names = (f"filter{index}" for index in range(9))
+
+    def conv(x: Any) -> Any:
+        weight = case.weight(next(names), (CHANNELS, CHANNELS, 3, 3), normal(0.17))
+        return F.conv2d(x, weight, padding=1, data_format="NHWC")
+
+    case.transposes(2)
+    x = case.input("x", (case.extent("n", 2), case.extent("d", 5, 4), case.extent("d", 6, 4), CHANNELS))
+    return next(each for each in GRAPHS if each.__name__ == case.graph)(case, x, conv)

@@ -1,0 +1,113 @@
+"""Pointwise functions of one tensor."""
+
+from conformance.ops import FLOATS, INTEGERS, F, Fixed, paddle, uniform
+from conformance.ops.families import EVERY, FINITE, NUMBERS, ORDERED, quarters, unary
+
+POSITIVE = uniform(0.05, 9.0)
+USUAL = ["usual"]
+
+abs_ = unary("abs", lambda x: paddle.abs(x), dtypes=NUMBERS, exact=True)
+acosh = unary("acosh", lambda x: paddle.acosh(x), fill=uniform(1.05, 9.0))
+asinh = unary("asinh", lambda x: paddle.asinh(x))
+atanh = unary("atanh", lambda x: paddle.atanh(x), fill=uniform(-0.95, 0.95), data=["usual", "nonfinite"])
+cos = unary("cos", lambda x: paddle.cos(x))
+cosh = unary("cosh", lambda x: paddle.cosh(x))
+erf = unary("erf", lambda x: paddle.erf(x))
+exp = unary("exp", lambda x: paddle.exp(x))
+log = unary("log", lambda x: paddle.log(x), fill=POSITIVE)
+pow_ = unary("pow", lambda x, y: paddle.pow(x, y), {"y": [2.0, 3.0, -1.0, 0.5]}, data=FINITE)
+reciprocal = unary("reciprocal", lambda x: paddle.reciprocal(x))
+rsqrt = unary("rsqrt", lambda x: paddle.rsqrt(x), fill=POSITIVE)
+sin = unary("sin", lambda x: paddle.sin(x))
+sinh = unary("sinh", lambda x: paddle.sinh(x))
+sqrt = unary("sqrt", lambda x: paddle.sqrt(x), fill=POSITIVE)
+square = unary("square", lambda x: paddle.square(x))
+tanh = unary("tanh", lambda x: paddle.tanh(x))
+
+# The inputs are already rounded, so a jump that is decided on them has one right side.
+ceil = unary("ceil", lambda x: paddle.ceil(x), fill=quarters, exact=True)
+floor = unary("floor", lambda x: paddle.floor(x), fill=quarters, exact=True)
+round_ = unary("round", lambda x: paddle.round(x), fill=quarters, exact=True)
+sign = unary("sign", lambda x: paddle.sign(x), fill=quarters, data=ORDERED, dtypes=NUMBERS, exact=True)
+isnan = unary("isnan", lambda x: paddle.isnan(x), data=["nonfinite", "large"], exact=True)
+logical_not = unary("logical_not", lambda x: paddle.logical_not(x), fill=quarters, data=USUAL, dtypes=EVERY, exact=True)
+bitwise_not = unary("bitwise_not", lambda x: paddle.bitwise_not(x), data=FINITE, dtypes=[*INTEGERS, "bool"], exact=True)
+
+relu = unary("relu", lambda x: F.relu(x), data=ORDERED, exact=True)
+relu6 = unary("relu6", lambda x: F.relu6(x), fill=uniform(-4.0, 9.0), data=ORDERED, exact=True)
+sigmoid = unary("sigmoid", lambda x: F.sigmoid(x))
+celu = unary("celu", lambda x, alpha: F.celu(x, alpha), {"alpha": [0.7, 2.0]}, data=FINITE)
+elu = unary("elu", lambda x, alpha: F.elu(x, alpha), {"alpha": [0.7, -1.5]}, data=ORDERED)
+gelu = unary("gelu", lambda x, approximate: F.gelu(x, approximate), {"approximate": [False, True]}, data=FINITE)
+hardswish = unary("hardswish", lambda x: F.hardswish(x), data=FINITE)
+leaky_relu = unary("leaky_relu", lambda x, slope: F.leaky_relu(x, slope), {"slope": [0.1, 1.5, -0.3]}, data=FINITE)
+logsigmoid = unary("logsigmoid", lambda x: F.log_sigmoid(x), data=FINITE)
+mish = unary("mish", lambda x: F.mish(x), data=FINITE)
+silu = unary("silu", lambda x: F.silu(x), data=FINITE)
+swish = unary("swish", lambda x: F.swish(x), data=FINITE)
+tanh_shrink = unary("tanh_shrink", lambda x: F.tanhshrink(x))
+hardsigmoid = unary(
+    "hardsigmoid",
+    lambda x, slope, offset: F.hardsigmoid(x, slope, offset),
+    {"slope": [0.2, 0.35], "offset": [0.5, 0.3]},
+    data=ORDERED,
+)
+selu = unary(
+    "selu", lambda x, scale, alpha: F.selu(x, scale, alpha), {"scale": [1.25, 2.0], "alpha": [0.7, 1.75]}, data=ORDERED
+)
+softplus = unary(
+    "softplus",
+    lambda x, beta, threshold: F.softplus(x, beta, threshold),
+    {"beta": [1.0, 2.0, 0.5], "threshold": [20.0, 1.03]},  # never met exactly, since the function jumps there
+    data=ORDERED,
+)
+stanh = unary("stanh", lambda x, a, b: paddle.stanh(x, a, b), {"a": [0.4, -1.5], "b": [1.3, 0.6]})
+thresholded_relu = unary(
+    "thresholded_relu",
+    lambda x, threshold, value: F.thresholded_relu(x, threshold, value),
+    {"threshold": [0.75, -1.0], "value": [0.0, -2.5]},
+    fill=quarters,
+    data=FINITE,
+    exact=True,
+)
+
+assign = unary("assign", lambda x: paddle.assign(x), dtypes=EVERY, exact=True)
+cast = unary(
+    "cast",
+    lambda x, to: x.astype(to),
+    {"to": ["int32", "int64", "bool", "float32"]},
+    fill=quarters,
+    data=FINITE,
+    dtypes=EVERY,
+    require=[
+        lambda dtype, to: dtype != to and not (dtype in FLOATS and to == "float32"),
+        lambda dtype, to, data: (dtype, to, data) != ("int64", "int32", "large"),
+    ],
+    exact=True,
+)
+clip = unary(
+    "clip",
+    lambda x, low, high: paddle.clip(x, low, high),
+    {"low": [-1.0, 2.0, None], "high": [3.0, None]},
+    data=FINITE,
+    dtypes=NUMBERS,
+    require=[lambda dtype, low, high: dtype != "int64" or None not in (low, high)],  # Paddle's are those of int32
+    exact=True,
+)
+dropout = unary(
+    "dropout",
+    lambda x, p, mode: paddle._C_ops.dropout(x, None, p, True, mode, 0, False),
+    {"p": [0.3, 0.75], "mode": ["downgrade_in_infer", "upscale_in_train"]},
+    require=[lambda shape, mode: len(shape) > 1 or mode == "upscale_in_train"],  # as Paddle's kernel asks
+)
+full_like = unary(
+    "full_like", lambda x, value: paddle.full_like(x, value), {"value": [7, -3]}, data=USUAL, dtypes=NUMBERS, exact=True
+)
+scale = unary(
+    "scale",
+    lambda x, factor, bias, after: paddle.scale(x, factor, bias, after),
+    {"factor": [-3.0, 2.0, 0.3], "bias": [2.0, 0.0], "after": [True, False]},
+    dtypes=NUMBERS,
+    require=[lambda dtype, factor: dtype in FLOATS or factor != 0.3],
+    fixed=[Fixed("last_op_adds", {"factor": 1.0}, ["fp32"])],  # Paddle drops such an op when it saves a program
+)

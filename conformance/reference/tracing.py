@@ -1,0 +1,68 @@
+"""Traces an op record into a saved program. Only the reference worker imports this module."""
+
+import contextlib
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import paddle
+
+from conformance.matrix.case import Config
+from conformance.matrix.setup import Declared, Setup
+from conformance.precision import Shape, is_float
+
+
+@contextlib.contextmanager
+def static() -> Iterator[tuple[Any, Any]]:
+    """A main and a startup program to build, with names and a scope of their own."""
+    paddle.enable_static()
+    try:
+        main, startup = paddle.static.Program(), paddle.static.Program()
+        with (
+            paddle.static.scope_guard(paddle.static.Scope()),
+            paddle.utils.unique_name.guard(),
+            paddle.static.program_guard(main, startup),
+        ):
+            yield main, startup
+    finally:
+        paddle.disable_static()
+
+
+def declarations(config: Config, point: str) -> tuple[Setup, dict[str, Declared]]:
+    found: dict[str, Declared] = {}
+    setup = Setup(config.values, point, lambda each: _placeholder(found.setdefault(each.name, each), each.shape))
+    with static():
+        config.op.call(setup)
+    return setup, found
+
+
+def save(config: Config, points: Sequence[Mapping[str, Declared]]) -> bytes:
+    """An extent is dynamic in the program if it differs between the `points`. The weights' values travel beside it."""
+    inputs = []
+
+    def make(declared: Declared) -> Any:
+        extents = zip(*(point[declared.name].shape for point in points), strict=True)
+        made = _placeholder(declared, tuple(each[0] if len(set(each)) == 1 else -1 for each in extents))
+        inputs.extend([] if declared.is_weight else [made])
+        return made
+
+    with tempfile.TemporaryDirectory() as folder, static() as (main, startup):
+        outputs = listed(config.op.call(Setup(config.values, "opt", make)))
+        executor = paddle.static.Executor(paddle.CPUPlace())
+        executor.run(startup)
+        paddle.static.save_inference_model(f"{folder}/model", inputs, outputs, executor, program=main)
+        # With FLAGS_enable_pir_api=0, Paddle writes the format of 2.x.
+        return next(path for path in Path(folder).iterdir() if path.suffix in (".json", ".pdmodel")).read_bytes()
+
+
+def listed(outputs: Any) -> list[Any]:
+    return list(outputs) if isinstance(outputs, list | tuple) else [outputs]
+
+
+def _placeholder(declared: Declared, shape: Shape) -> Any:
+    dtype = "float32" if is_float(declared.dtype) else declared.dtype
+    if declared.is_weight:
+        zero = paddle.nn.initializer.Constant()
+        return paddle.create_parameter(list(shape), dtype, name=declared.name, default_initializer=zero)
+    return paddle.static.data(declared.name, list(shape), dtype)
