@@ -9,6 +9,8 @@ SYMPTOMS = {
     "dtype": "an input or output does not have the dtype asked for",
     "transposes": "the converted graph holds more transposes than the case allows",
     "reload": "a saved plan or payload does not come back the same",
+    "engine": "engines that must differ are shared, or their cache serves a wrong one or none",
+    "leak": "GPU memory grows with each load of a plan",
     "contract": "a plugin breaks a rule of its contract",
     "refused": "a valid case was rejected as invalid",
     "accepted": "an invalid case was not refused clearly",
@@ -36,6 +38,13 @@ class Finding(Verdict):
         super().__init__(symptom, message)
         self.symptom = symptom
         self.message = message
+
+    @property
+    def gist(self) -> str:
+        """On one line, without the stack that Paddle prints around its errors."""
+        return " ".join(self.message.rpartition("Error Message Summary:")[2].partition('\n  File "')[0].split()).strip(
+            "- "
+        )[:300]
 
     def __str__(self) -> str:
         return self.message

@@ -12,7 +12,6 @@ from pathlib import Path
 
 from conformance import __version__, paths
 from conformance.checks.shelf import Shelf
-from conformance.errors import NotRun
 from conformance.precision import Precision
 from conformance.reference.store import Store
 from conformance.runtime import edition, machine
@@ -59,9 +58,7 @@ class Lab:
     @contextlib.contextmanager
     def gpu(self, alone: bool = False) -> Iterator[None]:
         """Hold the GPU, against all runs of the suite on this machine: together with them, or alone."""
-        if self.machine.no_gpu:
-            raise NotRun(self.machine.no_gpu)
-        name = self.machine.device(self._slot)
+        name = self.machine.device(self._slot) if self.machine.devices else "none"
         with contextlib.ExitStack() as held:
             # All who wait to be alone are served before any newcomer, so their slow preparations overlap.
             with _locked(f"{name}.queue", fcntl.LOCK_SH if alone else fcntl.LOCK_EX):

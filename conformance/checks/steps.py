@@ -1,9 +1,10 @@
 """The checks. Each writes its measurements into the result, and raises a verdict unless it passes."""
 
 import dataclasses
+from collections import Counter
 from collections.abc import Callable
 
-from conformance.checks import remote
+from conformance.checks import engines, remote
 from conformance.checks.compare import check_dtypes, compare
 from conformance.checks.shelf import digest
 from conformance.checks.trial import Trial
@@ -13,6 +14,7 @@ from conformance.matrix.record import Invalid
 from conformance.reference.budget import FP32, Arithmetic
 from conformance.reference.data import Reference
 from conformance.results.files import Result
+from conformance.targets.base import ENGINE_CHECKS
 
 REBUILDS = 5
 """Latency samples. Each comes from an engine of its own, since two builds differ more than two runs of one."""
@@ -32,6 +34,8 @@ def convert(trial: Trial, result: Result) -> None:
 
 def build(trial: Trial, result: Result) -> None:
     result.plan_bytes, result.execution = trial.built.size, trial.built.execution
+    if trial.built.engine_ops is not None:
+        result.engine_ops, result.fallback_ops = trial.built.engine_ops, len(trial.built.fallbacks)
     check_dtypes(trial.built.output_dtypes, trial.reference.points[0].outputs)
 
 
@@ -79,7 +83,7 @@ def serialization(trial: Trial, result: Result) -> None:
 def latency(trial: Trial, result: Result) -> None:
     trial.need_gpu()
     feeds = next(point.feeds for point in trial.reference.points if point.name == "opt")
-    arguments = trial.target, trial.converted, trial.source, feeds
+    arguments = dataclasses.replace(trial.target, engine_cache=None), trial.converted, trial.source, feeds
     with trial.lab.gpu():
         result.execution = trial.builder.call(remote.prepare_timers, *arguments, REBUILDS)
     with trial.lab.gpu(alone=True):
@@ -87,8 +91,7 @@ def latency(trial: Trial, result: Result) -> None:
 
 
 def contract(trial: Trial, result: Result) -> None:
-    if trial.lab.machine.no_build:
-        raise NotRun(trial.lab.machine.no_build)
+    trial.need_builder()
     invalid = trial.case.config.invalid
     if trial.reference.unspoiled:  # the converter would refuse the invalid program before the plugin saw it
         trial = Trial(trial.lab, trial.target, trial.case, Reference.unpack(trial.reference.unspoiled, "the reference"))
@@ -116,7 +119,11 @@ def contract_gpu(trial: Trial, result: Result) -> None:
 
 
 STEPS: dict[str, Callable[[Trial, Result], None]] = {
-    step.__name__: step for step in (convert, build, accuracy, serialization, latency, contract, contract_gpu, old_plan)
+    **{
+        step.__name__: step
+        for step in (convert, build, accuracy, serialization, latency, contract, contract_gpu, old_plan)
+    },
+    **{name: getattr(engines, name) for name in ENGINE_CHECKS},
 }
 
 
@@ -128,6 +135,9 @@ def perform(trial: Trial, check: str) -> Result:
         result.axes = "-".join(filter(None, [spelled.partition("-")[2], case.route]))
     try:
         STEPS[check](trial, result)
+        if check != "convert" and (fallbacks := Counter(trial.fallbacks)):
+            listed = ", ".join(kind + f" ({count})" * (count > 1) for kind, count in fallbacks.items())
+            raise Unsupported(f"nothing is wrong, but these ops fell back to Paddle: {listed}")
     except Finding as finding:
         result.outcome, result.symptom, result.reason = "failed", finding.symptom, finding.message
     except BadInput as error:  # such as a user's plugin that does not import
@@ -145,6 +155,8 @@ def judge(trial: Trial, runs: remote.Runs, arithmetic: Arithmetic, result: Resul
     found = compare(runs, trial.reference.sequence, arithmetic)
     measures = (float(f"{each:.4g}") for each in (found.budget_used, found.bias_used, found.error_l2))
     result.budget_used, result.bias_used, result.error_l2 = measures
+    if trial.reference.computed_in != "float64":
+        result.reference_dtype = trial.reference.computed_in
     result.sampled, result.error_map = found.sampled or None, found.error_map
     if found.finding:
         raise found.finding

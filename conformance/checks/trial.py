@@ -1,7 +1,8 @@
 """One case on one target, with the stages that its checks share."""
 
 import contextlib
-from collections.abc import Callable
+import dataclasses
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from conformance.checks import remote
@@ -39,35 +40,48 @@ class Trial:
 
     @property
     def source(self) -> Source:
-        points = self.reference.points
-        profile = points[:3] if len(points) > 1 else points * 3
+        points, shapes = self.reference.points, {}
+        best = next(point for point in points if point.name == "opt")
+        for index, tensor in enumerate(best.inputs):
+            extents = list(zip(*(point.inputs[index].shape for point in points), strict=True))
+            shapes[tensor.name] = tuple(map(min, extents)), tensor.shape, tuple(map(max, extents))
         return Source(
             self.reference.program,
             {tensor.name: tensor.array for tensor in self.reference.weights},
-            {tensor.name: tensor.dtype for tensor in points[0].inputs},
-            {t.name: tuple(point.inputs[i].shape for point in profile) for i, t in enumerate(points[0].inputs)},
+            {tensor.name: tensor.dtype for tensor in best.inputs},
+            shapes,
             self.precision,
             self.case.route,
+            self.case.config.op.marks,
         )
 
     @property
     def converted(self) -> bytes:
         def convert() -> bytes:
-            source, carried = self.source, self.lab.store.conversion(self.target.name, self.case.id)
-            return carried or self.builder.call(self.target.convert, source)
+            source = self.source
+            if carried := self.lab.store.conversion(self.target.name, self.case.id):
+                return carried
+            if self.target.wants_legacy:
+                legacy = self.reference.legacy or self.lab.store.legacy(self.case.config)
+                source = dataclasses.replace(source, legacy=legacy)
+            return self.builder.call(self.target.convert, source)
 
         return self._once("convert", convert)
 
     @property
     def built(self) -> Built:
         def build() -> Built:
-            if self.lab.machine.no_build:
-                raise NotRun(self.lab.machine.no_build)
+            self.need_builder()
             converted = self.converted
-            with contextlib.nullcontext() if self.lab.machine.no_gpu else self.lab.gpu():
+            with self.building():
                 return self.builder.call(self.target.build, converted, self.source)
 
         return self._once("build", build)
+
+    @property
+    def fallbacks(self) -> Sequence[str]:
+        """The ops that run outside TensorRT, if the case has been built."""
+        return getattr(self._stages.get("build"), "fallbacks", ())
 
     @property
     def ran(self) -> remote.Ran:
@@ -80,8 +94,16 @@ class Trial:
         return self._once("run", run)
 
     def need_gpu(self) -> None:
-        if self.lab.machine.no_gpu:
-            raise NotRun(self.lab.machine.no_gpu)
+        if obstacle := self.target.obstacles(self.lab.machine)[1]:
+            raise NotRun(obstacle)
+
+    def need_builder(self) -> None:
+        if obstacle := self.target.obstacles(self.lab.machine)[0]:
+            raise NotRun(obstacle)
+
+    def building(self) -> contextlib.AbstractContextManager[None]:
+        """A build may use the GPU, if there is one."""
+        return self.lab.gpu() if self.lab.machine.devices else contextlib.nullcontext()
 
     def _once(self, stage: str, work: Callable[[], T]) -> T:
         if stage not in self._stages:

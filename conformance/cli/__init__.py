@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 
 from conformance import __version__
-from conformance.cli import cases, doctor, drift
+from conformance.cli import cases, check, doctor, drift
 from conformance.errors import BadInput, NotRun
 
 
@@ -17,12 +17,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="conformance", description="Checks PaddlePaddle on TensorRT.", epilog=__doc__)
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (cases, drift, doctor):
+    for module in (cases, check, drift, doctor):
         module.add_commands(commands)
     options, options_for_pytest = parser.parse_known_args(arguments)
     if options_for_pytest and "pytest" not in options:
         parser.error(f"unrecognized arguments: {' '.join(options_for_pytest)}")
-    options.pytest = options_for_pytest
+    options.pytest, options.words = options_for_pytest, list(sys.argv[1:] if arguments is None else arguments)
     try:
         return int(options.command(options))
     except BrokenPipeError:  # `| head`

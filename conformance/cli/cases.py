@@ -1,4 +1,4 @@
-"""The commands that work on the matrix: `run`, `list`, `bundle` and `lock`."""
+"""The commands that work on the matrix: `run`, `list`, `bundle`, `ops` and `lock`."""
 
 import argparse
 import json
@@ -15,6 +15,7 @@ from conformance.checks.trial import Trial, conversion
 from conformance.errors import BadInput, Finding
 from conformance.matrix import covering
 from conformance.matrix.case import Case, Config
+from conformance.matrix.record import TIERS
 from conformance.reference import bundle
 from conformance.reference.data import Reference
 from conformance.reference.store import PaddleStore, paddle_version
@@ -36,6 +37,8 @@ def add_commands(commands: Any) -> None:
     parser.add_argument("-o", "--output", type=Path, required=True, metavar="FILE")
     parser.add_argument("-j", "--jobs", type=int, default=min(len(os.sched_getaffinity(0)), 8), help="Paddle processes")
     parser.set_defaults(command=_bundle, pytest=[])
+
+    commands.add_parser("ops", help="print the table of ops, in Markdown").set_defaults(command=_ops)
 
     parser = commands.add_parser("lock", help="write down the matrix's rows after an edit to a record's axes")
     parser.add_argument("--plugins", action="append", type=Path, default=[], metavar="DIR")
@@ -69,7 +72,7 @@ def _bundle(options: argparse.Namespace) -> int:
         raise BadInput(f"{options.output} is a folder" if options.output.is_dir() else "--jobs must be 1 or more")
     configs = list(dict.fromkeys(job.case.config for job in jobs))
     carried = [target for target in selection.targets if target.converts_with_paddle]
-    if lacking := [target.name for target in carried if not target.version()]:
+    if lacking := [target.name for target in carried if target.name == "paddle2onnx" and not target.version()]:
         raise BadInput(f"{lacking[0]} is not installed, so the bundle cannot hold its conversions")
     limit = config.option.time_limit
     labs = [Lab(PaddleStore(selection.folders, selection.seed, limit), limit) for _ in range(options.jobs)]
@@ -104,6 +107,18 @@ def _bundle(options: argparse.Namespace) -> int:
     size = options.output.stat().st_size / 2**20
     print(f"{options.output}: {len(configs)} references for {len({job.case.id for job in jobs})} cases, {size:.1f} MiB")
     return 1 if unexpected else 0
+
+
+def _ops(options: argparse.Namespace) -> int:
+    records = catalog.load(folders.discover())
+    print("| op | dtypes | other axes | routes | pr | nightly |\n" + "| --- " * 6 + "|")
+    for name, op in sorted(records.ops.items()):
+        configs = records.configs(name).values()
+        counts = (sum(each.in_tier(tier) for each in configs) * max(len(op.routes), 1) for tier in TIERS[1:])
+        axes = (f"{axis} ({len(values)})" for axis, values in op.axes.items() if axis != "dtype" and len(values) > 1)
+        cells = [f"`{name}`", " ".join(op.axes["dtype"]), ", ".join(axes), " ".join(op.routes), *map(str, counts)]
+        print(f"| {' | '.join(cells)} |")
+    return 0
 
 
 def _lock(options: argparse.Namespace) -> int:

@@ -87,8 +87,8 @@ class Graph:
         name, first = self._fresh(kind), operands[kind == "Where"].dtype
         dtype = dtype_of(attributes["to"]) if kind == "Cast" else _RESULT_DTYPES.get(kind, first)
         outputs = [Term(self, f"{name}:{i}", "int64" if (kind, i) == ("TopK", 1) else dtype) for i in range(count)]
-        names = ([each.name for each in side] for side in (operands, outputs))
-        self._nodes.append(helper.make_node(kind, *names, name=name, **attributes))
+        reads, writes = ([each.name for each in side] for side in (operands, outputs))
+        self._nodes.append(helper.make_node(kind, reads, writes, name, **attributes))
         return outputs
 
     def cast(self, operand: Operand, dtype: str) -> Term:

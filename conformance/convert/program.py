@@ -78,6 +78,7 @@ def _read(ops: list[pir.Op], weights: Mapping[str, Array]) -> Program:
     for op in ops:
         kind, attributes = pir.kind_of(op), pir.attributes_of(op)
         inputs = [values[number] for number in pir.operands_of(op)]
+        results: list[Any]
         # A list of tensors is a value of its own in Paddle, and a plain list here.
         if op["#"] in ("0.combine", "0.split", "0.slice"):
             results = (

@@ -83,6 +83,8 @@ def _extend(op: Op, locked: Rows) -> Rows:
             "evaluate": lambda row: bool(rule(*(op.labels[a][row[a]] for a in axes))),
         }
 
+    if op.only_fixed:
+        return {}
     grown = dict(locked)
     factors = {axis: list(labels) for axis, labels in op.labels.items()}
     steps = [

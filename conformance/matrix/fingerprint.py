@@ -23,6 +23,8 @@ def fingerprint(*things: Any) -> str:
 def _describe(thing: Any, seen: set[FunctionType]) -> Any:
     if callable(thing) and isinstance(inner := inspect.unwrap(thing), FunctionType):
         return _function(inner, seen)
+    if isinstance(thing, type) and (methods := [m for m in vars(thing).values() if isinstance(m, FunctionType)]):
+        return [_function(each, seen) for each in methods if each.__code__.co_filename != "<string>"]
     if isinstance(thing, dict):
         return [(key, _describe(value, seen)) for key, value in thing.items()]
     if isinstance(thing, list | tuple):
@@ -42,7 +44,8 @@ def _function(function: FunctionType, seen: set[FunctionType]) -> Any:
     scope = {**function.__globals__, **enclosed}
     names = sorted({*_globals_read(function.__code__), *enclosed} & scope.keys())
     local = [name for name in names if name in enclosed or _is_own(scope[name], function.__module__)]
-    return _dump(tree), _describe({name: scope[name] for name in local}, seen)
+    defaults = [each for each in function.__defaults__ or () if isinstance(each, Values)]
+    return _dump(tree), _describe({name: scope[name] for name in local}, seen), *map(repr, defaults)
 
 
 def _globals_read(code: CodeType) -> Iterator[str]:

@@ -64,6 +64,7 @@ class Op:
     jumps: bool = False
     deep: bool = False
     marks: Sequence[str] = ()
+    only_fixed: bool = False
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"[a-z][a-z0-9_]*", self.name):
@@ -123,6 +124,7 @@ def op(
     jumps: bool = False,
     deep: bool = False,
     marks: Sequence[str] = (),
+    only_fixed: bool = False,
 ) -> Callable[[Callable[[Setup], Any]], Op]:
     """Make a record of a function that declares a case's tensors and calls Paddle on them.
 
@@ -131,7 +133,7 @@ def op(
     that `jumps`, a rounding can tip a decision. A `deep` record has many ops in a row, and each of them may round.
     """
     every = {"dtype": dtypes, "dynamic": ("", *dynamic), **(axes or {})}
-    return lambda call: Op(name, call, every, require, fixed, invalid, routes, exact, jumps, deep, marks)
+    return lambda call: Op(name, call, every, require, fixed, invalid, routes, exact, jumps, deep, marks, only_fixed)
 
 
 def label(axis: str, value: Any) -> str:

@@ -1,7 +1,4 @@
-"""Convolutions and pooling.
-
-They call Paddle's ops directly: its Python functions never write some attributes that saved models hold.
-"""
+"""Convolutions, pooling and unfold."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from conformance.matrix.record import Op
-from conformance.ops import FLOATS, F, Fixed, Setup, normal, op, paddle
-from conformance.ops.families import DYNAMIC, image, in_layout
+from conformance.ops import FLOATS, F, Fixed, Setup, normal, op
+from conformance.ops.families import DYNAMIC, image, in_layout, raw
 
 PLANE: dict[str, list[Any]] = {
     "layout": ["NCHW", "NHWC"],
@@ -40,13 +37,12 @@ def convolution(name: str, groups: Sequence[Any], fixed: Sequence[Fixed] = ()) -
         case.sums(terms)
         shape = (inputs, outputs // count) if transposed else (outputs, inputs // count)
         weight = case.weight("weight", (*shape, *case.kernel), normal(terms**-0.5))
-        given = [x, weight, list(case.stride), list(case.pad)]
+        given: dict[str, Any] = {"strides": list(case.stride), "paddings": list(case.pad)}
         if transposed:
-            extra = [each - 1 for each in case.stride] if case.output_padding else []
-            given += [extra, [], case.padding, count, list(case.dilation)]
-        else:  # Paddle's ops differ in the order of these two
-            given += [case.padding, *([list(case.dilation), count][:: 1 if name == "conv2d" else -1])]
-        return getattr(paddle._C_ops, name)(*given, case.layout)
+            given |= {"output_padding": [each - 1 for each in case.stride] * case.output_padding, "output_size": []}
+        last = [("groups", count), ("dilations", list(case.dilation))][:: -1 if name == "conv2d" else 1]
+        given |= {"padding_algorithm": case.padding, **dict(last), "data_format": case.layout}
+        return raw(name, {"Input": x, "Filter": weight}, given, "Output")
 
     axes: dict[str, Any] = {**(VOLUME if volume else PLANE), "groups": groups}
     axes["dilation"] = [(1, 1, 1), (2, 1, 2)] if volume else [(1, 1), (2, 2), (2, 1)]
@@ -65,6 +61,7 @@ conv2d = convolution(
     [
         Fixed("same_with_dilation", {"padding": "SAME", "dilation": (2, 2)}),  # Paddle resets the dilation
         Fixed("valid_with_paddings", {"padding": "VALID", "pad": (1, 1)}),  # and the paddings
+        Fixed("nhwc", {"layout": "NHWC"}),
         Fixed("sum4608", {"channels": (512, 16)}),
     ],
 )
@@ -93,10 +90,10 @@ def pooling(name: str, fixed: Sequence[Fixed] = ()) -> Op:
     def record(case: Setup) -> Any:
         x = case.input("x", in_layout(case, image(case, 3, case.size, least=case.kernel)), normal(1.0, -0.5))
         case.sums(int(np.prod(case.kernel if case.window == "sliding" else case.size)))
-        window = [list(case.kernel), list(case.stride), list(case.pad), case.ceil, case.exclusive, case.layout]
-        y = getattr(paddle._C_ops, name)(
-            x, *window, case.kind, case.window == "global", case.window == "adaptive", case.padding
-        )
+        given: dict[str, Any] = {"ksize": list(case.kernel), "strides": list(case.stride), "paddings": list(case.pad)}
+        given |= {"ceil_mode": case.ceil, "exclusive": case.exclusive, "data_format": case.layout}
+        given |= {"pooling_type": case.kind, "global_pooling": case.window == "global"}
+        y = raw(name, {"X": x}, given | {"adaptive": case.window == "adaptive", "padding_algorithm": case.padding})
         if case.window == "sliding" and case.padding == "EXPLICIT" and not case.dynamic:
             outputs = y.shape[1:-1] if case.layout.endswith("C") else y.shape[2:]
             for size, out, s, (before, _) in zip(

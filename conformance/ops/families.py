@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from conformance.matrix.record import Op
-from conformance.ops import FLOATS, INTEGERS, Fill, Fixed, Setup, integers, normal, op
+from conformance.ops import FLOATS, INTEGERS, Fill, Fixed, Setup, integers, normal, op, paddle
 from conformance.precision import Array, Shape
 
 NUMBERS = (*FLOATS, *INTEGERS)
@@ -95,7 +95,7 @@ def unary(
         x = case.input("x", case.dims(case.shape), values(case, fill or normal(2.0)))
         return call(x, **{axis: getattr(case, axis) for axis in names})
 
-    rules = [can_vary, can_hold, *require]
+    rules: list[Callable[..., bool]] = [can_vary, can_hold, *require]
     every = {"shape": SHAPES, "data": data, **(axes or {})}
     return op(name, axes=every, dtypes=dtypes, dynamic=DYNAMIC, require=rules, fixed=fixed, exact=exact)(record)
 
@@ -151,3 +151,16 @@ def image(case: Setup, channels: int, size: Sequence[int], least: Sequence[int] 
     """A channels-first shape whose batch varies under the letter `n`, and its size under `d`."""
     extents = (case.extent("d", each, floor) for each, floor in zip(size, least, strict=False))
     return case.extent("n", batch), channels, *extents
+
+
+def raw(name: str, inputs: Mapping[str, Any], attributes: Mapping[str, Any], result: str = "Out", old: str = "") -> Any:
+    """Call an op itself, where Paddle's Python function never writes attributes that saved models hold.
+
+    The arguments stand in the op's order, under their names in programs of 2.x. `old` is the op's own name there.
+    """
+    if paddle.framework.in_dynamic_or_pir_mode():
+        return getattr(paddle._C_ops, name)(*inputs.values(), *attributes.values())
+    helper, given = paddle.base.layer_helper.LayerHelper(name), {k: v for k, v in inputs.items() if v is not None}
+    output = helper.create_variable_for_type_inference(next(iter(given.values())).dtype)
+    helper.append_op(type=old or name, inputs=given, outputs={result: output}, attrs=dict(attributes))
+    return output

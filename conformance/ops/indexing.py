@@ -8,7 +8,12 @@ from conformance.ops import FLOATS, INTEGERS, F, Fixed, Setup, integers, op, pad
 from conformance.ops.families import DYNAMIC, NUMBERS, fits, moved
 from conformance.precision import Array, Shape
 
-LOOKUP = {"shape": [(2, 3, 4, 5), (7,), (3, 6)], "axis": [1, 0, -1, -3], "index": INTEGERS, "negative": [False, True]}
+LOOKUP: dict[str, Any] = {
+    "shape": [(2, 3, 4, 5), (7,), (3, 6)],
+    "axis": [1, 0, -1, -3],
+    "index": INTEGERS,
+    "negative": [False, True],
+}
 
 
 def indices(case: Setup, shape: Shape, extent: int) -> Any:

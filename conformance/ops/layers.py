@@ -8,7 +8,7 @@ from conformance.ops import FLOATS, F, Fixed, Setup, normal, op, paddle, uniform
 from conformance.ops.families import DYNAMIC, image, in_layout
 
 SIZES = {"NCHW": (4, 5), "NHWC": (4, 5), "NCL": (7,), "NLC": (7,), "NCDHW": (2, 3, 4), "NDHWC": (2, 3, 4), "NC": ()}
-AFFINE = {"epsilon": [1e-5, 0.3], "scale": [True, False], "shift": [True, False]}
+AFFINE: dict[str, Any] = {"epsilon": [1e-5, 0.3], "scale": [True, False], "shift": [True, False]}
 SPREADS = {"usual": normal(1.5, 0.5), "wide": normal(400.0, 100.0), "narrow": normal(0.004)}
 """In fp16, the squares of the second overflow and those of the third vanish."""
 
@@ -23,7 +23,7 @@ def affine(case: Setup, size: int) -> dict[str, Any]:
     axes={"layout": list(SIZES), **AFFINE},
     dtypes=FLOATS,
     dynamic=DYNAMIC,
-    fixed=[Fixed("statistics")],
+    fixed=[Fixed("statistics"), Fixed("nhwc", {"layout": "NHWC"}, ["fp32"])],
 )
 def batch_norm(case: Setup) -> Any:
     x = case.input("x", in_layout(case, image(case, 5, SIZES[case.layout])))

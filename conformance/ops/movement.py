@@ -131,7 +131,11 @@ def assignment(name: str, tensor: bool) -> Op:
 set_value, set_value_with_tensor = assignment("set_value", False), assignment("set_value_with_tensor", True)
 
 
-@moves("tile", {"shape": [(2, 3), (3,), (2, 1, 3, 2)], "times": [(2, 3), (2,), (1, 1), (2, 1, 1, 2, 1)]})
+@moves(
+    "tile",
+    {"shape": [(2, 3), (3,), (2, 1, 3, 2)], "times": [(2, 3), (2,), (1, 1), (2, 1, 1, 2, 1)]},
+    fixed=[Fixed("new_axis", {"shape": (3,)}, ["fp32"])],
+)
 def tile(case: Setup) -> Any:
     return paddle.tile(moved(case, case.dims(case.shape)), list(case.times))
 
@@ -155,7 +159,13 @@ def flip(case: Setup) -> Any:
     return paddle.flip(moved(case, case.dims(case.shape)), case.axis)
 
 
-@moves("roll", {"shape": RANKS, "axis": [1, 0, -1, (0, -1), None], "shift": [1, -2, 0, 11]}, fits, dtypes=NUMBERS)
+@moves(
+    "roll",
+    {"shape": RANKS, "axis": [1, 0, -1, (0, -1), None], "shift": [1, -2, 0, 11]},
+    fits,
+    dtypes=NUMBERS,
+    fixed=[Fixed("past_extent", {"shape": (3,), "axis": 0, "shift": 4}, ["fp32"])],
+)
 def roll(case: Setup) -> Any:
     shifts = (case.shift, 1 - case.shift) if isinstance(case.axis, tuple) else case.shift
     return paddle.roll(moved(case, case.dims(case.shape)), shifts, case.axis)

@@ -7,7 +7,18 @@ import numpy as np
 
 from conformance.matrix.record import Op
 from conformance.ops import FLOATS, F, Fill, Fixed, Setup, normal, op, paddle
-from conformance.ops.families import DYNAMIC, FINITE, NUMBERS, ORDERED, can_hold, can_vary, distinct, fits, quarters
+from conformance.ops.families import (
+    DYNAMIC,
+    FINITE,
+    NUMBERS,
+    ORDERED,
+    can_hold,
+    can_vary,
+    distinct,
+    fits,
+    quarters,
+    raw,
+)
 from conformance.ops.families import values as data_values
 from conformance.precision import Array, Shape
 
@@ -26,9 +37,15 @@ def reduction(name: str, dtypes: Sequence[str], data: Sequence[str], exact: bool
         case.sums(int(np.prod(shape if case.axis is None else np.take(shape, case.axis))))
         return getattr(paddle, name)(x, axis=case.axis, keepdim=case.keepdim)
 
-    axes = {"shape": SHAPES, "axis": [1, None, 0, -1, (0, -2), (2, 3)], "keepdim": [False, True], "data": data}
+    axes: dict[str, Any] = {
+        "shape": SHAPES,
+        "axis": [1, None, 0, -1, (0, -2), (2, 3)],
+        "keepdim": [False, True],
+        "data": data,
+    }
     rules: list[Callable[..., bool]] = [fits, can_vary, can_hold]
     fixed = [LONG] * ("fp16" in dtypes)
+    fixed += [Fixed("past_int32", {"shape": (2, 5000), "data": "large"}, ["int32"])] * (name == "sum")
     return op(name, axes=axes, dtypes=dtypes, dynamic=DYNAMIC, require=rules, fixed=fixed, exact=exact)(record)
 
 
@@ -39,7 +56,7 @@ min_ = reduction("min", NUMBERS, ORDERED, exact=True)
 all_ = reduction("all", ["bool"], ["usual"], exact=True, fill=mostly(True))
 any_ = reduction("any", ["bool"], ["usual"], exact=True, fill=mostly(False))
 
-ALONG = {"shape": SHAPES[:3], "axis": [-1, 0, 1, -3]}
+ALONG: dict[str, Any] = {"shape": SHAPES[:3], "axis": [-1, 0, 1, -3]}
 
 
 @op(
@@ -48,6 +65,7 @@ ALONG = {"shape": SHAPES[:3], "axis": [-1, 0, 1, -3]}
     dtypes=FLOATS,
     dynamic=DYNAMIC,
     require=[fits],
+    fixed=[Fixed("infinity", {"shape": (3,), "p": np.inf}, ["fp32"])],
 )
 def p_norm(case: Setup) -> Any:
     shape = case.dims(case.shape)
@@ -61,7 +79,7 @@ def p_norm(case: Setup) -> Any:
     dtypes=FLOATS,
     dynamic=DYNAMIC,
     require=[fits],
-    fixed=[LONG],
+    fixed=[LONG, Fixed("vector", {"shape": (3,)}, ["fp32"])],
 )
 def softmax(case: Setup) -> Any:
     def masked(random: np.random.RandomState, shape: Shape) -> Array:
@@ -70,8 +88,8 @@ def softmax(case: Setup) -> Any:
 
     shape = case.dims(case.shape)
     case.sums(shape[case.axis])
-    fill = {"usual": normal(2.0), "offset": normal(2.0, 100.0), "masked": masked}[case.data]
-    return F.softmax(case.input("x", shape, fill), case.axis)
+    fills: dict[str, Fill] = {"usual": normal(2.0), "offset": normal(2.0, 100.0), "masked": masked}
+    return F.softmax(case.input("x", shape, fills[case.data]), case.axis)
 
 
 @op(
@@ -80,12 +98,16 @@ def softmax(case: Setup) -> Any:
     dtypes=NUMBERS,
     dynamic=DYNAMIC,
     require=[fits, lambda axis, flatten: axis == -1 or not flatten],
-    fixed=[Fixed("exclusive_one_element", {"shape": (1,), "exclusive": True}, ["fp32"])],
+    fixed=[
+        Fixed("exclusive_one_element", {"shape": (1,), "exclusive": True}, ["fp32"]),
+        Fixed("reverse", {"shape": (3,), "reverse": True}, ["fp32"]),
+    ],
 )
 def cumsum(case: Setup) -> Any:
     shape = case.dims(case.shape, least=2)
     case.sums(int(np.prod(shape)) if case.flatten else shape[case.axis])
-    y = paddle._C_ops.cumsum(case.input("x", shape), case.axis, case.flatten, case.exclusive, case.reverse)
+    given = {name: getattr(case, name) for name in ("axis", "flatten", "exclusive", "reverse")}
+    y = raw("cumsum", {"X": case.input("x", shape)}, given)
     if case.exclusive and shape == (1,) and paddle.in_dynamic_mode() and y.item():
         raise ValueError(f"the sum of no elements is {y.item():g}")
     return y

@@ -4,10 +4,10 @@ from typing import Any
 
 from conformance.matrix.record import Op
 from conformance.ops import FLOATS, F, Fixed, Invalid, Setup, integers, normal, op, paddle, uniform
-from conformance.ops.families import DYNAMIC, image, in_layout
+from conformance.ops.families import DYNAMIC, image, in_layout, raw
 
-TARGETS = {
-    "double": {"scale_factor": 2.0},
+TARGETS: dict[str, dict[str, Any]] = {
+    "double": {"scale_factor": [2.0, 2.0]},
     "larger": {"size": [9, 16]},
     "smaller": {"size": [3, 4]},
     "one_row": {"size": [1, 5]},
@@ -27,16 +27,24 @@ def resizing(name: str, mode: str, modes: list[int], fixed: list[Fixed]) -> Op:
                 x, **target, mode=mode, align_corners=case.corners, align_mode=case.align, data_format=case.layout
             )
         # Paddle's function refuses nearest with aligned corners, but models of 2.x hold the op with it.
-        fixed_size, scale = target.get("size", [-1, -1]), target.get("scale_factor", [])
-        given = (fixed_size.astype("int32"), [-1, -1]) if case.to == "computed" else (None, fixed_size)
-        scales = [scale] * 2 if isinstance(scale, float) else scale
-        return paddle._C_ops.nearest_interp(x, given[0], None, None, case.layout, -1, *given[1], scales, mode, True, 1)
+        height, width = (-1, -1) if case.to == "computed" else target.get("size", (-1, -1))
+        sizes = {"OutSize": target["size"].astype("int32") if case.to == "computed" else None}
+        given = {"data_layout": case.layout, "out_d": -1, "out_h": height, "out_w": width}
+        given |= {
+            "scale": target.get("scale_factor", []),
+            "interp_method": mode,
+            "align_corners": True,
+            "align_mode": 1,
+        }
+        return raw(name, {"X": x, **sizes, "SizeTensor": None, "Scale": None}, given, old="nearest_interp_v2")
 
     axes: dict[str, Any] = {"layout": ["NCHW", "NHWC"], "to": list(TARGETS), "corners": [False, True], "align": modes}
     return op(name, axes=axes, dtypes=FLOATS, dynamic=DYNAMIC, fixed=fixed, exact=mode == "nearest")(record)
 
 
-nearest_interp = resizing("nearest_interp", "nearest", [0], [Fixed("align_corners", {"corners": True, "to": "larger"})])
+nearest_interp = resizing(
+    "nearest_interp", "nearest", [0], [Fixed("align_corners", {"corners": True, "to": "larger"}), Fixed("double")]
+)
 bilinear_interp = resizing("bilinear_interp", "bilinear", [0, 1], [Fixed("one_row", {"to": "one_row"}, ["fp32"])])
 
 
@@ -70,7 +78,7 @@ def grid_sample(case: Setup) -> Any:
     },
     dtypes=FLOATS,
     dynamic=DYNAMIC,
-    fixed=[Fixed("plain")],
+    fixed=[Fixed("plain"), Fixed("iou_aware", {"iou": 0.4}, ["fp32"])],
     invalid=[Invalid("channels", "channels", shapes={"x": (2, 14, 3, 4)})],
     routes=["lowered", "plugin"],
     marks=["generic_plugin"],

@@ -68,6 +68,7 @@ thresholded_relu = unary(
     {"threshold": [0.75, -1.0], "value": [0.0, -2.5]},
     fill=quarters,
     data=FINITE,
+    fixed=[Fixed("value", {"value": -2.5}, ["fp32"])],
     exact=True,
 )
 
@@ -96,8 +97,8 @@ clip = unary(
 )
 dropout = unary(
     "dropout",
-    lambda x, p, mode: paddle._C_ops.dropout(x, None, p, True, mode, 0, False),
-    {"p": [0.3, 0.75], "mode": ["downgrade_in_infer", "upscale_in_train"]},
+    lambda x, p, mode: F.dropout(x, p, training=False, mode=mode),
+    {"p": [0.3, 0.75], "mode": ["downscale_in_infer", "upscale_in_train"]},
     require=[lambda shape, mode: len(shape) > 1 or mode == "upscale_in_train"],  # as Paddle's kernel asks
 )
 full_like = unary(
@@ -109,5 +110,8 @@ scale = unary(
     {"factor": [-3.0, 2.0, 0.3], "bias": [2.0, 0.0], "after": [True, False]},
     dtypes=NUMBERS,
     require=[lambda dtype, factor: dtype in FLOATS or factor != 0.3],
-    fixed=[Fixed("last_op_adds", {"factor": 1.0}, ["fp32"])],  # Paddle drops such an op when it saves a program
+    fixed=[
+        Fixed("last_op_adds", {"factor": 1.0}, ["fp32"]),  # Paddle drops such an op when it saves a program
+        Fixed("large_integers", {"data": "large"}, ["int32"]),
+    ],
 )

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from conformance import archive, paths
+from conformance import archive, limits, paths
 from conformance.errors import BadInput, Finding, InvalidProgram, NotRun, Unsupported, Verdict
 from conformance.matrix.case import Config
 from conformance.reference.data import Reference
@@ -39,7 +39,12 @@ Conversions = Mapping[tuple[str, str], bytes | Verdict]
 """By target and case."""
 
 
-def write(path: Path, manifest: Manifest, entries: Iterable[tuple[Config, Reference | Finding, Conversions]]) -> None:
+def write(
+    path: Path,
+    manifest: Manifest,
+    entries: Iterable[tuple[Config, Reference | Finding, Conversions]],
+    sample: int = SAMPLE,
+) -> None:
     with paths.replacing(path) as file, zipfile.ZipFile(file, "w") as bundle:
         for config, reference, conversions in entries:
             for key, converted in conversions.items():
@@ -51,7 +56,7 @@ def write(path: Path, manifest: Manifest, entries: Iterable[tuple[Config, Refere
             if isinstance(reference, Finding):
                 manifest.failures[config.id] = reference.message
             else:
-                bundle.writestr(zipfile.ZipInfo(config.id), reference.sample(SAMPLE).pack(), zipfile.ZIP_DEFLATED)
+                bundle.writestr(zipfile.ZipInfo(config.id), reference.sample(sample).pack(), zipfile.ZIP_DEFLATED)
         document = json.dumps({"format": FORMAT, **dataclasses.asdict(manifest)})
         bundle.writestr(zipfile.ZipInfo(_MANIFEST), document, zipfile.ZIP_DEFLATED)
 
@@ -61,6 +66,9 @@ class Bundle:
         self.name = f"the bundle {path}"
         with archive.reading(self.name):
             self._zip = zipfile.ZipFile(path)
+            sizes = [each.file_size for each in self._zip.infolist()]
+            limits.check_bytes(f"unpacked, {self.name}", sum(sizes), limits.BUNDLE_BYTES)
+            limits.check_bytes(f"one case in {self.name}", max(sizes, default=0), limits.BUNDLE_ENTRY_BYTES)
             fields = dict(json.loads(self._zip.read(_MANIFEST)))
             archive.check_format(fields.pop("format", None), FORMAT, self.name)
             self.manifest = Manifest(**fields)
@@ -86,8 +94,14 @@ class Bundle:
     def get(self, config: Config) -> Reference:
         if config.id in self.manifest.failures:
             raise Finding("reference", self.manifest.failures[config.id])
+        return self.reference(config.id)
+
+    def reference(self, config_id: str) -> Reference:
         with archive.reading(self.name):
-            return Reference.unpack(self._zip.read(config.id), self.name)
+            return Reference.unpack(self._zip.read(config_id), self.name)
+
+    def legacy(self, config: Config) -> None:
+        """Only conversions need one, and those it holds."""
 
     def conversion(self, target: str, case: str) -> bytes | None:
         if target not in self.converters:

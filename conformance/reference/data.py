@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from conformance import archive
+from conformance import archive, limits
 from conformance.errors import BadInput
 from conformance.matrix.values import Fill, Values, generator
 from conformance.precision import Array, Shape, is_float
@@ -30,6 +30,7 @@ class Tensor:
 
     @classmethod
     def generate(cls, name: str, shape: Shape, dtype: str, fill: Fill, seed: int) -> "Tensor":
+        limits.check_tensor(name, shape)
         array = _draw(fill, seed, shape, dtype)
         recipe, data = (fill, None) if isinstance(fill, Values) else (None, array)
         tensor = cls(name, shape, dtype, seed, zlib.crc32(array.tobytes()), recipe, data)
@@ -104,6 +105,8 @@ class Reference:
     """For an invalid case, the packed reference of the valid one that it was made from."""
     transposes: int | None = None
     """The most that the converted graph may hold."""
+    legacy: bytes | None = None
+    """The `.pdmodel` of a user's model that came as one."""
 
     @property
     def sequence(self) -> list[Point]:

@@ -7,6 +7,7 @@ import math
 import re
 import secrets
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
@@ -51,6 +52,9 @@ class Result:
     axes: str | None = None
     reproduction: str | None = None
     kernel_dtype: str | None = None
+    reference_dtype: str | None = None
+    engine_ops: int | None = None
+    fallback_ops: int | None = None
     transposes: int | None = None
 
     @property
@@ -80,7 +84,7 @@ _REQUIRED = ("case", "definition", "op", "target", "check", "outcome")
 _FIELDS = {
     **{each.name: lambda value: type(value) is str for each in dataclasses.fields(Result)},
     **dict.fromkeys(("budget_used", "bias_used", "error_l2", "plan_bytes", "device_bytes"), _is_amount),
-    "transposes": _is_amount,
+    **dict.fromkeys(("engine_ops", "fallback_ops", "transposes"), _is_amount),
     "outcome": lambda value: value in OUTCOMES,
     "sampled": lambda value: type(value) is bool,
     "error_map": lambda value: type(value) is dict,
@@ -156,6 +160,26 @@ def parse_shard(text: str) -> tuple[int, int]:
     return int(index), int(count)
 
 
+@dataclass(frozen=True)
+class Places:
+    """Where a run writes."""
+
+    results: Path
+    report: Path
+    folder: Path
+    """For reproductions, and what the search finds."""
+
+    @classmethod
+    def of(cls, name: str, results: Path | None, report: Path | None, others: Sequence[Path | None]) -> "Places":
+        """None of them may be one of the `others`, which the run also uses."""
+        path = results or Path(".conformance", name, "results.jsonl")
+        report = report or (path.with_suffix(".html") if results else path.with_name("report.html"))
+        named = [path.resolve(), report.resolve(), *{each.resolve() for each in others if each}]
+        if report.is_dir() or len(set(named)) < len(named):
+            raise BadInput("--results, --report and every other file that is named each need a file of their own")
+        return cls(path, report, (path.with_name(f"{path.stem}-files") if results else path.parent).absolute())
+
+
 class Writer:
     """Each line reaches the file at once, so a killed run keeps all that it had finished."""
 
@@ -179,6 +203,12 @@ class Writer:
     def begin(self, run: Run) -> None:
         self._file.truncate(0)
         self._write(run.header())
+
+    def resume(self) -> None:
+        """Go on after the last whole result, dropping half a line or the mark of a finished run."""
+        self._file.seek(0)
+        whole = self._file.read().split(b"\n")[:-1]
+        self._file.truncate(sum(len(line) + 1 for line in whole if not line.startswith(b'{"finished"')))
 
     def add(self, result: Result) -> None:
         self._write(result.to_json())

@@ -1,23 +1,26 @@
 """Builds a plan from an ONNX model: one engine, or engines cut around hosted plugins."""
 
+import functools
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cache
 from typing import Any
 
 import onnx
 from onnx import helper
 
 from conformance.errors import Finding
-from conformance.precision import Array
+from conformance.precision import Array, Shape
 from conformance.runtime import host
 from conformance.runtime.bindings import EDITION, LOG, dtype_name, trt
+from conformance.runtime.cache import EngineCache, Key, platform
 from conformance.runtime.host import Span
 from conformance.runtime.plan import EngineStep, Plan
 from conformance.tensors import dtype_of, onnx_type, to_array
 
 
-def build(model: onnx.ModelProto, inputs: Mapping[str, Span], tf32: bool, hosted: bool) -> tuple[Plan, list[str]]:
+def build(
+    model: onnx.ModelProto, inputs: Mapping[str, Span], tf32: bool, hosted: bool, cache: EngineCache | None = None
+) -> tuple[Plan, list[str]]:
     """The plan, and the dtypes that its outputs have."""
     walk = Walk(model, inputs)
     for node in filter(host.is_plugin, model.graph.node):  # the parser would cast a wrong dtype away
@@ -27,7 +30,7 @@ def build(model: onnx.ModelProto, inputs: Mapping[str, Span], tf32: bool, hosted
                 "dtype", f"given {given[0]}, {node.op_type} puts out {offered}, where the graph needs {wanted}"
             )
     steps = [
-        build_engine(part, walk.spans, tf32) if isinstance(part, Piece) else host.configure(part, walk.spans)[1]
+        build_engine(part, walk.spans, tf32, cache) if isinstance(part, Piece) else host.configure(part, walk.spans)[1]
         for part in walk.parts(hosted)
     ]
     outputs = [output.name for output in model.graph.output]
@@ -78,8 +81,8 @@ class Piece:
         inner = {name for node in nodes for name in node.output} | {tensor.name for tensor in self._weights}
         self.inputs = [name for name in used if name not in inner]
 
-    def parse(self, spans: Mapping[str, Span], at: int | None = None) -> tuple[Any, Any]:
-        """The network, with static shapes if `at` picks one of each span's; and the parser, which owns its weights."""
+    def as_onnx(self, spans: Mapping[str, Span], at: int | None = None) -> bytes:
+        """With static shapes, if `at` picks one of each span's."""
         inputs = []
         for name in self.inputs:
             span = spans[name]
@@ -89,18 +92,13 @@ class Piece:
         # The plugins' stand-ins stay behind, so TensorRT cannot build them instead.
         graph = helper.make_graph(self.nodes, "engine", inputs, outputs, self._weights)
         model = helper.make_model(graph, opset_imports=self._model.opset_import, ir_version=self._model.ir_version)
-        network = EDITION.network(_builder())
-        parser = trt.OnnxParser(network, LOG)
-        parsed = parser.parse(model.SerializeToString())
-        LOG.errors[:0] = [parser.get_error(index).desc() for index in range(parser.num_errors)]
-        LOG.require(parsed, "parse the graph")
-        return network, parser
+        return model.SerializeToString()
 
     def output_spans(self, spans: Mapping[str, Span]) -> dict[str, Span]:
         """As TensorRT's own shape inference has them."""
         found = []
         for at in range(3 if self.dynamic(spans) else 1):
-            network, _parser = self.parse(spans, at)
+            network, _parser = _parse(self.as_onnx(spans, at))
             tensors = [network.get_output(index) for index in range(network.num_outputs)]
             found.append([(dtype_name(tensor.dtype), tuple(tensor.shape)) for tensor in tensors])
         return {
@@ -112,21 +110,39 @@ class Piece:
         return [name for name in self.inputs if -1 in spans[name].extents]
 
 
-def build_engine(piece: Piece, spans: Mapping[str, Span], tf32: bool) -> EngineStep:
-    network, _parser = piece.parse(spans)
+def _parse(graph: bytes) -> tuple[Any, Any]:
+    """The network, and the parser, which owns its weights."""
+    network = EDITION.network(_builder())
+    parser = trt.OnnxParser(network, LOG)
+    parsed = parser.parse(graph)
+    LOG.errors[:0] = [parser.get_error(index).desc() for index in range(parser.num_errors)]
+    LOG.require(parsed, "parse the graph")
+    return network, parser
+
+
+def build_engine(piece: Piece, spans: Mapping[str, Span], tf32: bool, cache: EngineCache | None = None) -> EngineStep:
+    graph, shapes = piece.as_onnx(spans), {name: spans[name].shapes for name in piece.dynamic(spans)}
+    plugins = sum(map(host.is_plugin, piece.nodes))
+    if cache is None or plugins:  # no key covers a plugin's code
+        return EngineStep(_engine(graph, shapes, tf32, plugins), list(piece.outputs))
+    key = Key(graph, shapes, {"tf32": tf32}, platform())
+    return EngineStep(cache.get(key, lambda: _engine(graph, shapes, tf32, plugins)), list(piece.outputs))
+
+
+def _engine(graph: bytes, shapes: Mapping[str, Sequence[Shape]], tf32: bool, plugins: int) -> bytes:
+    network, _parser = _parse(graph)
     layers = sum(network.get_layer(index).type == trt.LayerType.PLUGIN_V3 for index in range(network.num_layers))
-    if layers < (plugins := sum(map(host.is_plugin, piece.nodes))):
+    if layers < plugins:
         raise Finding("error", f"the graph has {plugins} plugin nodes, but the network has {layers} plugin layers")
 
     config = _builder().create_builder_config()
     (config.set_flag if tf32 else config.clear_flag)(trt.BuilderFlag.TF32)
-    if dynamic := piece.dynamic(spans):
+    if shapes:
         profile = _builder().create_optimization_profile()
-        for name in dynamic:
-            profile.set_shape(name, *spans[name].shapes)
+        for name, span in shapes.items():
+            profile.set_shape(name, *span)
         config.add_optimization_profile(profile)
-    engine = LOG.require(_builder().build_serialized_network(network, config), "build the engine")
-    return EngineStep(bytes(engine), list(piece.outputs))
+    return bytes(LOG.require(_builder().build_serialized_network(network, config), "build the engine"))
 
 
 def declared_types(model: onnx.ModelProto) -> dict[str, str]:
@@ -142,6 +158,6 @@ def _info(name: str, dtype: str, shape: Sequence[int | None] | None) -> onnx.Val
     return helper.make_tensor_value_info(name, onnx_type(dtype), shape)
 
 
-@cache
+@functools.cache
 def _builder() -> Any:
     return LOG.create(trt.Builder, "create a builder")

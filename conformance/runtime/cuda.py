@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
@@ -17,6 +18,7 @@ from conformance.precision import Array, Shape
 POISON = 0xFF
 """Fills outputs before a run. In every float type it reads as NaN."""
 
+_THREAD = threading.local()
 _GUARD_BYTES = 1024
 _GUARD_VALUE = 0xFE  # a huge number in every float type, so that a read past the end shows too
 
@@ -63,12 +65,13 @@ def attribute(name: str, device: int) -> int:
     return call("cuDeviceGetAttribute", getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}"), device)
 
 
-@cache
 def stream() -> int:
-    """This process's stream. It does not wait for the default stream, so work put there by mistake is not hidden."""
-    call("cuInit", 0)
-    call("cuCtxSetCurrent", call("cuDevicePrimaryCtxRetain", call("cuDeviceGet", 0)))
-    return int(call("cuStreamCreate", driver.CUstream_flags.CU_STREAM_NON_BLOCKING))
+    """This thread's stream. It does not wait for the default stream, so work put there by mistake is not hidden."""
+    if not hasattr(_THREAD, "stream"):
+        call("cuInit", 0)
+        call("cuCtxSetCurrent", call("cuDevicePrimaryCtxRetain", call("cuDeviceGet", 0)))
+        _THREAD.stream = int(call("cuStreamCreate", driver.CUstream_flags.CU_STREAM_NON_BLOCKING))
+    return _THREAD.stream
 
 
 class Buffer:

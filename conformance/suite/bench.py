@@ -105,6 +105,7 @@ class Bench:
         words += [f"--target={job.target.name}"] * (job.target.name != "builtin") + [f"--seed={seed}"] * (seed != 0)
         words += [f"--bundle={option.bundle}"] * bool(option.bundle) + ["--hosted"] * option.hosted
         words += [f"--old-plans={option.old_plans}"] * (job.check == OLD_PLAN)
+        words += [f"--paddle-python={option.paddle_python}"] * bool(option.paddle_python)
         words += [f"--plugins={path}" for path in option.plugin_folders]
         words += [f"--known-failures={path}" for path in option.known_failures]
         words += [f"--regressions={path}" for path in option.regressions]

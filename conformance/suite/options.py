@@ -29,10 +29,13 @@ def add_options(parser: pytest.Parser) -> None:
         help="a plugin folder, or a folder of them",
     )
     add("--hosted", action="store_true", help="host plugins between engines even where TensorRT would take them")
+    add("--paddle-python", type=Path, metavar="PATH", help="the interpreter of the paddle-trt target")
+    add("--engine-cache", type=Path, metavar="DIR", help="keep engines here, and build none that is kept")
     add("--known-failures", action="append", type=Path, default=[], metavar="FILE", help="more known-failure rules")
     add("--regressions", action="append", type=Path, default=[], metavar="FILE", help="more fixed cases")
     add("--fuzz-time", type=_seconds, default=2.0, metavar="SECONDS", help="of -m fuzz, for each op (default: 2)")
     add("--results", type=Path, metavar="FILE", help="the result file (default: .conformance/RUN/results.jsonl)")
+    add("--resume", action="store_true", help="go on with the run in --results, from where it stopped")
     add("--report", type=Path, metavar="FILE", help="the HTML report (default: beside the result file)")
     add(
         "--baseline",

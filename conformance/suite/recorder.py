@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-from pathlib import Path
 
 import pytest
 
@@ -11,7 +10,7 @@ from conformance.history import accepted, assess, sources
 from conformance.history.store import is_history
 from conformance.history.timeline import timeline
 from conformance.report import page, summary
-from conformance.results.files import Result, Run, Writer, fresh_id, timestamp
+from conformance.results.files import Places, Result, Run, Writer, fresh_id, timestamp
 from conformance.suite.bench import command
 from conformance.suite.selection import Selection
 from conformance.targets.base import GPU_CHECKS
@@ -24,15 +23,11 @@ class Recorder:
         self._run = Run(option.run_id or fresh, timestamp(), selection.tier, selection.seed, {}, selection.shard)
         self._run.command = command(list(getattr(config, "conformance_arguments", config.invocation_params.args)))
         self._run.selection = selection.narrowing
-        self._results: Path = option.results or Path(".conformance", fresh, "results.jsonl")
-        default = self._results.with_suffix(".html") if option.results else self._results.with_name("report.html")
-        self._report: Path = option.report or default
-        self.folder = (
-            self._results.with_name(f"{self._results.stem}-files") if option.results else self._results.parent
-        ).absolute()
-        named = [path.resolve() for path in (self._results, self._report, option.baseline, option.bundle) if path]
-        if self._report.is_dir() or len(set(named)) < len(named):
-            raise BadInput("--results, --report, --baseline and --bundle each need a file of their own")
+        if selection.earlier:
+            self._run = dataclasses.replace(selection.earlier, gaps=[], notes=[])
+        self._kept, self._begun = len(self._run.results), False
+        places = Places.of(fresh, option.results, option.report, [option.baseline, option.bundle])
+        self._results, self._report, self.folder = places.results, places.report, places.folder
         # What the user named is tried now, not after an hour of tests.
         self._accepted = accepted.load(option.accepted)
         self._history = sources.gather(
@@ -45,12 +40,22 @@ class Recorder:
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if carried := getattr(report, "conformance", None):
             self._writer = self._writer or Writer(self._results)
-            if not self._run.results:
-                self._run.environment = carried["environment"]
-                self._writer.begin(self._run)
+            if not self._begun:
+                self._begin(self._writer, carried["environment"])
             result = Result.from_json(carried["result"])
             self._run.results[result.key] = result
             self._writer.add(result)
+
+    def _begin(self, writer: Writer, environment: dict[str, str | None]) -> None:
+        if not self._selection.earlier:
+            self._run.environment = environment
+            writer.begin(self._run)
+        elif changed := [name for name, value in environment.items() if self._run.environment.get(name) != value]:
+            self._run.results.clear()  # the file stays as it is
+            pytest.exit(f"{self._results} cannot be resumed: its {changed[0]} has changed", pytest.ExitCode.USAGE_ERROR)
+        else:
+            writer.resume()
+        self._begun = True
 
     def pytest_runtest_logfinish(self, nodeid: str) -> None:
         self._foreign += not any(f"::test_{name}[" in nodeid for name in ("case", "latency", "search"))
@@ -60,8 +65,11 @@ class Recorder:
         run = self._run
         if not (run.results and self._writer):
             return
+        if not self._begun:  # all was done before it was resumed
+            self._begin(self._writer, run.environment)
+            session.exitstatus = pytest.ExitCode.OK if not session.testscollected else session.exitstatus
         run.notes += [*self._selection.notes, *self._selection.stale_rules()]
-        if len(run.results) < (expected := session.testscollected - self._foreign):
+        if len(run.results) < (expected := self._kept + session.testscollected - self._foreign):
             run.gaps.append(f"the run stopped after {len(run.results)} of {expected} checks")
         else:
             self._writer.finish(run)
@@ -77,7 +85,7 @@ class Recorder:
             page.write(self._report, found, timeline(self._history, found.run))
         except BadInput as error:
             found.problems.append(str(error))
-        if not found.passes_gates and session.exitstatus == pytest.ExitCode.OK:
+        if (run.counts()["failed"] or not found.passes_gates) and session.exitstatus == pytest.ExitCode.OK:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
     def _assess(self, name: str) -> assess.Assessment:

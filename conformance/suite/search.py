@@ -35,7 +35,10 @@ def search(
         config = Config(record, record.id_of(values), values, "pr")
         if config.id not in tried and not out_of_time():
             failure = attempt(config)
-            tried[config.id], start = failure and (config, failure), start or time.monotonic()  # workers are now warm
+            tried[config.id], start = (
+                (config, failure) if failure else None,
+                start or time.monotonic(),
+            )  # workers are now warm
         return bool(tried.get(config.id))
 
     drawn = strategies.fixed_dictionaries({axis: _around(listed) for axis, listed in record.axes.items()})

@@ -7,6 +7,7 @@ import shlex
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from pathlib import Path
 
 from conformance import catalog, folders, paths, targets
 from conformance.errors import BadInput
@@ -14,9 +15,9 @@ from conformance.matrix import covering
 from conformance.matrix.case import Case, Config
 from conformance.matrix.record import MARKS, TIERS, Op
 from conformance.reference.bundle import Bundle
-from conformance.results import found, known
-from conformance.results.files import parse_shard
-from conformance.targets.base import CONTRACT, CONTRACT_GPU, FUZZ, OLD_PLAN, Target
+from conformance.results import files, found, known
+from conformance.results.files import Run, parse_shard
+from conformance.targets.base import CONTRACT, CONTRACT_GPU, ENGINE_CHECKS, FUZZ, OLD_PLAN, Target
 
 
 @dataclass(frozen=True)
@@ -58,8 +59,11 @@ class Selection:
         self.folders = folders.discover(option.plugin_folders)
         self.catalog = catalog.load(self.folders)
         self.targets = [
-            targets.find(name)(self.folders, option.hosted) for name in dict.fromkeys(option.target or ["builtin"])
+            targets.find(name)(self.folders, option.hosted, option.paddle_python, option.engine_cache)
+            for name in dict.fromkeys(option.target or ["builtin"])
         ]
+        for target in self.targets:
+            target.version()  # a wrong --paddle-python shows now
         self.rules = known.load([paths.FIXTURES / "known-failures.yaml", *option.known_failures], targets.names())
         self._found: dict[str, dict[str, Config]] = {}
         for config in found.load([paths.FIXTURES / "regressions.yaml", *option.regressions], self.catalog.ops):
@@ -82,6 +86,7 @@ class Selection:
         given += [("--deselect", each) for each in option.deselect or ()]
         given += [("--target", name) for name in sorted(option.target or ()) if option.target != ["builtin"]]
         self.narrowing = shlex.join(word for pair in given if pair[1] for word in pair)
+        self.earlier = self._resume(option.results) if option.resume else None
 
     def cases(self, target: Target, op: str) -> Iterator[Case]:
         """In all tiers."""
@@ -95,6 +100,29 @@ class Selection:
             target = targets.find("builtin" if rule.target == known.ANY else rule.target)(self.folders)
             if not any(rule.selects(case.id) for op in self._named_ops(rule.cases) for case in self.cases(target, op)):
                 yield f"the known failure {rule.name} ({rule.where}) matches no case"
+
+    def _resume(self, path: Path | None) -> Run | None:
+        """Leave out the checks that the file holds. With no file yet, the run just starts."""
+        if path is None:
+            raise BadInput("--resume needs --results FILE")
+        if not path.is_file() or not path.stat().st_size:
+            return None
+        run = files.read(path)
+        for name, ours in {
+            "tier": self.tier,
+            "seed": self.seed,
+            "shard": self.shard,
+            "selection": self.narrowing,
+        }.items():
+            if (theirs := getattr(run, name)) != ours:
+                raise BadInput(f"{path} cannot be resumed: its {name} is {theirs!r}, and this run's is {ours!r}")
+        for job in self.jobs:
+            key = job.case.id, job.target.name, job.check
+            if key in run.results and run.results[key].definition != job.case.config.definition:
+                del run.results[key]
+        self.jobs = [job for job in self.jobs if (job.case.id, job.target.name, job.check) not in run.results]
+        self.searches = [s for s in self.searches if (f"{s.op.name}-search", s.target.name, FUZZ) not in run.results]
+        return run
 
     def _follow(self, bundle: Bundle, option: argparse.Namespace) -> None:
         held = bundle.manifest
@@ -133,7 +161,9 @@ class Selection:
         # An old plan is read first, so that `--keep-plans` may name the same folder.
         checks = [OLD_PLAN] * (self._old_plans and "serialization" in target.checks)
         checks += [check for check in target.checks if check != "latency" or config.timed]
-        return checks + [CONTRACT, CONTRACT_GPU] * has_plugin
+        if has_plugin and "engine_op" in config.op.marks:
+            return [*checks, *ENGINE_CHECKS[: 3 if config.timed else 2]]
+        return checks + [CONTRACT, CONTRACT_GPU] * (has_plugin and "model" not in config.op.marks)
 
     def _wanted(self, case: Case) -> bool:
         if self.shard and not case.config.in_shard(*parse_shard(self.shard)):

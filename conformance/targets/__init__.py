@@ -6,9 +6,10 @@ from conformance.errors import BadInput
 from conformance.targets.base import Target
 from conformance.targets.builtin import Builtin
 from conformance.targets.paddle2onnx import Paddle2Onnx
+from conformance.targets.paddle_trt import PaddleTrt
 
 ENTRY_POINT = "conformance.targets"
-_OWN: dict[str, type[Target]] = {each.name: each for each in (Builtin, Paddle2Onnx)}
+_OWN: dict[str, type[Target]] = {each.name: each for each in (Builtin, Paddle2Onnx, PaddleTrt)}
 
 
 def names() -> list[str]:

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, ClassVar, Protocol
 
 from conformance.errors import NotRun
@@ -11,15 +12,18 @@ from conformance.matrix.record import Op
 from conformance.precision import Array, Precision, Shape
 from conformance.reference import pir
 from conformance.reference.budget import default_accumulator
+from conformance.runtime.machine import Machine
 
 CHECKS = ("convert", "build", "accuracy", "serialization", "latency")
 OLD_PLAN = "old_plan"
 """A further check, which `--old-plans` adds wherever `serialization` applies."""
 CONTRACT, CONTRACT_GPU = "contract", "contract_gpu"
 """The contract kit, for cases on the `plugin` route."""
+ENGINE_CHECKS = ("engine_cache", "engine_isolation", "engine_memory")
+"""For the cases of `-m engine_op`. The last is only for those that are timed."""
 FUZZ = "fuzz"
-ALL_CHECKS = (*CHECKS, CONTRACT, CONTRACT_GPU, OLD_PLAN, FUZZ)
-GPU_CHECKS = (*CHECKS[2:], CONTRACT_GPU)
+ALL_CHECKS = (*CHECKS, CONTRACT, CONTRACT_GPU, *ENGINE_CHECKS, OLD_PLAN, FUZZ)
+GPU_CHECKS = (*CHECKS[2:], CONTRACT_GPU, *ENGINE_CHECKS[1:])
 
 Feeds = Mapping[str, Array]
 
@@ -36,6 +40,10 @@ class Source:
     """The smallest, optimal and largest of each input."""
     precision: Precision
     route: str | None
+    marks: Sequence[str] = ()
+    """Those of the record. A user's model has `model`."""
+    legacy: bytes | None = None
+    """The program as Paddle 2.x saves it. Only `convert` gets it, and only where the target `wants_legacy`."""
 
     def saved_model(self) -> dict[str, bytes]:
         """The files in which Paddle would have saved it."""
@@ -52,6 +60,12 @@ class Built:
     execution: str | None = None
     """How its plugins run: `in-engine` or `hosted`."""
     payloads: Sequence[Any] = ()
+    engines: Sequence[str] = ()
+    """A hash of each."""
+    cache_hits: int = 0
+    engine_ops: int | None = None
+    fallbacks: Sequence[str] = ()
+    """The ops that run outside TensorRT."""
 
 
 class Loaded(Protocol):
@@ -79,15 +93,21 @@ class Target(ABC):
     checks: ClassVar[Sequence[str]] = CHECKS
     converts_with_paddle: ClassVar[bool] = False
     """If so, a bundle carries its conversions to a host that has no Paddle."""
+    wants_legacy: ClassVar[bool] = False
 
     folders: tuple[Folder, ...] = ()
     hosted: bool = False
     """Host plugins even where TensorRT would take them."""
+    paddle_python: Path | None = None
+    engine_cache: Path | None = None
 
-    @classmethod
-    def version(cls) -> str | None:
+    def version(self) -> str | None:
         """Of the converter under test, if that is a package of its own."""
         return None
+
+    def obstacles(self, machine: Machine) -> tuple[str | None, str | None]:
+        """Why it cannot build here, and why it cannot run. `machine` tells of the suite's own TensorRT."""
+        return machine.no_build, machine.no_gpu
 
     def routes(self, op: Op) -> Sequence[str | None]:
         return [None]

@@ -1,14 +1,15 @@
 """Paddle's own exporter, then TensorRT."""
 
-import contextlib
+import faulthandler
 import importlib.metadata
 import importlib.util
+import multiprocessing
 import os
 import re
+import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable
 from pathlib import Path
-from typing import IO
 
 from conformance.errors import Finding, NotRun, Unsupported
 from conformance.targets.base import Source
@@ -22,9 +23,8 @@ class Paddle2Onnx(OnnxTarget):
     name = "paddle2onnx"
     converts_with_paddle = True
 
-    @classmethod
-    def version(cls) -> str | None:
-        return importlib.metadata.version(cls.name) if importlib.util.find_spec(cls.name) else None
+    def version(self) -> str | None:
+        return importlib.metadata.version(self.name) if importlib.util.find_spec(self.name) else None
 
     def convert(self, source: Source) -> bytes:
         if not (importlib.util.find_spec("paddle") and self.version()):
@@ -35,24 +35,23 @@ class Paddle2Onnx(OnnxTarget):
         import paddle2onnx
 
         half = source.precision.name == "fp16"
-        with tempfile.TemporaryDirectory() as folder, _printed() as log:
-            for name, content in source.saved_model().items():
-                Path(folder, name).write_bytes(content)
-            files = (f"{folder}/model.json", f"{folder}/model.pdiparams")
-            try:  # with no file to save to, it runs no other tool on its result
-                exported = paddle2onnx.export(*files, None, OPSET, export_fp16_model=half)
-            except (SystemExit, UnboundLocalError):  # its two ways of giving up
-                exported = b""
-            log.seek(0)
-            said = re.sub(r"\x1b\[[0-9;]*m", "", log.read().decode(errors="replace"))
-        if exported:  # an fp16 export keeps its inputs and outputs in fp32
-            model = onnx.load_from_string(exported)
-            return (with_ends_in(model, "float32", "float16") if half else model).SerializeToString()
-        errors = [line.strip() for line in said.splitlines() if "ERROR" in line or "unsupported" in line.lower()]
-        reason = " ".join(dict.fromkeys(re.sub(r"^.*?\[ERROR\]\s*", "", line) for line in errors[:3]))
-        if re.search(r"unsupported|support|invalid", reason, re.IGNORECASE):
+        with tempfile.TemporaryDirectory() as name:
+            folder = Path(name)
+            for file, content in source.saved_model().items():
+                (folder / file).write_bytes(content)
+            # It aborts at every turn. A fork spares the next case the import of Paddle.
+            child = multiprocessing.get_context("fork").Process(target=_export, args=(paddle2onnx.export, folder, half))
+            child.start()
+            child.join()
+            if child.exitcode == 0:  # an fp16 export keeps its inputs and outputs in fp32
+                model = onnx.load(folder / "exported.onnx")
+                return (with_ends_in(model, "float32", "float16") if half else model).SerializeToString()
+            said = re.sub(r"\x1b\[[0-9;]*m", "", (folder / "log").read_text(errors="replace"))
+        errors = re.findall(r"\[ERROR\](?:\s*\[Paddle2ONNX\])?\s*(.*)|^(\w+(?:,\w+)*,)$", said, re.MULTILINE)
+        reason = " ".join(dict.fromkeys(map("".join, errors)))[:500] or "it gave no reason"
+        if "not supported yet" in said or "Due to the unsupported operators" in said:
             raise Unsupported(reason)
-        raise Finding("error", f"Paddle2ONNX gave no model: {reason or said[-300:]}")
+        raise Finding("abort" if (child.exitcode or 0) < 0 else "error", f"Paddle2ONNX gave no model: {reason}")
 
     def convert_command(self, source: Source) -> str:
         half = ["--export_fp16_model", "True"] * (source.precision.name == "fp16")
@@ -60,14 +59,13 @@ class Paddle2Onnx(OnnxTarget):
         return " ".join([f"paddle2onnx {files} --opset_version {OPSET} --optimize_tool None", *half])
 
 
-@contextlib.contextmanager
-def _printed() -> Iterator[IO[bytes]]:
-    """What C++ code writes to the standard output. Its last words before an abort go to the standard error."""
-    with tempfile.TemporaryFile() as log:
-        kept = os.dup(1)
-        os.dup2(log.fileno(), 1)
-        try:
-            yield log
-        finally:
-            os.dup2(kept, 1)
-            os.close(kept)
+def _export(export: Callable[..., bytes], folder: Path, half: bool) -> None:
+    faulthandler.disable()
+    with (folder / "log").open("wb") as log:
+        for stream in (1, 2):
+            os.dup2(log.fileno(), stream)
+    # With no file to save to, it runs no other tool on its result.
+    exported = export(f"{folder}/model.json", f"{folder}/model.pdiparams", None, OPSET, export_fp16_model=half)
+    if not exported:
+        sys.exit(1)
+    (folder / "exported.onnx").write_bytes(exported)

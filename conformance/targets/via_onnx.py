@@ -1,11 +1,14 @@
 """Everything after `convert`, for targets that go through ONNX."""
 
 import contextlib
+import hashlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from conformance.errors import Finding, NotRun
 from conformance.precision import Array, Shape, is_float
+from conformance.runtime.cache import EngineCache
+from conformance.runtime.plan import EngineStep, Plan
 from conformance.targets.base import Built, Feeds, Loaded, Source, Target
 
 
@@ -50,16 +53,19 @@ class OnnxTarget(Target):
             if declared != source.dtypes.get(each.name, declared):
                 raise Finding("dtype", f"the graph takes {each.name} as {declared}, not {source.dtypes[each.name]}")
         plugins = list(filter(host.is_plugin, model.graph.node))
-        if source.route == "plugin" and not plugins:
+        if source.route == "plugin" and not plugins and "model" not in source.marks:
             raise Finding("error", "the case is on the plugin route, but its graph has no plugin")
         types = declared_types(model)
         for node in plugins:  # between two casts, it would pass every other check
             if (given := types[node.input[0]]) != source.precision.storage and is_float(given):
                 raise Finding("dtype", f"{node.op_type} is given {given}, not {source.precision.storage}")
-        hosted = self.hosted or not EDITION.takes_plugins
-        plan, dtypes = build(model, _spans(source), source.precision.name == "tf32", hosted)
+        hosted = self.hosted or not EDITION.takes_plugins or "engine_op" in source.marks
+        cache = EngineCache(self.engine_cache) if self.engine_cache else None
+        plan, dtypes = build(model, _spans(source), source.precision.name == "tf32", hosted, cache)
         execution = ("hosted" if hosted else "in-engine") if plugins else None
-        return Built(plan.pack(), plan.size, dtypes, execution, [host.to_payload(host.from_node(n)) for n in plugins])
+        payloads = [host.to_payload(host.from_node(node)) for node in plugins]
+        engines = [hashlib.sha256(step.engine).hexdigest() for step in plan.steps if isinstance(step, EngineStep)]
+        return Built(plan.pack(), plan.size, dtypes, execution, payloads, engines, cache.hits if cache else 0)
 
     def check_payloads(self, payloads: Sequence[Any]) -> None:
         from conformance.runtime import host
@@ -81,7 +87,6 @@ class OnnxTarget(Target):
         return on_gpu.broken_rules(converted, _spans(source), runs)
 
     def load(self, saved: bytes) -> Loaded:
-        from conformance.runtime.plan import Plan
         from conformance.runtime.runner import Runner
 
         self._register()

@@ -73,7 +73,7 @@ def transposed(graph: Graph, node: Node) -> Term:
         if weight.constant is None:
             raise Unsupported("with both strides and dilations, its filter must be constant")
         spaced = np.zeros([*weight.shape[:2], *((k - 1) * d + 1 for k, d in zip(kernel, dilations, strict=True))], "f4")
-        spaced[..., *(slice(None, None, each) for each in dilations)] = weight.constant
+        spaced[tuple(slice(None, None, each) for each in (1, 1, *dilations))] = weight.constant
         weight, dilations = Value(weight.name, weight.dtype, spaced.shape, spaced), [1] * len(kernel)
     # TensorRT-RTX cannot build the layer in bf16.
     operands = map(graph.wide if graph.precision.name == "bf16" else graph.term, (x, weight))

@@ -1,0 +1,68 @@
+"""Engines kept on disk. A file is named for all that its engine depends on, so none is ever stale."""
+
+import contextlib
+import dataclasses
+import hashlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from conformance import archive, paths
+from conformance.errors import BadInput, NotRun
+from conformance.runtime import edition
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Key:
+    graph: bytes
+    """The ONNX model, with its weights and dtypes."""
+    shapes: Mapping[str, Any]
+    """The smallest, optimal and largest of each input."""
+    settings: Mapping[str, Any]
+    platform: tuple[Any, ...]
+
+    @property
+    def name(self) -> str:
+        rest = repr([getattr(self, field.name) for field in dataclasses.fields(self)[1:]])
+        return hashlib.sha256(hashlib.sha256(self.graph).digest() + rest.encode()).hexdigest()
+
+
+@cache
+def platform() -> tuple[Any, ...]:
+    """The versions, and the GPU that an engine is built on and for."""
+    loaded = edition.load()
+    with contextlib.suppress(ImportError, NotRun):
+        from conformance.runtime import cuda
+
+        gpu = cuda.gpus()[0]
+        return loaded.name, loaded.version, gpu.name, gpu.capability, cuda.call("cuDriverGetVersion")
+    return loaded.name, loaded.version
+
+
+@dataclass
+class EngineCache:
+    folder: Path
+    hits: int = 0
+    misses: int = 0
+
+    def get(self, key: Key, build: Callable[[], bytes]) -> bytes:
+        """A file that is damaged, or that holds another key's engine, is built again and replaced."""
+        name = key.name
+        path = self.folder / f"{name}.engine"
+        with contextlib.suppress(OSError, BadInput):
+            held = archive.unpack("engine", FORMAT, path.read_bytes(), str(path))
+            if held["key"] == name:
+                self.hits += 1
+                return held["engine"]
+        self.misses += 1
+        engine = build()
+        try:
+            with paths.replacing(path) as file:
+                file.write(archive.pack("engine", FORMAT, {"key": name, "engine": engine}))
+        except OSError as error:
+            raise BadInput(f"cannot write to the engine cache {self.folder}: {error.strerror}") from error
+        return engine
