@@ -88,10 +88,11 @@ def _compare(comparison: Comparison, output: Array, expected: Expected, arithmet
             comparison.flag("unwritten", f"{where} was never written in {count}")
         worst = int(np.argmax(shares[places]))
         place = [int(each) for each in np.unravel_index(places[worst], output.shape)]
+        digits = 9 if is_float(expected.dtype) else 19
         comparison.flag(
             "mismatch",
-            f"{where} is outside its budget in {count}\nworst at {place}: got {actual[worst]:.9g}, "
-            f"Paddle has {wanted[worst]:.9g}, and the budget is {allowed[worst]:.3g}",
+            f"{where} is outside its budget in {count}\nworst at {place}: got {actual[worst]:.{digits}g}, "
+            f"Paddle has {wanted[worst]:.{digits}g}, and the budget is {allowed[worst]:.3g}",
         )
     elif max(abs(gain), abs(shift)) > limit:
         comparison.flag(

@@ -1,0 +1,63 @@
+"""Judges DCNv2 as Paddle's own test does, and exits with 3 if that finds a fault.
+
+Each case runs at one shape, against fixed tolerances, and a reloaded engine's output is thrown away. With no GPU,
+ONNX Runtime stands in for the engine, as it does in the suite's `convert` check.
+"""
+
+import contextlib
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from conformance import catalog, folders
+from conformance.checks import remote
+from conformance.checks.lab import Lab
+from conformance.checks.trial import Trial
+from conformance.errors import Verdict
+from conformance.matrix.case import Case
+from conformance.reference.bundle import Bundle
+from conformance.reference.store import PaddleStore
+from conformance.targets.builtin import Builtin
+
+RECORD = Path(__file__).with_name("baseline")
+TOLERANCES = {"fp32": 1e-5, "fp16": 1e-2}
+
+
+def passes(trial: Trial) -> bool:
+    point = next(each for each in trial.reference.points if each.name == "opt")
+    saved, target, feeds = trial.built.saved, trial.target, [point.feeds]
+    if trial.lab.machine.no_gpu:
+        trial.builder.call(_load_payloads, target, trial.built.payloads)
+        [[output]], _ = trial.builder.call(target.evaluate, trial.converted, feeds)
+    else:
+        [[output]] = trial.builder.call(remote.run, target, saved, feeds).outputs
+    [expected], tolerance = point.outputs, TOLERANCES[trial.precision.name]
+    found = output.astype(float).ravel()[slice(None) if expected.indices is None else expected.indices]
+    return output.shape == expected.shape and np.allclose(found, expected.values, tolerance, tolerance)
+
+
+def _load_payloads(target: Builtin, payloads: Sequence[Any]) -> None:
+    from conformance.runtime import host
+
+    for payload in payloads:
+        host.from_payload(payload)
+
+
+def main(routes: list[str], bundle: str | None) -> int:
+    plugins = folders.discover([RECORD])
+    store = Bundle(Path(bundle)) if bundle else PaddleStore(plugins, 0, 300)
+    with contextlib.closing(Lab(store, 300)) as lab:
+        configs = catalog.load(plugins).configs("paddles_own").values()
+        try:
+            return int(not all(passes(Trial(lab, Builtin(plugins), Case(c, r))) for r in routes for c in configs))
+        except Verdict:
+            return 1
+
+
+if __name__ == "__main__":
+    from benchmarks.defects import paddles_method  # a worker cannot import `__main__`
+
+    sys.exit(3 * paddles_method.main(sys.argv[1].split(","), (sys.argv[2:] or [None])[0]))
