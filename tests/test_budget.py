@@ -128,3 +128,30 @@ def test_count_shape_and_dtype_come_before_values():
         check_dtypes(["float16"] * 2, [expected])
     with pytest.raises(Finding, match="is float32"):
         check_dtypes(["float32"], [expected])
+
+
+def test_an_element_at_a_jump_may_land_on_either_side_and_loosens_no_other():
+    def step(x):
+        return np.where(x > 1, x + 100, x)
+
+    random, x = np.random.RandomState(0), np.array([1.0002, *np.linspace(-3, 0.5, 63)])
+    shakes = [budget.JUMP_SHAKE * FP16.unit * random.choice([-1, 1], x.shape) for _ in range(8)]
+    expected = budget.measure_jumps(step(x), [(step(x * (1 + e)), step(x * (1 - e))) for e in shakes], FP16)
+    for output, fine in ((step(x), True), (x, True), (step(x) + 0.05 * (np.arange(64) == 9), False)):
+        assert (judge(output, expected, Arithmetic(FP16)).finding is None) == fine
+
+
+@pytest.mark.parametrize(
+    ("exact", "output", "fine"),
+    [(65500, np.inf, True), (60000, np.inf, False), (-65500, np.inf, False), (1e6, np.inf, True), (1e6, 65504, False)],
+)
+def test_only_what_lies_at_the_end_of_the_range_may_become_infinite(exact, output, fine):
+    values = np.array([exact, 1.0, 2.0])
+    expected = budget.measure(values, [values * (1 + FP16.unit)], values, FP16)
+    assert (judge(np.array([output, 1.0, 2.0]), expected, Arithmetic(FP16)).finding is None) == fine
+
+
+def test_an_element_that_overflows_loosens_no_other():
+    values = np.array([1e9, 1.0, 2.0])
+    expected = budget.measure(values, [values * (1 + FP16.unit)], values, FP16)
+    assert judge(np.array([np.inf, 1.1, 2.0]), expected, Arithmetic(FP16)).finding.symptom == "mismatch"

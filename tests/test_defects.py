@@ -1,163 +1,64 @@
-"""Faults that this field has shipped, injected into a copy of the project. The suite must fail on each."""
+"""Some of the defect benchmark's faults, each with one case that must show it."""
 
 import pytest
 
-LOWERING, KERNELS, BASE = "conformance/convert/ops/dcn.py", "plugins/dcnv2/common.cuh", "conformance/plugin/base.py"
-gpu = pytest.mark.gpu
+from benchmarks.defects.faults import FAULTS
+
+ON_CPU = {
+    "a later field overwrites an earlier one": ("dcnv2-fp32-stride2-plugin", "serialization", "reload"),
+    "the output dtype does not follow the input": ("dcnv2-fp32-batch2-plugin", "build", "dtype"),
+    "groups ignored by the lowering": ("dcnv2-fp16-groups2-lowered", "convert", "mismatch"),
+    "the lowering steps by the input's extent": ("dcnv2-fp16-stride2-lowered", "convert", "mismatch"),
+    "the lowering gets only the first sample right": ("dcnv2-bf16-batch2-lowered", "convert", "mismatch"),
+    "positions in half precision": ("dcnv2-fp16-wide_image-lowered", "convert", "mismatch"),
+    "a half-precision output is 1% too large": ("dcnv2-fp16-sum4608-lowered", "convert", "bias mismatch"),
+    "an fp16 case runs in fp32": ("dcnv2-fp16-groups2-lowered", "build", "dtype"),
+    "offsets of the wrong extent are not refused": ("dcnv2-invalid-mask_extent-plugin", "convert", "accepted"),
+    "elementwise_add is not in the NHWC pass": ("nhwc_region-fp32-residual", "convert", "transposes"),
+    "look-alike subgraphs share one engine": ("engines-fp32-dynamic-plugin", "engine_cache", "engine"),
+    "the cache's key leaves out the shapes": ("engines-fp32-dynamic-plugin", "engine_cache", "engine"),
+    "the cache never hits after a restart": ("engines-fp32-dynamic-plugin", "engine_cache", "engine"),
+}
+ON_GPU = {
+    "a later field overwrites an earlier one": ("dcnv2-fp32-stride2-plugin", "accuracy", "refused"),
+    "the kernel runs in a stored dtype": ("dcnv2-fp32-batch2-plugin", "accuracy", "mismatch"),
+    "groups ignored by the kernel": ("dcnv2-fp16-groups2-plugin", "accuracy", "mismatch"),
+    "the kernel uses the input's extent for the output's": ("dcnv2-fp16-stride2-plugin", "accuracy", "mismatch"),
+    "the kernel gets only the first sample right": ("dcnv2-bf16-batch2-plugin", "accuracy", "mismatch"),
+    "TF32 is offered as fp32": ("dcnv2-fp32-sum4608-lowered", "accuracy", "mismatch"),
+    "a half-precision output is 1% too large": ("dcnv2-fp16-sum4608-lowered", "accuracy", "bias mismatch"),
+}
 
 
-def fault(name, case, check, symptom, *edits, marks=()):
-    return pytest.param(case, check, symptom, edits, id=name, marks=marks)
-
-
-CURSOR_STAYS = (  # as when the reader's cursor does not move on, and the next field is read over this one
-    BASE,
-    "        frozen = {",
-    "        if _PAYLOAD in given:\n            values['strides'] = values['dilations']\n        frozen = {",
+@pytest.mark.parametrize(
+    ("fault", "case", "check", "symptoms"),
+    [
+        pytest.param(name, *where, id=f"{name}: {where[1]}", marks=marks)
+        for table, marks in ((ON_CPU, ()), (ON_GPU, pytest.mark.gpu))
+        for name, where in table.items()
+    ],
 )
-FAULTS = [
-    fault("a later field overwrites an earlier one", "fp32-stride2-plugin", "serialization", "reload", CURSOR_STAYS),
-    fault(
-        "the output dtype does not follow the input",
-        "fp32-batch2-plugin",
-        "build",
-        "dtype",
-        (BASE, "return [input_types[0]] * self.num_outputs", "return [trt.float16] * self.num_outputs"),
-    ),
-    fault(
-        "groups ignored by the lowering",
-        "fp16-groups2-lowered",
-        "convert",
-        "mismatch",
-        (
-            LOWERING,
-            '    return op("Conv", columns,',
-            '    columns = op("Gather", columns, np.arange(channels * taps) % (filters[1] * taps), axis=1)\n'
-            '    return op("Conv", columns,',
-        ),
-    ),
-    fault(
-        "the lowering steps by the input's extent",
-        "fp16-stride2-lowered",
-        "convert",
-        "mismatch",
-        (LOWERING, "real(step))", 'op("Div", *(graph.cast(e[axis], "float32") for e in (size, out))))'),
-    ),
-    fault(
-        "the lowering gets only the first sample right",
-        "bf16-batch2-lowered",
-        "convert",
-        "mismatch",
-        (
-            LOWERING,
-            'moves = reshape(graph.cast(offset, "float32")',
-            'moves = reshape(graph.cast(op("Gather", offset, [0, 0]), "float32")',
-        ),
-    ),
-    fault(
-        "positions in half precision",
-        "fp16-wide_image-lowered",
-        "accuracy",
-        "mismatch",
-        (
-            LOWERING,
-            'op("Mul", position, unit)',
-            'op("Mul", graph.cast(graph.cast(position, "float16"), "float32"), unit)',
-        ),
-        marks=gpu,
-    ),
-    fault(
-        "an fp16 case runs in fp32",
-        "fp16-groups2-lowered",
-        "build",
-        "dtype",
-        ("conformance/convert/registry.py", "Graph(precision)", 'Graph(Precision("fp32", "float32", 24))'),
-    ),
-    fault(
-        "offsets of the wrong extent are not refused",
-        "invalid-mask_extent-plugin",
-        "convert",
-        "accepted",
-        (LOWERING, "_require(fits,", "_require(True,"),
-    ),
-    fault(
-        "the loaded plugin computes with the overwritten field",
-        "fp32-stride2-plugin",
-        "accuracy",
-        "refused",
-        CURSOR_STAYS,
-        marks=gpu,
-    ),
-    fault(
-        "the kernel runs in a stored dtype",
-        "fp32-batch2-plugin",
-        "accuracy",
-        "mismatch",
-        ("plugins/dcnv2/plugin.py", "inputs[0].dtype", '"float16"'),
-        marks=gpu,
-    ),
-    fault(
-        "groups ignored by the kernel",
-        "fp16-groups2-plugin",
-        "accuracy",
-        "mismatch",
-        ("plugins/dcnv2/general.cu", "channel = group * inputs + ", "channel = "),
-        marks=gpu,
-    ),
-    fault(
-        "the kernel uses the input's extent for the output's",
-        "fp16-stride2-plugin",
-        "accuracy",
-        "mismatch",
-        (
-            "plugins/dcnv2/fused.cu",
-            "row * p.ow + column, row, column}",
-            "row * p.ow + column, (row * p.ow + column) / p.w, column}",
-        ),
-        marks=gpu,
-    ),
-    fault(
-        "the kernel gets only the first sample right",
-        "bf16-batch2-plugin",
-        "accuracy",
-        "mismatch",
-        (KERNELS, "p.offset + at(p, place.image,", "p.offset + at(p, 0,"),
-        marks=gpu,
-    ),
-    fault(
-        "TF32 offered as fp32",
-        "fp32-sum4608-lowered",
-        "accuracy",
-        "mismatch",
-        ("conformance/runtime/edition.py", '"1" if tf32 else "0"', '"1"'),
-        ("conformance/runtime/build.py", "config.set_flag if tf32 else config.clear_flag", "config.set_flag"),
-        marks=gpu,
-    ),
-    fault(
-        "an fp16 output 1% too large",
-        "fp16-sum4608-lowered",
-        "accuracy",
-        ("bias", "mismatch"),
-        ("conformance/convert/ops/basic.py", "factor.constant.item()", "factor.constant.item() * 1.005"),
-        marks=gpu,
-    ),
-]
-
-
-@pytest.mark.parametrize(("case", "check", "symptom", "edits"), FAULTS)
-def test_the_suite_fails(checkout, case, check, symptom, edits):
-    for edit in edits:
-        checkout.edit(*edit)
-    outcome = checkout.pytest("--case", f"dcnv2-{case}", "-m", check)
+def test_the_suite_fails(checkout, fault, case, check, symptoms):
+    FAULTS[fault].inject(checkout.path)
+    outcome = checkout.pytest("--case", case, "-m", check)
     result = outcome.of(check)
-    assert (outcome.status, result.outcome) == (1, "failed")
-    assert result.symptom in ([symptom] if isinstance(symptom, str) else symptom)
-    assert f"replay: pytest --case dcnv2-{case} -m {check}" in outcome.output
+    assert (outcome.status, result.outcome) == (1, "failed") and result.symptom in symptoms.split()
+    assert f"replay: pytest --case {case} -m {check}" in outcome.output
 
 
 def test_those_cases_are_in_the_pr_tier_and_pass_with_no_fault(checkout, records):
-    cases = {f"dcnv2-{each.values[0]}" for each in FAULTS}
-    assert all(records.config(case.rpartition("-")[0]).in_tier("pr") for case in cases)
+    cases = {case for table in (ON_CPU, ON_GPU) for case, _, _ in table.values()}
+    assert all(records.config(case.removesuffix("-plugin").removesuffix("-lowered")).in_tier("pr") for case in cases)
     outcome = checkout.pytest(*(f"--case={case}" for case in cases))
     assert outcome.status == 0
     assert {each.case for each in outcome.run.results.values() if each.outcome == "passed"} == cases
+
+
+def test_every_fault_of_the_benchmark_still_applies(checkout):
+    for fault in FAULTS.values():
+        before = {file: (checkout.path / file).read_text() for file, _, _ in fault.edits}
+        fault.inject(checkout.path)
+        for file, text in before.items():
+            if file.endswith(".py"):
+                compile((checkout.path / file).read_text(), file, "exec")
+            (checkout.path / file).write_text(text)

@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from conformance.ops import op
 from conformance.suite.selection import _may_select
 
 CASE = "--case=dcnv2-fp16-groups2-plugin"
@@ -64,11 +65,13 @@ def test_markers_select_and_list_shows_it(checkout):
         ("b or fp16", True),
         ("b and fp16", False),
         ("not (a and fp16)", True),
+        ("nhwc_pass", False),
+        ("not model", True),
         ("", True),
     ],
 )
 def test_other_ops_are_left_out_only_when_no_case_of_theirs_can_match(expression, selected):
-    assert _may_select(expression, "a", {"a", "b"}) == selected
+    assert _may_select(expression, op("a")(lambda case: None), {"a", "b"}) == selected
 
 
 def test_xdist_records_the_same_results(checkout):
@@ -84,6 +87,8 @@ def test_xdist_records_the_same_results(checkout):
         (["run", "--shard=0/2"], "I from 1 to N"),
         (["run", "--plugins=missing"], "missing does not exist"),
         (["run", CASE, "--results=conftest.py"], "will not be overwritten"),
+        (["run", "--resume"], "needs --results"),
+        (["run", "--target=paddle-trt", "--paddle-python=nothing"], "cannot run nothing"),
         (["list", "--tier=weekly"], "invalid choice"),
         (["bundle", "-o", "b.zip", "-k", "nothing"], "select no case"),
     ],

@@ -40,20 +40,7 @@ class Trial:
 
     @property
     def source(self) -> Source:
-        points, shapes = self.reference.points, {}
-        best = next(point for point in points if point.name == "opt")
-        for index, tensor in enumerate(best.inputs):
-            extents = list(zip(*(point.inputs[index].shape for point in points), strict=True))
-            shapes[tensor.name] = tuple(map(min, extents)), tensor.shape, tuple(map(max, extents))
-        return Source(
-            self.reference.program,
-            {tensor.name: tensor.array for tensor in self.reference.weights},
-            {tensor.name: tensor.dtype for tensor in best.inputs},
-            shapes,
-            self.precision,
-            self.case.route,
-            self.case.config.op.marks,
-        )
+        return source_of(self.case, self.reference)
 
     @property
     def converted(self) -> bytes:
@@ -114,6 +101,23 @@ class Trial:
         if isinstance(self._stages[stage], Verdict):
             raise self._stages[stage]
         return self._stages[stage]
+
+
+def source_of(case: Case, reference: Reference) -> Source:
+    points, shapes = reference.points, {}
+    best = next(point for point in points if point.name == "opt")
+    for index, tensor in enumerate(best.inputs):
+        extents = list(zip(*(point.inputs[index].shape for point in points), strict=True))
+        shapes[tensor.name] = tuple(map(min, extents)), tensor.shape, tuple(map(max, extents))
+    return Source(
+        reference.program,
+        {tensor.name: tensor.array for tensor in reference.weights},
+        {tensor.name: tensor.dtype for tensor in best.inputs},
+        shapes,
+        case.config.precision,
+        case.route,
+        case.config.op.marks,
+    )
 
 
 def conversion(trial: Trial) -> tuple[tuple[str, str], bytes | Verdict]:

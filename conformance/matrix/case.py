@@ -36,7 +36,11 @@ class Config:
     @cached_property
     def definition(self) -> str:
         """A hash of what the case computes. Results are comparable only where it agrees."""
-        edits = self.invalid and (sorted(self.invalid.attributes.items()), sorted(self.invalid.shapes.items()))
+        edits = self.invalid and (
+            sorted(self.invalid.attributes.items()),
+            sorted(self.invalid.shapes.items()),
+            *self.invalid.weights.items(),
+        )
         return hashlib.sha256(repr((self.op.fingerprint, sorted(self.values.items()), edits)).encode()).hexdigest()[:16]
 
     def portable(self) -> dict[str, Any]:

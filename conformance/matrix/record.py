@@ -48,6 +48,8 @@ class Invalid:
     """New values of op attributes, by their names in Paddle's program."""
     shapes: Mapping[str, Shape] = field(default_factory=dict)
     """New shapes of inputs."""
+    weights: Mapping[str, float] = field(default_factory=dict)
+    """For weights, a new value of the last element. It is not rounded to the case's dtype."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,7 +7,7 @@ import numpy as np
 
 from conformance.matrix.record import Op
 from conformance.ops import FLOATS, F, Fixed, Setup, normal, op
-from conformance.ops.families import DYNAMIC, image, in_layout, raw
+from conformance.ops.families import DYNAMIC, image, in_layout, past_fp16, raw
 
 PLANE: dict[str, list[Any]] = {
     "layout": ["NCHW", "NHWC"],
@@ -41,7 +41,8 @@ def convolution(name: str, groups: Sequence[Any], fixed: Sequence[Fixed] = ()) -
         if transposed:
             given |= {"output_padding": [each - 1 for each in case.stride] * case.output_padding, "output_size": []}
         last = [("groups", count), ("dilations", list(case.dilation))][:: -1 if name == "conv2d" else 1]
-        given |= {"padding_algorithm": case.padding, **dict(last), "data_format": case.layout}
+        given |= {"padding_algorithm": case.padding, **dict(last)}
+        given["data_format"] = case.layout.replace("D", "") if transposed else case.layout  # as this op spells it
         return raw(name, {"Input": x, "Filter": weight}, given, "Output")
 
     axes: dict[str, Any] = {**(VOLUME if volume else PLANE), "groups": groups}
@@ -50,9 +51,7 @@ def convolution(name: str, groups: Sequence[Any], fixed: Sequence[Fixed] = ()) -
     rules: list[Any] = [lambda channels, groups: channels[0] % groups == channels[1] % groups == 0]
     if transposed:
         axes["output_padding"] = [False, True]
-    if transposed and volume:  # Paddle takes the depth for the channels in NDHWC
-        axes["layout"] = ["NCDHW"]
-    return op(name, axes=axes, dynamic=DYNAMIC, require=rules, fixed=fixed)(record)
+    return op(name, axes=axes, dynamic=DYNAMIC, require=rules, fixed=fixed, invalid=[past_fp16("weight")])(record)
 
 
 conv2d = convolution(
@@ -69,9 +68,7 @@ depthwise_conv2d = convolution("depthwise_conv2d", [6])
 conv3d = convolution("conv3d", [1, 2])
 conv2d_transpose = convolution("conv2d_transpose", [1, 2, 3], [Fixed("plain")])
 depthwise_conv2d_transpose = convolution("depthwise_conv2d_transpose", [6])
-conv3d_transpose = convolution(
-    "conv3d_transpose", [1, 2], [Fixed("ndhwc", {"layout": "NDHWC", "channels": (3, 5)}, ["fp32"])]
-)
+conv3d_transpose = convolution("conv3d_transpose", [1, 2])
 
 
 def pads_of(pad: Sequence[int], rank: int) -> list[tuple[int, int]]:

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from conformance.ops import Fill, Fixed, Invalid, Setup, normal, op, paddle, uniform
+from conformance.ops.families import past_fp16
 from conformance.precision import Array, Shape
 
 # Each axis's first value is the default of the fixed cases.
@@ -79,6 +80,7 @@ INVALID = [
     Invalid("zero_stride", "stride", attributes={"strides": [0, 1]}),
     Invalid("zero_dilation", "dilation", attributes={"dilations": [1, 0]}),
     Invalid("kernel_past_input", "kernel", attributes={"dilations": [5, 1]}),
+    past_fp16("weight"),
 ]
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from conformance.matrix.record import Op
-from conformance.ops import FLOATS, INTEGERS, Fill, Fixed, Setup, integers, normal, op, paddle
+from conformance.ops import FLOATS, INTEGERS, Fill, Fixed, Invalid, Setup, integers, normal, op, paddle
 from conformance.precision import Array, Shape
 
 NUMBERS = (*FLOATS, *INTEGERS)
@@ -164,3 +164,8 @@ def raw(name: str, inputs: Mapping[str, Any], attributes: Mapping[str, Any], res
     output = helper.create_variable_for_type_inference(next(iter(given.values())).dtype)
     helper.append_op(type=old or name, inputs=given, outputs={result: output}, attrs=dict(attributes))
     return output
+
+
+def past_fp16(weight: str, **values: Any) -> Invalid:
+    """A model in fp32 may hold a weight that an fp16 engine cannot."""
+    return Invalid("weight_range", "range", {"dtype": "fp16", **values}, weights={weight: 1e5})

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from conformance.ops import FLOATS, F, Fixed, Setup, normal, op, paddle, uniform
-from conformance.ops.families import DYNAMIC, image, in_layout
+from conformance.ops.families import DYNAMIC, image, in_layout, past_fp16
 
 SIZES = {"NCHW": (4, 5), "NHWC": (4, 5), "NCL": (7,), "NLC": (7,), "NCDHW": (2, 3, 4), "NDHWC": (2, 3, 4), "NC": ()}
 AFFINE: dict[str, Any] = {"epsilon": [1e-5, 0.3], "scale": [True, False], "shift": [True, False]}
@@ -89,6 +89,7 @@ def prelu(case: Setup) -> Any:
     },
     dynamic=DYNAMIC,
     fixed=[Fixed("sum4608", {"depth": 4608})],
+    invalid=[past_fp16("y", constant=True)],
 )
 def matmul(case: Setup) -> Any:
     def operand(rank: int, outer: int, first: bool, batch: tuple[int, ...]) -> tuple[int, ...]:

@@ -220,7 +220,7 @@ def fc(case: Setup) -> Any:
     axes={"width": [32], "pieces": [3, 5]},
     dtypes=BOTH,
     dynamic=["n"],
-    fixed=[Fixed("large", {"width": 512}, ["fp32"], timed=True)],
+    fixed=[Fixed("dynamic", {"dynamic": "n"}, ["fp32"]), Fixed("large", {"width": 512}, ["fp32"], timed=True)],
     routes=["plugin"],
     marks=["engine_op"],
     deep=True,

@@ -26,14 +26,22 @@ def spoil(reference: Reference, invalid: Invalid) -> Reference:
         elif (name := attributes["name"]["D"]) in invalid.shapes:
             reshaped[op["O"][0]["%"]] = op["O"][0]["TT"]["D"][1] = attributes["shape"]["D"] = list(invalid.shapes[name])
             unused.discard(name)
+    weights = {tensor.name: tensor for tensor in reference.weights}
+    unused |= invalid.weights.keys() - weights.keys()
     if unused:
         raise BadInput(f"the invalid case {invalid.name!r} edits {min(unused)!r}, which its program does not have")
     inputs = [
         Tensor.generate(t.name, invalid.shapes[t.name], t.dtype, normal(), t.seed) if t.name in invalid.shapes else t
         for t in reference.points[0].inputs
     ]
+    for name, value in invalid.weights.items():
+        array = weights[name].array.astype("float32")
+        array.flat[-1] = value
+        weights[name] = Tensor.holding(name, array)
     program, valid = json.dumps(document).encode(), reference.sample(2).pack()
-    return dataclasses.replace(reference, program=program, points=[Point("opt", inputs, [])], unspoiled=valid)
+    return dataclasses.replace(
+        reference, program=program, weights=list(weights.values()), points=[Point("opt", inputs, [])], unspoiled=valid
+    )
 
 
 def _assign(attribute: dict[str, Any], value: Any) -> None:

@@ -1,0 +1,105 @@
+"""The records, the converters, and what the docs say of them."""
+
+import json
+import re
+
+import numpy as np
+import onnx
+import pytest
+
+from conformance import folders
+from conformance.checks.steps import perform
+from conformance.checks.trial import Trial
+from conformance.cli import main
+from conformance.convert import registry
+from conformance.convert.program import Node, Program, Value
+from conformance.errors import Unsupported
+from conformance.matrix.case import Case
+from conformance.precision import PRECISIONS
+from conformance.reference import pir
+from conformance.reference.store import PaddleStore
+from conformance.targets.builtin import Builtin
+from conftest import ROOT
+
+WRITTEN_AS = {"dcnv2": "deformable_conv", "getitem": "slice", "shape": "shape64"}
+
+
+def test_one_case_of_every_op_converts_and_builds_and_holds_that_op(lab, records):
+    for name, record in records.ops.items():
+        if not record.deep:
+            config = next(iter(records.configs(name).values()))
+            trial = Trial(lab, Builtin(folders.discover()), Case(config, "lowered" if record.routes else None))
+            for check in ("convert", "build"):
+                assert (result := perform(trial, check)).outcome == "passed", f"{result.case}: {result.reason}"
+            kinds = {pir.kind_of(op).rstrip("_") for op in pir.ops_of(json.loads(trial.reference.program))}
+            assert WRITTEN_AS.get(name, name) in kinds
+
+
+def test_one_refusal_names_every_op_and_its_reason():
+    x, a, b, c, d = (Value(name, "int32", (2,)) for name in "xabcd")
+    nodes = [Node("nonzero", [x], [a]), Node("lgamma", [a], [b]), Node("lgamma", [b], [c])]
+    with pytest.raises(Unsupported) as refusal:
+        registry.to_onnx(Program([x], [*nodes, Node("bitwise_or", [c, x], [d])], [d]), PRECISIONS["fp32"])
+    assert str(refusal.value) == (
+        "nonzero: the shape of its result depends on the data; lgamma: there is no converter (2 ops); "
+        "bitwise_or: TensorRT has no layer for the bits of integers"
+    )
+
+
+def trace_resnet50():
+    from conformance import catalog
+    from conformance.reference import tracing
+
+    config = catalog.load(folders.discover()).config("resnet50-fp16-nhwc")
+    return tracing.save(config, [tracing.declarations(config, "opt")[1]])
+
+
+def test_resnet50_in_nhwc_has_two_transposes_and_dozens_without_add(lab, monkeypatch):
+    from conformance.convert import layout, program
+
+    if not isinstance(lab.store, PaddleStore):
+        pytest.skip("not-run: it needs Paddle")
+    text = lab.store._worker.call(trace_resnet50)
+    weights = {name: np.ones(shape, np.float16) for name, (_, shape) in pir.parameters(text).items()}
+
+    def transposes():
+        model: onnx.ModelProto = registry.to_onnx(program.read(text, weights), PRECISIONS["fp16"])
+        return sum(node.op_type == "Transpose" for node in model.graph.node)
+
+    assert transposes() == 2
+    monkeypatch.setattr(layout, "BROADCASTING", layout.BROADCASTING - {"add"})
+    assert transposes() > 30
+
+
+def test_the_table_of_ops_is_the_generated_one(capsys):
+    assert main(["ops"]) == 0
+    assert (ROOT / "docs/ops.md").read_text().endswith(capsys.readouterr().out), "append `conformance ops` to its intro"
+
+
+def test_the_documented_way_to_add_an_op(checkout):
+    record, converter = re.findall(r"```python\n(.*?)```", (ROOT / "docs/extending.md").read_text(), re.DOTALL)[:2]
+    assert len([line for line in (record + converter).splitlines() if line]) < 10
+    (checkout.path / "conformance/ops/mine.py").write_text(record)
+    (checkout.path / "conformance/convert/ops/mine.py").write_text(converter)
+    outcome = checkout.pytest("-m", "softsign and convert")
+    assert outcome.status == 0 and outcome.run.counts()["passed"] >= 15
+    checkout.edit("conformance/convert/ops/mine.py", "+ 1", "+ 1.01")  # and no cache hides an edit
+    assert checkout.pytest("-m", "softsign and convert", "-x").status == 1
+
+
+def test_a_second_run_imports_no_paddle_until_the_record_changes(checkout):
+    case = "--case=sum-int32-past_int32", "-m", "convert"
+    assert checkout.pytest(*case).status == 0
+    (checkout.path / "paddle.py").write_text("raise SystemExit('Paddle was imported')")
+    assert checkout.pytest(*case).of("convert").outcome == "passed"
+    checkout.edit("conformance/ops/families.py", "2**29), 2**29", "2**28), 2**28")  # a helper in another module
+    assert "Paddle was imported" in checkout.pytest(*case).of("convert").reason
+
+
+def test_a_users_record_replaces_one_of_the_same_name(tmp_path):
+    from conformance import catalog
+
+    (tmp_path / "op.py").write_text(
+        "from conformance.ops import op\nmine = op('gelu', dtypes=['fp16'])(lambda case: 0)"
+    )
+    assert catalog.load(folders.discover([tmp_path])).ops["gelu"].axes["dtype"] == ["fp16"]
