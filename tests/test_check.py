@@ -72,7 +72,7 @@ def test_the_users_inputs_and_the_engine_cache(check):
     for name, rows in (("a", 5), ("b", 7)):
         np.savez(f"{name}.npz", image=np.linspace(-2, 2, 3 * rows * 8).reshape(1, 3, rows, 8))
     assert check(SMALL, "--inputs=a.npz", "--inputs=b.npz", "--engine-cache=engines")[0] == 0
-    assert results()["model-模型_one-fp32", "build"].outcome == "passed" and len(os.listdir("engines")) == 1
+    assert results()["model-模型_one-fp32", "build"].outcome == "passed" and len([*Path("engines").iterdir()]) == 1
 
 
 def test_all_unsupported_ops_are_listed_at_once(check):
@@ -124,7 +124,7 @@ def with_op(kind):
 
 PARAMETERS = f"{SMALL}/inference.pdiparams"
 BAD = {
-    "parameter file .* is missing": (lambda: os.remove(PARAMETERS), [SMALL]),
+    "parameter file .* is missing": (Path(PARAMETERS).unlink, [SMALL]),
     "parameter file .* is cut off": (lambda: cut(PARAMETERS), [SMALL]),
     "holds more than": (lambda: shutil.copy("deep/model.pdiparams", PARAMETERS), [SMALL]),
     "is a pickle": (lambda: Path(PARAMETERS).write_bytes(pickle.dumps(Trap())), [SMALL]),

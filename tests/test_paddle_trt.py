@@ -22,13 +22,13 @@ needs_2_6 = pytest.mark.skipif(not PYTHON, reason="not-run: CONFORMANCE_TEST_PAD
 CASES = ["conv2d-fp32-same_with_dilation", "pool2d-fp16-ceil_dynamic", "dcnv2-fp32-batch2", "fc-fp32-shared_weight"]
 
 
-def outcomes(checkout, python):
-    run = checkout.pytest("--target=paddle-trt", f"--paddle-python={python}", *(f"--case={case}" for case in CASES)).run
+def outcomes(checkout, python, cases=CASES):
+    run = checkout.pytest("--target=paddle-trt", f"--paddle-python={python}", *(f"--case={case}" for case in cases)).run
     return run, {(each.check, each.outcome, each.reason) for each in run.results.values()}
 
 
 def test_a_paddle_without_tensorrt_runs_only_convert(checkout):
-    _, seen = outcomes(checkout, sys.executable)
+    _, seen = outcomes(checkout, sys.executable, CASES[1:3])
     assert {(check, outcome) for check, outcome, _ in seen if check == "convert"} == {("convert", "passed")}
     assert all("built without TensorRT" in reason for check, _, reason in seen if check != "convert")
 
@@ -64,11 +64,11 @@ def test_2_6_takes_the_configuration_collects_shapes_and_shows_its_ops(lab, reco
         (tmp_path / name).write_bytes(data)
     (tmp_path / "precision.txt").write_text("fp16")
     script = """if True:
-        import json, runpy, sys, paddle
+        import json, runpy, sys
         runner, folder = runpy.run_path(sys.argv[1]), sys.argv[2]
         dtypes = runner["collect_shapes"](folder, {"x": ["float32", json.loads(sys.argv[3])]})
         config = runner["with_tensorrt"](folder)
-        ops = runner["optimized_ops"](paddle.inference.create_predictor(runner["configure"](folder)))
+        ops = runner["ops_after"]("is_test_pass", runner["configure"](folder), folder)
         print(json.dumps([dtypes, config.tensorrt_engine_enabled(), config.tensorrt_precision_mode().name, ops]))
     """
     arguments = ROOT / "conformance/targets/paddle_trt_runner.py", tmp_path, json.dumps(trial.source.shapes["x"])

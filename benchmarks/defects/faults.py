@@ -111,7 +111,9 @@ DCNV2 = [
         (
             BASE,
             "        return self._plugin(self._plugin.Settings(**frozen))",
-            "        made = self._plugin(self._plugin.Settings(**frozen))\n        made.settings_version += _PAYLOAD in given\n        return made",
+            "        made = self._plugin(self._plugin.Settings(**frozen))\n"
+            "        made.settings_version += _PAYLOAD in given\n"
+            "        return made",
         ),
     ),
     shipped(
@@ -222,7 +224,9 @@ OTHERS = [
         (
             GENERIC,
             "        self._function.compute(inputs,",
-            '        first = vars(self).setdefault("first", inputs)\n        inputs = [DeviceTensor(a.pointer, b.shape, a.dtype) for a, b in zip(inputs, first)]\n        self._function.compute(inputs,',
+            '        first = vars(self).setdefault("first", inputs)\n'
+            "        inputs = [DeviceTensor(a.pointer, b.shape, a.dtype) for a, b in zip(inputs, first)]\n"
+            "        self._function.compute(inputs,",
         ),
     ),
     shipped(
@@ -231,7 +235,8 @@ OTHERS = [
         (
             BUILD,
             "    outputs = [output.name for output in model.graph.output]\n",
-            "    steps[-1] = EngineStep(steps[2].engine, steps[-1].outputs) if steps[4:] else steps[-1]\n    outputs = [output.name for output in model.graph.output]\n",
+            "    steps[-1] = EngineStep(steps[2].engine, steps[-1].outputs) if steps[4:] else steps[-1]\n"
+            "    outputs = [output.name for output in model.graph.output]\n",
         ),
     ),
     shipped("the cache's key leaves out the shapes", "engine_op", (BUILD, "Key(graph, shapes,", "Key(graph, {},")),
@@ -309,7 +314,8 @@ OTHERS = [
         lowering(
             "layers",
             "            return graph.constant(value.constant.swapaxes(-1, -2),",
-            "            value.constant = value.constant.swapaxes(-1, -2)\n            return graph.constant(value.constant,",
+            "            value.constant = value.constant.swapaxes(-1, -2)\n"
+            "            return graph.constant(value.constant,",
         ),
     ),
     shipped(
@@ -350,7 +356,11 @@ OTHERS = [
         lowering(
             "reduction",
             "    return reduce(node.kind.capitalize(), term,",
-            '    if node.kind == "mean":\n        half = graph.term(x)\n        return reduce("Sum", half, axes, node["keepdim"]) / reduce("Sum", half.equals(half).to(half.dtype), axes, node["keepdim"])\n    return reduce(node.kind.capitalize(), term,',
+            '    if node.kind == "mean":\n'
+            "        half = graph.term(x)\n"
+            '        return reduce("Sum", half, axes, node["keepdim"]) / reduce("Sum", '
+            'half.equals(half).to(half.dtype), axes, node["keepdim"])\n'
+            "    return reduce(node.kind.capitalize(), term,",
         ),
     ),
     subtle(

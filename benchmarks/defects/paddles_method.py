@@ -30,7 +30,7 @@ def passes(trial: Trial) -> bool:
     point = next(each for each in trial.reference.points if each.name == "opt")
     saved, target, feeds = trial.built.saved, trial.target, [point.feeds]
     if trial.lab.machine.no_gpu:
-        trial.builder.call(_load_payloads, target, trial.built.payloads)
+        trial.builder.call(_load_payloads, trial.built.payloads)
         [[output]], _ = trial.builder.call(target.evaluate, trial.converted, feeds)
     else:
         [[output]] = trial.builder.call(remote.run, target, saved, feeds).outputs
@@ -39,7 +39,7 @@ def passes(trial: Trial) -> bool:
     return output.shape == expected.shape and np.allclose(found, expected.values, tolerance, tolerance)
 
 
-def _load_payloads(target: Builtin, payloads: Sequence[Any]) -> None:
+def _load_payloads(payloads: Sequence[Any]) -> None:
     from conformance.runtime import host
 
     for payload in payloads:
@@ -60,4 +60,4 @@ def main(routes: list[str], bundle: str | None) -> int:
 if __name__ == "__main__":
     from benchmarks.defects import paddles_method  # a worker cannot import `__main__`
 
-    sys.exit(3 * paddles_method.main(sys.argv[1].split(","), (sys.argv[2:] or [None])[0]))
+    sys.exit(3 * paddles_method.main(sys.argv[1].split(","), next(iter(sys.argv[2:]), None)))

@@ -51,8 +51,9 @@ def engine_cache(trial: Trial, result: Result) -> None:
 def engine_isolation(trial: Trial, result: Result) -> None:
     """Beside a look-alike with other weights, it gives the bits that it gives alone."""
     alone, feeds = trial.ran.outputs, trial.feeds
+    negated = {name: -array for name, array in trial.source.weights.items()}
     with trial.lab.gpu():
-        twin = trial.builder.call(_build, trial.target, _changes(trial.source)["weights"]).saved
+        twin = trial.builder.call(_build, trial.target, dataclasses.replace(trial.source, weights=negated)).saved
         trial.builder.call(_side_by_side, trial.target, [trial.built.saved, twin], feeds, digest(alone))
 
 
@@ -72,10 +73,10 @@ def _changes(source: Source) -> dict[str, Source]:
         dtypes = {each: storage if "float" in dtype else dtype for each, dtype in source.dtypes.items()}
         return dataclasses.replace(source, precision=PRECISIONS[name], dtypes=dtypes)
 
-    changes = {
-        "weights": dataclasses.replace(source, weights={name: -array for name, array in source.weights.items()}),
-        "dtype": as_("bf16"),
-    }
+    nudged = {name: array.copy() for name, array in source.weights.items()}
+    for matrix in (array for array in nudged.values() if array.ndim > 1):
+        matrix.flat[matrix.size // 2] += 1  # a key that only samples the weights must not do
+    changes = {"one weight": dataclasses.replace(source, weights=nudged), "dtype": as_("bf16")}
     if source.precision.name == "fp32":
         changes["settings"] = as_("tf32")
     if any(low != high for low, _, high in source.shapes.values()):

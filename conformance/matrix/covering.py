@@ -14,6 +14,7 @@ from conformance.matrix.fingerprint import fingerprint
 from conformance.matrix.record import TIERS, Op
 
 FORMAT = 1
+_CIRCUMSTANCES = ("dtype", "dynamic", "shape", "data")
 
 Rows = dict[tuple[str, ...], str]
 """A label for each axis, and the lowest tier that holds the row."""
@@ -72,7 +73,9 @@ def _read(op: Op, lock: Path) -> tuple[str | None, Rows]:
 def _extend(op: Op, locked: Rows) -> Rows:
     """`smoke` has every value, `pr` every pair of values, and `nightly` every triple.
 
-    A plugin has a kernel for each dtype, so an op with one gets every pair in each dtype.
+    A plugin has a kernel for each dtype, so an op with one gets every pair in each dtype. Any other op has each of its
+    attributes' values also with the first value of every other axis: in a pair, a coarse dtype, a tiny shape or extreme
+    data may hide what the attribute does.
     """
     import covertable  # only a host that edits records needs it
 
@@ -87,6 +90,11 @@ def _extend(op: Op, locked: Rows) -> Rows:
         return {}
     grown = dict(locked)
     factors = {axis: list(labels) for axis, labels in op.labels.items()}
+    for axis in () if op.routes else [axis for axis in factors if axis not in _CIRCUMSTANCES]:
+        for label in factors[axis]:
+            plain = {name: labels[0] for name, labels in factors.items()} | {axis: label}
+            if op.allows(values_of(op, plain)) and grown.get(tuple(plain.values())) != "smoke":
+                grown[tuple(plain.values())] = "pr"
     steps = [
         ("smoke", 1, factors["dtype"]),
         *(("pr", 2, each) for each in ([[d] for d in factors["dtype"]] if op.routes else [factors["dtype"]])),

@@ -89,7 +89,7 @@ cast = unary(
 clip = unary(
     "clip",
     lambda x, low, high: paddle.clip(x, low, high),
-    {"low": [-1.0, 2.0, None], "high": [3.0, None]},
+    {"low": [-1, 2, None], "high": [3, None]},  # with float bounds, Paddle casts integers to float
     data=FINITE,
     dtypes=NUMBERS,
     require=[lambda dtype, low, high: dtype != "int64" or None not in (low, high)],  # Paddle's are those of int32

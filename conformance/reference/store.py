@@ -124,5 +124,4 @@ def _compute(folders: tuple[Folder, ...], fields: dict[str, Any], seed: int) -> 
 
 
 def _trace(folders: tuple[Folder, ...], fields: dict[str, Any]) -> bytes:
-    config = _config(folders, fields)
-    return _call("tracing", "save", config, [_call("tracing", "declarations", config, at)[1] for at in config.points])
+    return _call("legacy", "trace", _config(folders, fields))

@@ -39,12 +39,18 @@ def count(kinds: list[str]) -> dict[str, Any]:
     return {"engine_ops": kinds.count("tensorrt_engine"), "fallbacks": [k for k in kinds if k not in _NOT_COMPUTED]}
 
 
-def optimized_ops(predictor: Any) -> list[str]:
-    """Of a 2.x predictor: what its passes have left of the program."""
+def ops_after(name: str, config: Any, folder: str) -> list[str]:
+    """2.x: make the predictor, and read the program as that pass left it. Paddle dumps it into the cache folder."""
     import paddle
 
-    block = paddle.base.core.ProgramDesc(predictor.get_serialized_program()).block(0)
-    return [block.op(index).type() for index in range(block.op_size())]
+    config.switch_ir_debug(True)
+    config.set_optim_cache_dir(folder)
+    before = set(Path(folder).iterdir())
+    paddle.inference.create_predictor(config)
+    program = paddle.base.proto.framework_pb2.ProgramDesc.FromString(Path(folder, f"{name}.pdmodel").read_bytes())
+    for dump in set(Path(folder).iterdir()) - before - set(Path(folder).glob(_ENGINES_2)):
+        dump.unlink()
+    return [op.type for op in program.blocks[0].ops]
 
 
 def configure(folder: str, name: str = "model") -> Any:
@@ -53,7 +59,8 @@ def configure(folder: str, name: str = "model") -> Any:
     program = Path(folder, "legacy.pdmodel" if is_legacy() else f"{name}.json")
     if not program.is_file():
         raise Refusal("unsupported", f"the model has no form that Paddle {paddle.__version__} reads")
-    config = paddle.inference.Config(str(program), str(program.with_suffix(".pdiparams")))
+    parameters = program.with_suffix(".pdiparams")  # the predictor refuses an empty file
+    config = paddle.inference.Config(str(program), str(parameters) if parameters.stat().st_size else "")
     config.disable_glog_info()
     return config
 
@@ -108,7 +115,7 @@ def build(folder: str, inputs: dict[str, Any], precision: str) -> dict[str, Any]
     Path(folder, "precision.txt").write_text(precision)
     if is_legacy():
         outputs = collect_shapes(folder, inputs)
-        kinds = optimized_ops(paddle.inference.create_predictor(with_tensorrt(folder)))
+        kinds = ops_after("tensorrt_subgraph_pass", with_tensorrt(folder), folder)
         return {**count(kinds), "outputs": outputs, "engines": [each.name for each in Path(folder).glob(_ENGINES_2)]}
 
     from paddle.tensorrt.export import Input, PrecisionMode, TensorRTConfig, convert
@@ -198,6 +205,7 @@ def main() -> None:
             answer = list(refusal.args)
         except Exception as error:
             words = str(error).rpartition("Error Message Summary:")[2].strip("-\n ")
+            words = words.rpartition("Error: ")[2] if "In user code:" in words else words  # the stack of its tracing
             answer = ["error", f"{type(error).__name__}: {words[:1500]}"]
         print(json.dumps(answer), file=answers, flush=True)
 
