@@ -94,7 +94,7 @@ class _Evaluation:
         return outputs
 
     def _typical(self) -> list[float]:
-        """How far each output's elements move for other inputs. A median, since one draw may be far off."""
+        """How far each output's elements move for other inputs: the RMS, as a large output would show it."""
         moves = []
         for draw in range(SHAKES + 1):
             other = _Evaluation(self._config, seed_of(self._seed, draw), self._point)
@@ -105,7 +105,7 @@ class _Evaluation:
                     for i, output in enumerate(exact)
                 ]
             )
-        return np.median(moves, axis=0).tolist()
+        return [budget.rms(each) for each in np.transpose(moves)]
 
     def _opposites(self) -> tuple[list[Array], list[Array]]:
         state = self._random.get_state(legacy=False)
