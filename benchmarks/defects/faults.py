@@ -336,7 +336,7 @@ OTHERS = [
     subtle(
         "softplus overflows",
         "logsigmoid",
-        lowering("unary", 'x.then("Relu") + ((-x.then("Abs")).then("Exp") + 1)', '(x.then("Exp") + 1)'),
+        lowering("unary", 'x.then("Relu") + (-x.then("Abs")).then("Softplus")', '(x.then("Exp") + 1).then("Log")'),
     ),
     subtle("halves are rounded up", "round", lowering("unary", 'x.then("Round")', '(x + 0.5).then("Floor")')),
     subtle(

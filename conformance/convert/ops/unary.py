@@ -19,7 +19,7 @@ _LAYERS = {
 
 def softplus(x: Term) -> Term:
     """It neither overflows nor loses a large x."""
-    return x.then("Relu") + ((-x.then("Abs")).then("Exp") + 1).then("Log")
+    return x.then("Relu") + (-x.then("Abs")).then("Softplus")
 
 
 def _below_zero(x: Term, scale: float, rate: float = 1) -> Term:
