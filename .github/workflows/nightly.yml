@@ -109,6 +109,12 @@ jobs:
           name: results-${{ matrix.shard }}
           path: results/*.jsonl
           overwrite: true
+      - if: failure()
+        uses: actions/upload-artifact@v4
+        with:
+          name: reproductions-${{ matrix.shard }}
+          path: results/*-files
+          overwrite: true
       - if: ${{ !cancelled() }}
         uses: actions/upload-artifact@v4
         with:

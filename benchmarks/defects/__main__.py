@@ -17,7 +17,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks.defects.faults import DCNV2, FAULTS, Fault
+from benchmarks.defects.fault import Fault
+from benchmarks.defects.faults import FAULTS
+from benchmarks.defects.in_dcnv2 import DCNV2
 from conformance.results import files
 from conformance.targets.base import GPU_CHECKS
 

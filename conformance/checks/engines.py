@@ -23,7 +23,7 @@ _GRAIN = 2**21
 
 
 def engine_cache(trial: Trial, result: Result) -> None:
-    """It hits in another process, misses after any change that matters, and gets over a cut-off file."""
+    """It hits after a restart, misses after any change that matters, and gets over a cut-off file."""
     source, count = trial.source, len(trial.built.engines)
     result.engine_ops = count
     if len(set(trial.built.engines)) < count:
@@ -31,14 +31,15 @@ def engine_cache(trial: Trial, result: Result) -> None:
     with tempfile.TemporaryDirectory() as folder, trial.building():
         target = dataclasses.replace(trial.target, engine_cache=Path(folder))
 
-        def expect(hits: int, when: str, changed: Source = source, restart: bool = False) -> Built:
-            built = (trial.loader if restart else trial.builder).call(_build, target, changed)
+        def expect(hits: int, when: str, changed: Source = source) -> Built:
+            built = trial.builder.call(_build, target, changed)
             if built.cache_hits != hits:
                 raise Finding("engine", f"{when}, the cache served {built.cache_hits} of {count} engines, not {hits}")
             return built
 
         first = expect(0, "when it was empty")
-        if expect(count, "in another process", restart=True).engines != first.engines:
+        trial.builder.close()
+        if expect(count, "after a restart").engines != first.engines:
             raise Finding("engine", "the cache served other engines than it was given")
         for what, changed in _changes(source).items():
             expect(0, f"after a change of {what}", changed)

@@ -15,6 +15,8 @@ _PACKAGES = {
     "pytest-xdist": "xdist",
     "onnx": "onnx",
     "onnxruntime": "onnxruntime",
+    "polygraphy": "polygraphy",
+    "paddle2onnx": "paddle2onnx",
     "cuda-bindings": "cuda.bindings",
     "cuda-core": "cuda.core",
 }
@@ -48,6 +50,7 @@ def _doctor(options: argparse.Namespace) -> int:
         "latency": no_gpu or lacking("pytest-benchmark"),
         "contract": machine.no_build,
         "contract_gpu": no_gpu,
+        "paddle2onnx": lacking("paddle2onnx"),
         "plugin kernels": no_gpu or lacking("cuda-core"),
     }
     print("Installed")

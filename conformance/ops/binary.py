@@ -54,6 +54,13 @@ def comparison(name: str, dtypes: Any = NUMBERS) -> Any:
     return binary(name, lambda x, y: getattr(paddle, name)(x, y), fills=often_equal, dtypes=dtypes, exact=True)
 
 
+def division(name: str) -> Any:
+    rules = [lambda dtype, data: dtype not in FLOATS or data == "usual"]
+    return binary(
+        name, lambda x, y: getattr(paddle, name)(x, y), fills=whole_quotients, data=FINITE, require=rules, exact=True
+    )
+
+
 def logic(name: str, dtypes: Any) -> Any:
     return binary(
         name, lambda x, y: getattr(paddle, name)(x, y), fills=often_equal, data=USUAL, dtypes=dtypes, exact=True
@@ -67,22 +74,7 @@ divide = binary("divide", lambda x, y: paddle.divide(x, y), dtypes=FLOATS)
 maximum = binary("maximum", lambda x, y: paddle.maximum(x, y), data=ORDERED, exact=True)
 minimum = binary("minimum", lambda x, y: paddle.minimum(x, y), data=ORDERED, exact=True)
 elementwise_pow = binary("elementwise_pow", lambda x, y: paddle.pow(x, y), fills=powers, data=["usual", "whole"])
-floor_divide = binary(
-    "floor_divide",
-    lambda x, y: paddle.floor_divide(x, y),
-    fills=whole_quotients,
-    data=FINITE,
-    require=[lambda dtype, data: dtype not in FLOATS or data == "usual"],
-    exact=True,
-)
-remainder = binary(
-    "remainder",
-    lambda x, y: paddle.remainder(x, y),
-    fills=whole_quotients,
-    data=FINITE,
-    require=[lambda dtype, data: dtype not in FLOATS or data == "usual"],
-    exact=True,
-)
+floor_divide, remainder = division("floor_divide"), division("remainder")
 
 equal, not_equal = comparison("equal", EVERY), comparison("not_equal", EVERY)
 greater_equal, greater_than = comparison("greater_equal"), comparison("greater_than")

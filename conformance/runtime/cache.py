@@ -47,7 +47,6 @@ def platform() -> tuple[Any, ...]:
 class EngineCache:
     folder: Path
     hits: int = 0
-    misses: int = 0
 
     def get(self, key: Key, build: Callable[[], bytes]) -> bytes:
         """A file that is damaged, or that holds another key's engine, is built again and replaced."""
@@ -58,7 +57,6 @@ class EngineCache:
             if held["key"] == name:
                 self.hits += 1
                 return held["engine"]
-        self.misses += 1
         engine = build()
         try:
             with paths.replacing(path) as file:
