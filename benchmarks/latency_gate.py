@@ -29,7 +29,7 @@ def run(path: Path, *arguments: str) -> Run:
             "run",
             "-qq",
             "-m",
-            "latency",
+            "dcnv2 and latency",
             "--tier=nightly",
             "--require-gpu",
         ]

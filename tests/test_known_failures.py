@@ -72,7 +72,7 @@ def test_a_run_reports_known_unexpected_and_stale_rules(checkout):
     rule = "  - {{name: {}, cases: {}, target: builtin, checks: convert, symptom: mismatch, reason: injected}}\n"
     rules = [("wrong", "dcnv2-fp32-batch2-*"), ("passes", "dcnv2-fp16-batch2-*"), ("stale", "dcnv2-gone")]
     (checkout.path / "mine.yaml").write_text("format: 1\nrules:\n" + "".join(rule.format(*each) for each in rules))
-    checkout.edit("conformance/convert/ops/basic.py", "factor.constant.item()", "factor.constant.item() * 1.0001")
+    checkout.edit("conformance/convert/ops/unary.py", "factor = numbers[0] if", "factor = numbers[0] * 1.0001 if")
     outcome = checkout.pytest("--case=dcnv2-fp*-batch2-lowered", "-m", "convert", "--known-failures", "mine.yaml")
     assert outcome.of("convert", "fp32").outcome == "known"
     assert outcome.of("convert", "fp16").symptom == "unexpected-pass"

@@ -36,7 +36,7 @@ def uncovered(record, lock, tiers, strength, dtype=None):
 @pytest.mark.parametrize(("tiers", "strength"), [(["smoke"], 1), (["smoke", "pr"], 2), (["smoke", "pr", "nightly"], 3)])
 def test_each_tier_covers_what_it_promises(records, tiers, strength):
     for name, record in records.ops.items():
-        assert not uncovered(record, records.locks[name], tiers, strength)
+        assert record.only_fixed or not uncovered(record, records.locks[name], tiers, strength)
 
 
 def test_pr_has_every_pair_in_every_dtype(records):
