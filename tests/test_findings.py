@@ -41,7 +41,7 @@ def test_failures_are_grouped_by_the_values_that_explain_them():
         return "k5" in case or case == "op-fp16-k1-nhwc"
 
     results = [result(case, outcome="failed", symptom="mismatch") if fails(case) else result(case) for case in cases]
-    results.append(result("op-fp32-k5-nchw", "serialization", "failed", symptom="reload"))  # a case counts once
+    results.insert(0, result("op-fp32-k5-nchw", "serialization", "failed", symptom="reload"))  # a case counts once
     first, second = causes(results)
     assert (first.shared, len(first.failures), first.differences) == (["k5"], 4, ["k1 for k5"])
     assert (first.first.case, first.nearest.case) == ("op-fp32-k5-nchw", "op-fp32-k1-nchw")

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from conformance.results.files import Result
+from conformance.targets.base import ALL_CHECKS
 
 _MOST_VALUES = 3
 """A cause is sought among combinations of this many axis values."""
@@ -48,7 +49,8 @@ def causes(results: Iterable[Result]) -> list[Cause]:
     passed: dict[tuple[str, ...], list[Result]] = defaultdict(list)
     failed: dict[tuple[str, ...], list[Result]] = defaultdict(list)
     counted = set()
-    for result in results:
+    order = {check: index for index, check in enumerate(ALL_CHECKS)}
+    for result in sorted(results, key=lambda each: order.get(each.check, len(order))):
         if result.outcome == "passed" and "-invalid-" not in result.case:
             passed[result.op, result.target, result.check].append(result)
         elif result.outcome == "failed" and (result.case, result.target) not in counted:
