@@ -10,6 +10,8 @@ import argparse
 import contextlib
 import dataclasses
 import statistics
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from conformance import catalog, folders
@@ -17,11 +19,13 @@ from conformance.checks.lab import Lab
 from conformance.checks.steps import perform
 from conformance.checks.trial import Trial
 from conformance.convert import layout
-from conformance.matrix.case import Case, Config
+from conformance.matrix.case import Case
 from conformance.reference.bundle import Bundle
 from conformance.reference.store import PaddleStore
 from conformance.targets.base import Feeds, Source
 from conformance.targets.builtin import Builtin
+
+_LABS = 8
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,6 +45,15 @@ def latency(trial: Trial) -> float:
         if (result := perform(trial, check)).outcome != "passed":
             raise SystemExit(f"{trial.case.id}: {check} {result.outcome}: {result.reason}")
     return statistics.median(result.latency_us or ())
+
+
+def warm_up() -> None:
+    """Loading PyTorch takes seconds, for which the GPU need not be held alone."""
+    import torch
+
+    import benchmarks.layers  # noqa: F401
+
+    torch.cuda.init()
 
 
 def cublas(source: Source, feeds: Feeds) -> float:
@@ -70,35 +83,58 @@ def cublas(source: Source, feeds: Feeds) -> float:
     return measured.microseconds
 
 
-def main() -> None:
+def measure(bundle: Path | None, wanted: Sequence[tuple[Builtin, Case]]) -> list[list[float]]:
+    """Each case's microseconds, and for an FC stack those of cuBLAS too."""
     from benchmarks import models  # a worker cannot import `__main__`
+
+    rows = []
+    with contextlib.closing(open_lab(bundle)) as lab:
+        for target, case in wanted:
+            trial = Trial(lab, target, case)
+            rows.append([latency(trial)])
+            if case.config.op.name == "fc":
+                with lab.gpu():
+                    trial.builder.call(models.warm_up)
+                with lab.gpu(alone=True):
+                    rows[-1].append(trial.builder.call(models.cublas, trial.source, trial.feeds[0]))
+    return rows
+
+
+def open_lab(bundle: Path | None) -> Lab:
+    return Lab(Bundle(bundle) if bundle else PaddleStore(folders.discover(), 0, 900), 900)
+
+
+def main() -> None:
+    from benchmarks import models
 
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--bundle", type=Path, metavar="FILE")
     bundle, plugins = parser.parse_args().bundle, folders.discover()
     records, ours = catalog.load(plugins), Builtin(plugins)
-    with contextlib.closing(Lab(Bundle(bundle) if bundle else PaddleStore(plugins, 0, 900), 900)) as lab:
+    with contextlib.closing(open_lab(bundle)) as lab:
         if lab.machine.no_gpu:
             raise SystemExit(f"not-run: {lab.machine.no_gpu}")
-
-        def timed(config: Config, target: Builtin = ours, route: str | None = None) -> float:
-            return latency(Trial(lab, target, Case(config, route)))
-
         print(f"Microseconds on {lab.machine.gpu}, {lab.machine.edition} {lab.machine.tensorrt}\n")
-        for dtype in ("fp32", "fp16"):
-            yolo, resnet = records.config(f"ppyolov2-{dtype}-640"), records.config(f"resnet50-{dtype}-nhwc")
-            lowered, plugin = (timed(yolo, route=route) for route in ("lowered", "plugin"))
-            print(f"- PP-YOLOv2, {dtype}: {lowered:.0f} lowered, {plugin:.0f} with the plugins", flush=True)
-            with_add, without = timed(resnet), timed(resnet, models.WithoutAdd(plugins))
-            print(f"- ResNet50 NHWC, {dtype}: {with_add:.0f} with add in the pass, {without:.0f} without", flush=True)
-        print("\n| dtype | batch | width | depth | TensorRT | cuBLAS |\n" + "| --- " * 6 + "|")
-        for config in (each for each in records.configs("fc").values() if each.timed):
-            trial = Trial(lab, ours, Case(config))
-            ours_us = latency(trial)
-            with lab.gpu(alone=True):
-                theirs_us = trial.builder.call(models.cublas, trial.source, trial.feeds[0])
-            cells = [config.values[axis] for axis in ("dtype", "batch", "width", "depth")]
-            print(f"| {' | '.join(map(str, cells))} | {ours_us:.1f} | {theirs_us:.1f} |", flush=True)
+
+    variants: dict[str, tuple[Builtin, Case]] = {}
+    for dtype in ("fp32", "fp16"):
+        yolo, resnet = records.config(f"ppyolov2-{dtype}-640"), Case(records.config(f"resnet50-{dtype}-nhwc"))
+        variants[f"PP-YOLOv2, {dtype}, lowered"] = ours, Case(yolo, "lowered")
+        variants[f"PP-YOLOv2, {dtype}, with the plugins"] = ours, Case(yolo, "plugin")
+        variants[f"ResNet50 NHWC, {dtype}, with add in the pass"] = ours, resnet
+        variants[f"ResNet50 NHWC, {dtype}, without"] = models.WithoutAdd(plugins), resnet
+    stacks = [Case(config) for config in records.configs("fc").values() if config.timed]
+    shares = [[(ours, case) for case in stacks[start::_LABS]] for start in range(_LABS)]
+    # Engines are built side by side, and each is timed alone on the GPU.
+    with ThreadPoolExecutor(_LABS) as pool:
+        rows = pool.map(lambda variant: measure(bundle, [variant]), variants.values())
+        for name, [[microseconds]] in zip(variants, rows, strict=True):
+            print(f"- {name}: {microseconds:.0f}", flush=True)
+        timed = list(pool.map(lambda share: measure(bundle, share), shares))
+    print("\n| dtype | batch | width | depth | TensorRT | cuBLAS |\n" + "| --- " * 6 + "|")
+    for index, case in enumerate(stacks):
+        cells = [str(case.config.values[axis]) for axis in ("dtype", "batch", "width", "depth")]
+        print(f"| {' | '.join(cells + [f'{each:.1f}' for each in timed[index % _LABS][index // _LABS]])} |")
 
 
 if __name__ == "__main__":

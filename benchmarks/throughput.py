@@ -3,7 +3,7 @@
     python -m benchmarks.throughput BUNDLE [-m MARKERS] [-n PROCESSES] [--check build|accuracy]
 
 The bare loop converts and builds each case, and for `accuracy` loads and runs it. It isolates, compares and records
-nothing. Both sides are timed from the start of their processes.
+nothing. Both sides are timed from the start of their processes, and each starts with empty caches of compiled kernels.
 """
 
 import argparse
@@ -13,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 from functools import cache
 from pathlib import Path
 
@@ -42,13 +43,18 @@ def bare(bundle: Path, check: str, config_id: str, route: str | None) -> None:
         pass
 
 
+def empty_caches(folder: str) -> dict[str, str]:
+    return {"CUDA_CACHE_PATH": f"{folder}/driver", "CONFORMANCE_CACHE": f"{folder}/suite"}
+
+
 def suite(options: argparse.Namespace, *more: str) -> tuple[float, list[files.Result], list[float]]:
     """The seconds, the results, and every second the memory of the largest worker in MiB."""
     with tempfile.TemporaryDirectory() as folder:
         words = ["-m", f"({options.m}) and {options.check} and not tf32", "-n", str(options.n), "-q", *more]
         words += [f"--bundle={options.bundle}", f"--results={folder}/results.jsonl"]
         start, memory = time.monotonic(), []
-        process = subprocess.Popen([sys.executable, "-m", "conformance", "run", *words], stdout=subprocess.DEVNULL)
+        command, environment = [sys.executable, "-m", "conformance", "run", *words], os.environ | empty_caches(folder)
+        process = subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL)
         while True:
             try:
                 process.wait(1)
@@ -80,11 +86,14 @@ def main() -> None:
     whole, results, memory = suite(options)
     work = [(options.bundle, options.check, r.case.removesuffix(f"-{r.route}"), r.route) for r in results]
     os.environ.update({"OPENBLAS_NUM_THREADS": "1", **edition.worker_environment(tf32=False)})
-    start = time.monotonic()
-    with multiprocessing.get_context("spawn").Pool(options.n) as pool:
-        pool.starmap(throughput.bare, work, chunksize=4)
-    loop = time.monotonic() - start
-    print(f"`{options.check}` of {len(results)} cases in {options.n} processes")
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ.update(empty_caches(folder))
+        start = time.monotonic()
+        with multiprocessing.get_context("spawn").Pool(options.n) as pool:
+            pool.starmap(throughput.bare, work, chunksize=4)
+        loop = time.monotonic() - start
+    outcomes = ", ".join(f"{count} {name}" for name, count in Counter(each.outcome for each in results).items())
+    print(f"`{options.check}` of {len(results)} cases in {options.n} processes: {outcomes}")
     print(f"- the suite: {whole:.1f} s; the bare loop: {loop:.1f} s; ratio {whole / loop:.2f}")
     print(f"- {len(results) / len(some):.1f} times the cases take {whole / tenth:.1f} times as long")
     quarters = (memory[(len(memory) - 1) * quarter // 4] for quarter in range(1, 5))

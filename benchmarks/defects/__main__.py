@@ -71,10 +71,10 @@ def attempt(fault: Fault, bundle: Path | None) -> Row:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("-j", "--jobs", type=int, default=len(os.sched_getaffinity(0)))
-    parser.add_argument("--only", default="", metavar="TEXT", help="only the faults whose names hold this")
+    parser.add_argument("--only", action="append", metavar="TEXT", help="the faults whose names hold this; repeatable")
     parser.add_argument("--bundle", type=Path, metavar="FILE")
     options, rows = parser.parse_args(), []
-    chosen = [fault for fault in FAULTS.values() if options.only in fault.name]
+    chosen = [fault for fault in FAULTS.values() if any(text in fault.name for text in options.only or [""])]
     print("| fault | shipped | outcome | by | a CPU is enough | Paddle's method |\n" + "| --- " * 6 + "|")
     with ThreadPoolExecutor(options.jobs) as pool:
         for row in pool.map(lambda fault: attempt(fault, options.bundle), chosen):

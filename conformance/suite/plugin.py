@@ -100,16 +100,9 @@ def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, Any, Any]:
 
 @pytest.hookimpl(optionalhook=True)
 def pytest_xdist_make_scheduler(config: pytest.Config, log: Any) -> Any:
-    """Keep the checks and routes of a case in one process, which then needs one reference and builds once."""
-    from xdist.scheduler import LoadScopeScheduling
+    from conformance.suite.scheduler import ByCase
 
-    class ByCase(LoadScopeScheduling):
-        def _split_scope(self, nodeid: str) -> str:
-            if "::test_case[" not in nodeid:
-                return nodeid
-            return nodeid.rpartition(":")[0].removesuffix("-lowered").removesuffix("-plugin")
-
-    return ByCase(config, log) if config.getvalue("dist") == "load" else None
+    return ByCase(config, log, config.stash[SELECTION].jobs) if config.getvalue("dist") == "load" else None
 
 
 @pytest.fixture(scope="session")

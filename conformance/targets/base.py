@@ -24,6 +24,8 @@ ENGINE_CHECKS = ("engine_cache", "engine_isolation", "engine_memory")
 FUZZ = "fuzz"
 ALL_CHECKS = (*CHECKS, CONTRACT, CONTRACT_GPU, *ENGINE_CHECKS, OLD_PLAN, FUZZ)
 GPU_CHECKS = (*CHECKS[2:], CONTRACT_GPU, *ENGINE_CHECKS[1:])
+ALONE_CHECKS = ("latency", "engine_memory")
+"""While one of these measures, nothing else of the suite uses the GPU."""
 
 Feeds = Mapping[str, Array]
 

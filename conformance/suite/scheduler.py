@@ -1,0 +1,39 @@
+"""How pytest-xdist deals out the checks."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import pytest
+from xdist.scheduler import LoadScopeScheduling
+
+from conformance.suite.selection import Job
+from conformance.targets.base import ALONE_CHECKS
+
+
+class ByCase(LoadScopeScheduling):
+    """Keeps the checks and routes of a case in one process, which then needs one reference and builds once.
+
+    Models go first, so that no process is still busy with one at the end. What needs the GPU alone goes last, where
+    it holds up the least.
+    """
+
+    def __init__(self, config: pytest.Config, log: Any, jobs: Iterable[Job]) -> None:
+        super().__init__(config, log)
+        self._ranks: dict[str, int] = {}
+        for job in jobs:
+            self._ranks[job.id] = 1 if job.check in ALONE_CHECKS else -("model" in job.case.config.op.marks)
+
+    def _split_scope(self, nodeid: str) -> str:
+        if "::test_case[" not in nodeid:
+            return nodeid
+        return nodeid.rpartition(":")[0].removesuffix("-lowered").removesuffix("-plugin")
+
+    def _assign_work_unit(self, node: Any) -> None:
+        if self._ranks:  # the queue has just been filled
+            for scope in sorted(self.workqueue, key=self._rank):
+                self.workqueue.move_to_end(scope)
+            self._ranks.clear()
+        super()._assign_work_unit(node)
+
+    def _rank(self, scope: str) -> int:
+        return max(self._ranks.get(nodeid.partition("[")[2][:-1], 0) for nodeid in self.workqueue[scope])
