@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from conformance.errors import Finding
 from conformance.precision import Array
-from conformance.targets.base import Feeds, Source, Target
+from conformance.targets.base import Feeds, Kernels, Source, Target
 
 Runs = list[list[Array]]
 
@@ -16,11 +16,13 @@ class Ran(NamedTuple):
     outputs: Runs
     device_bytes: int
     kernel_dtypes: list[str]
+    kernels: Kernels
 
 
 def run(target: Target, saved: bytes, runs: Sequence[Feeds]) -> Ran:
-    loaded = target.load(saved)
-    return Ran([loaded.run(feeds) for feeds in runs], loaded.device_bytes, sorted(loaded.kernel_dtypes))
+    loaded = target.load_with(saved, {})
+    outputs = [loaded.run(feeds) for feeds in runs]
+    return Ran(outputs, loaded.device_bytes, sorted(loaded.kernel_dtypes), target.compiled(loaded))
 
 
 def run_unless_refused(target: Target, saved: bytes, runs: Sequence[Feeds]) -> Runs | str:
@@ -34,13 +36,13 @@ def run_unless_refused(target: Target, saved: bytes, runs: Sequence[Feeds]) -> R
     return [loaded.run(feeds) for feeds in runs]
 
 
-def reload_twice(target: Target, saved: bytes, runs: Sequence[Feeds]) -> list[Runs]:
+def reload_twice(target: Target, saved: bytes, runs: Sequence[Feeds], kernels: Kernels) -> list[Runs]:
     results = []
     for turn in ("first", "second"):
         try:
-            loaded = target.load(saved)
+            loaded = target.load_with(saved, kernels)
             results.append([loaded.run(feeds) for feeds in runs])
-            saved = loaded.save()
+            saved, kernels = loaded.save(), kernels or target.compiled(loaded)
         except Exception as error:
             if isinstance(error, Finding) and error.symptom != "error":
                 raise

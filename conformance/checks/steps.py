@@ -40,7 +40,7 @@ def build(trial: Trial, result: Result) -> None:
 
 
 def accuracy(trial: Trial, result: Result) -> None:
-    runs, result.device_bytes, kernels = trial.ran
+    runs, result.device_bytes, kernels, _ = trial.ran
     result.execution, result.kernel_dtype = trial.built.execution, ", ".join(kernels) or None
     if kernels not in ([], [trial.precision.storage]):
         raise Finding("dtype", f"a plugin ran in {result.kernel_dtype}, not {trial.precision.storage}")
@@ -73,8 +73,10 @@ def serialization(trial: Trial, result: Result) -> None:
         trial.loader.call(trial.target.check_payloads, trial.built.payloads)
     before = trial.ran.outputs
     result.execution = trial.built.execution
+    # Compiling is most of a case's cost, and the smoke tier shows that it works in a process that never builds.
+    kernels = {} if trial.case.config.in_tier("smoke") else trial.ran.kernels
     with trial.lab.gpu():
-        loads = trial.loader.call(remote.reload_twice, trial.target, trial.built.saved, trial.feeds)
+        loads = trial.loader.call(remote.reload_twice, trial.target, trial.built.saved, trial.feeds, kernels)
     for turn, after in zip(("first", "second"), loads, strict=True):
         if digest(after) != digest(before):
             raise Finding("reload", f"after the {turn} load in another process, the outputs have other bits")

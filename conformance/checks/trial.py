@@ -9,7 +9,7 @@ from conformance.checks import remote
 from conformance.checks.lab import Lab
 from conformance.errors import NotRun, Verdict
 from conformance.matrix.case import Case
-from conformance.reference.budget import Arithmetic
+from conformance.reference.budget import DEEP_MARGIN, Arithmetic
 from conformance.reference.data import Reference
 from conformance.targets.base import Built, Feeds, Source, Target
 
@@ -36,7 +36,8 @@ class Trial:
     @property
     def arithmetic(self) -> Arithmetic:
         accumulator = self.target.accumulator(self.precision, self.case.route)
-        return Arithmetic(self.precision, self.reference.terms, accumulator)
+        margin = DEEP_MARGIN if self.case.config.op.deep else 1.0
+        return Arithmetic(self.precision, self.reference.terms, accumulator, margin)
 
     @property
     def source(self) -> Source:

@@ -24,7 +24,7 @@ def config_id(name: str, precision: Precision) -> str:
 
 def config_of(case: str, reference: Reference) -> Config:
     values = {"dtype": case.rpartition("-")[2], "dynamic": "any" * (len(reference.points) > 1)}
-    return Config(record, case, {**values, "content": _content(reference)}, "pr", timed=True)
+    return Config(record, case, {**values, "content": _content(reference)}, "smoke", timed=True)
 
 
 def answered(store: PaddleStore, asked: Reference, precision: Precision, seed: int) -> Reference:

@@ -118,6 +118,8 @@ pool2d = pooling(
         Fixed("ceil_dynamic", {**HALVING, "dynamic": "nd"}),
         Fixed("ceil_dynamic_max", {**HALVING, "dynamic": "nd", "kind": "max"}),
         Fixed("ceil_window_outside", {**HALVING, "size": (6, 7), "kernel": (1, 1)}, ["fp32"]),
+        Fixed("smaller_than_window", {**HALVING, "ceil": False, "size": (1, 5)}),
+        Fixed("smaller_than_window_max", {**HALVING, "ceil": False, "size": (1, 5), "kind": "max", "dynamic": "nd"}),
         Fixed("adaptive_uneven", {"window": "adaptive"}, ["fp32"]),
         Fixed("resnet_stem", {"kind": "max", "stride": (2, 2)}),
     ],

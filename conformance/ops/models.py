@@ -230,5 +230,5 @@ def engines(case: Setup) -> Any:
     make, rows = Layers(case), case.extent("n", 4)
     x, order = case.input("x", (rows, case.width)), case.input("order", (rows, 1), integers(0, rows), dtype="int32")
     for piece in range(case.pieces):
-        x = paddle.tanh(make.linear(paddle.gather_nd(x, order) if piece else x, case.width))
+        x = F.relu(make.linear(paddle.gather_nd(x, order) if piece else x, case.width))
     return x

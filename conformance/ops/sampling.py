@@ -86,7 +86,8 @@ def grid_sample(case: Setup) -> Any:
 )
 def yolo_box(case: Setup) -> Any:
     shape = image(case, 2 * (5 + case.classes + (case.iou is not None)), (3, 4))
-    x = case.input("x", shape, normal(0.5)) * 2.0
+    # A box's center is a position on the grid, and the slope of the sigmoid before it is at most a quarter.
+    x = case.input("x", shape, normal(0.5), sampled=4 * max(shape[2:])) * 2.0
     size = case.input("size", (shape[0], 2), integers(100, 700), dtype="int32")
     settings = [
         case.classes,

@@ -13,7 +13,11 @@ from conformance.reference.data import Expected
 SIGMAS = 4.0
 JUMP_SHAKE = 2 * SIGMAS
 """As many rounding errors as the budget of a typical element allows."""
+DEEP_MARGIN = 2.0
+"""The shaken runs of a deep model err only as much as an engine does. Those of one op err over twice as much."""
 FP32 = PRECISIONS["fp32"]
+_SPLIT = 2.0**-21
+"""Tensor cores multiply in fp32 by splitting each factor into two TF32 numbers, and a product loses up to this."""
 
 
 @dataclass(frozen=True)
@@ -23,6 +27,8 @@ class Arithmetic:
     precision: Precision
     terms: int = 0
     accumulator: Precision = FP32
+    margin: float = 1.0
+    """A factor on each element's budget. The limit on the output as a whole does not have it."""
 
     @property
     def truncation(self) -> float:
@@ -103,8 +109,8 @@ def per_element(expected: Expected, arithmetic: Arithmetic) -> Array:
         return np.zeros(expected.values.shape)
     if not is_float(expected.dtype):
         return SIGMAS * expected.spread.astype(np.float64)
-    summing = arithmetic.accumulation * (np.abs(_held(expected)) + expected.partial)
-    return SIGMAS * _rounding(expected, arithmetic.precision) + summing
+    summing = (arithmetic.accumulation + _SPLIT * bool(arithmetic.terms)) * (np.abs(_held(expected)) + expected.partial)
+    return arithmetic.margin * (SIGMAS * _rounding(expected, arithmetic.precision) + summing)
 
 
 def bias(error: Array, expected: Expected, arithmetic: Arithmetic) -> tuple[float, float, float]:
@@ -116,7 +122,7 @@ def bias(error: Array, expected: Expected, arithmetic: Arithmetic) -> tuple[floa
         return 0.0, 0.0, np.inf
     weights = 1 / _rounding(expected, arithmetic.precision)
     copies = values.size / np.unique(values).size  # equal elements may share one error
-    sigma = per_element(expected, arithmetic) / SIGMAS
+    sigma = per_element(expected, arithmetic) / (SIGMAS * arithmetic.margin)
     chance = np.sqrt(copies * np.sum((weights * sigma) ** 2)) / np.sum(weights * np.abs(values))
     limit = SIGMAS * (arithmetic.precision.unit + expected.lean + chance) + arithmetic.truncation
     return *leaning(error, values, weights), float(limit)

@@ -38,15 +38,24 @@ class Edition:
         flag = getattr(self.module.NetworkDefinitionCreationFlag, "STRONGLY_TYPED", None)
         return builder.create_network(0 if flag is None else 1 << int(flag))
 
-    def context(self, engine: Any) -> Any:
+    def context(self, engine: Any, kernels: bytes | None = None) -> tuple[Any, Any]:
+        """An execution context, and the cache of its kernels, which must outlive it.
+
+        Only RTX compiles kernels as it loads. It gets a cache where `kernels` is one that was saved, or empty.
+        """
         if not self.is_rtx:
-            return engine.create_execution_context()
+            return engine.create_execution_context(), None
         # By default RTX swaps in shape-specific kernels in the background, and the bits then depend on timing.
         config = engine.create_runtime_config()
         config.dynamic_shapes_kernel_specialization_strategy = (
             self.module.DynamicShapesKernelSpecializationStrategy.EAGER
         )
-        return engine.create_execution_context(config)
+        compiled = None if kernels is None else config.create_runtime_cache()
+        if compiled is not None and not (
+            (not kernels or compiled.deserialize(kernels)) and config.set_runtime_cache(compiled)
+        ):
+            return None, None
+        return engine.create_execution_context(config), compiled
 
     def advice(self, capability: tuple[int, int]) -> str:
         """What to install instead, for a GPU that this edition refused."""

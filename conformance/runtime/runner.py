@@ -19,11 +19,15 @@ _LAUNCHES = 10
 class Engine:
     """One engine with a context of its own."""
 
-    def __init__(self, step: EngineStep) -> None:
+    def __init__(self, step: EngineStep, kernels: bytes | None = None) -> None:
         self._step = step
         self._engine = LOG.require(_runtime().deserialize_cuda_engine(step.engine), "load the plan")
-        self._context = LOG.require(EDITION.context(self._engine), "create an execution context")
+        self._context, self._kernels = EDITION.context(self._engine, kernels)
+        LOG.require(self._context, "create an execution context")
         self.device_bytes: int = self._engine.device_memory_size_v2
+
+    def compiled(self) -> bytes:
+        return b"" if self._kernels is None else bytes(LOG.require(self._kernels.serialize(), "save its kernels"))
 
     def bind(self, buffers: dict[str, Buffer]) -> None:
         """Take inputs from `buffers`, and add poisoned outputs to it."""
@@ -83,11 +87,17 @@ class HostedPlugin:
 
 
 class Runner:
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, kernels: Mapping[int, bytes] | None = None) -> None:
+        """With `kernels`, which may be empty, it starts from those and keeps what it compiles."""
         cuda.stream()  # makes the context current
         self._plan = plan
         self._constants = {name: Buffer.holding(array) for name, array in plan.constants.items()}
-        self.steps = [Engine(step) if isinstance(step, EngineStep) else HostedPlugin(step) for step in plan.steps]
+        self.steps = [
+            Engine(step, None if kernels is None else kernels.get(index, b""))
+            if isinstance(step, EngineStep)
+            else HostedPlugin(step)
+            for index, step in enumerate(plan.steps)
+        ]
         self.buffers: dict[str, Buffer] = {}
         self.kernel_dtypes: set[str] = set()
         self.device_bytes = sum(step.device_bytes for step in self.steps)
@@ -119,6 +129,10 @@ class Runner:
         """A function that measures one run in microseconds. Making it does all the slow work."""
         self.run(feeds)
         return cuda.Graph(self.enqueue, _LAUNCHES).microseconds
+
+    def compiled(self) -> dict[int, bytes]:
+        """The kernels of each engine, by its place in the plan."""
+        return {index: step.compiled() for index, step in enumerate(self.steps) if isinstance(step, Engine)}
 
     def save(self) -> bytes:
         return dataclasses.replace(self._plan, steps=[step.save() for step in self.steps]).pack()

@@ -28,6 +28,8 @@ ALONE_CHECKS = ("latency", "engine_memory")
 """While one of these measures, nothing else of the suite uses the GPU."""
 
 Feeds = Mapping[str, Array]
+Kernels = Mapping[int, bytes]
+"""What TensorRT compiled to run a plan, for each of its engines."""
 
 
 @dataclass(frozen=True)
@@ -153,3 +155,10 @@ class Target(ABC):
 
     @abstractmethod
     def load(self, saved: bytes) -> Loaded: ...
+
+    def load_with(self, saved: bytes, kernels: Kernels) -> Loaded:
+        """As `load`, for `compiled` to be asked later. Kernels that it gave for this plan need no compiling."""
+        return self.load(saved)
+
+    def compiled(self, loaded: Any) -> Kernels:
+        return {}

@@ -9,7 +9,7 @@ from conformance.errors import Finding, NotRun
 from conformance.precision import Array, Shape, is_float
 from conformance.runtime.cache import EngineCache
 from conformance.runtime.plan import EngineStep, Plan
-from conformance.targets.base import Built, Feeds, Loaded, Source, Target
+from conformance.targets.base import Built, Feeds, Kernels, Loaded, Source, Target
 
 
 class OnnxTarget(Target):
@@ -87,10 +87,16 @@ class OnnxTarget(Target):
         return on_gpu.broken_rules(converted, _spans(source), runs)
 
     def load(self, saved: bytes) -> Loaded:
+        return self.load_with(saved, None)
+
+    def load_with(self, saved: bytes, kernels: Kernels | None) -> Loaded:
         from conformance.runtime.runner import Runner
 
         self._register()
-        return Runner(Plan.unpack(saved))
+        return Runner(Plan.unpack(saved), kernels)
+
+    def compiled(self, loaded: Any) -> Kernels:
+        return loaded.compiled()
 
     def _register(self) -> None:
         from conformance.runtime import host

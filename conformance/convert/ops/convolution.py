@@ -69,19 +69,42 @@ def transposed(graph: Graph, node: Node) -> Term:
             raise Unsupported("with an output size, its input must have a static size")
         geometry = zip(wanted, x.shape[2:], kernel, strides, dilations, pads, strict=True)
         extra = [out - ((size - 1) * s + (k - 1) * d + 1 - sum(pair)) for out, size, k, s, d, pair in geometry]
+    if graph.precision.name == "bf16":  # TensorRT-RTX builds no such layer, and cannot load one in fp32 between casts
+        return _as_convolution(graph, node, pads, extra)
     if max(strides) > 1 and max(dilations) > 1:  # TensorRT-RTX takes only one of them, so the filter gets the gaps
         if weight.constant is None:
             raise Unsupported("with both strides and dilations, its filter must be constant")
         spaced = np.zeros([*weight.shape[:2], *((k - 1) * d + 1 for k, d in zip(kernel, dilations, strict=True))], "f4")
         spaced[tuple(slice(None, None, each) for each in (1, 1, *dilations))] = weight.constant
         weight, dilations = Value(weight.name, weight.dtype, spaced.shape, spaced), [1] * len(kernel)
-    # TensorRT-RTX cannot build the layer in bf16.
-    operands = map(graph.wide if graph.precision.name == "bf16" else graph.term, (x, weight))
     window = {"strides": strides, "dilations": dilations, "output_padding": extra, "group": node["groups"]}
-    result = graph.op("ConvTranspose", *operands, pads=_flat(pads), **window)
-    for axis, (before, after) in enumerate([] if _flat(pads) else pads, 2):
-        result = cut(result, axis, before, result.then("Shape").then("Gather", axis) - after)
-    return result
+    result = graph.op("ConvTranspose", x, weight, pads=_flat(pads), **window)
+    return result if _flat(pads) else _cropped(result, pads)
+
+
+def _as_convolution(graph: Graph, node: Node, pads: Pads, extra: Sequence[int]) -> Term:
+    """Zeros go between the pixels, and the filter is turned round."""
+    x, weight, groups, dilations = graph.term(node.inputs[0]), node.inputs[1], node["groups"], _dilations(node)
+    if weight.constant is None:
+        raise Unsupported("in bf16, its filter must be constant")
+    extents, kernel, reach, crops = graph.extents(node.inputs[0]), _kernel(weight), [], []
+    for at, (k, stride, dilation) in enumerate(zip(kernel, node["strides"], dilations, strict=True)):
+        if stride > 1:
+            gaps = [(0, (stride - 1) * (axis == at + 3)) for axis in range(len(extents) + 1)]
+            extents[at + 2] = extents[at + 2] * stride
+            x = padded(x.then("Unsqueeze", [at + 3]), gaps).reshape(*extents)
+        after = (k - 1) * dilation + extra[at] - (stride - 1)
+        reach.append(((k - 1) * dilation, max(after, 0)))
+        crops.append((pads[at][0], pads[at][1] + max(-after, 0)))
+    turned = np.flip(weight.constant, tuple(range(2, weight.rank))).reshape(groups, -1, *weight.shape[1:])
+    filters = graph.constant(turned.swapaxes(1, 2).reshape(groups * weight.shape[1], -1, *kernel), x.dtype)
+    return _cropped(x.then("Conv", filters, pads=_flat(reach), dilations=dilations, group=groups), crops)
+
+
+def _cropped(x: Term, margins: Pads) -> Term:
+    for axis, (before, after) in enumerate(margins, 2):
+        x = cut(x, axis, before, x.then("Shape").then("Gather", axis) - after)
+    return x
 
 
 @converter("pool2d", "pool3d")
@@ -100,6 +123,11 @@ def pool(graph: Graph, node: Node) -> Term:
     window = {"kernel_shape": kernel, "strides": node["strides"]}
     # With `ceil_mode`, a last window that is cut short still counts. More padding does that at every size.
     more = [(a, b + (s - 1) * node["ceil_mode"]) for (a, b), s in zip(pads, node["strides"], strict=True)]
+    for axis, (size, k, stride, (a, b)) in enumerate(zip(sizes, kernel, node["strides"], more, strict=True)):
+        # Paddle's division rounds toward zero, so an image that is a little smaller than the window still gives one.
+        if stride > 1 and isinstance(b, int) and k > a + b + 1:
+            lack = k - a - b - size
+            more[axis] = a, b + (max(lack, 0) if isinstance(lack, int) else lack.at_least(0))
     plain = _flat(more) and all(a == b < k for (a, b), k in zip(more, kernel, strict=True))
     if is_max:
         if plain:
