@@ -47,11 +47,12 @@ def empty_caches(folder: str) -> dict[str, str]:
     return {"CUDA_CACHE_PATH": f"{folder}/driver", "CONFORMANCE_CACHE": f"{folder}/suite"}
 
 
-def suite(options: argparse.Namespace, *more: str) -> tuple[float, list[files.Result], list[float]]:
+def suite(options: argparse.Namespace, kept: Path | None, *more: str) -> tuple[float, list[files.Result], list[float]]:
     """The seconds, the results, and every second the memory of the largest worker in MiB."""
     with tempfile.TemporaryDirectory() as folder:
         words = ["-m", f"({options.m}) and {options.check} and not tf32", "-n", str(options.n), "-q", *more]
-        words += [f"--bundle={options.bundle}", f"--results={folder}/results.jsonl"]
+        path = kept or Path(folder, "results.jsonl")
+        words += [f"--bundle={options.bundle}", f"--results={path}"]
         start, memory = time.monotonic(), []
         command, environment = [sys.executable, "-m", "conformance", "run", *words], os.environ | empty_caches(folder)
         process = subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL)
@@ -61,7 +62,7 @@ def suite(options: argparse.Namespace, *more: str) -> tuple[float, list[files.Re
                 break
             except subprocess.TimeoutExpired:
                 memory += [max(sizes)] if (sizes := _workers_memory()) else []
-        seconds, results = time.monotonic() - start, list(files.read(Path(folder, "results.jsonl")).results.values())
+        seconds, results = time.monotonic() - start, list(files.read(path).results.values())
     if lacking := next((each for each in results if each.outcome == "not-run"), None):
         raise SystemExit(f"not-run: {lacking.reason}")
     return seconds, results, memory
@@ -80,10 +81,11 @@ def main() -> None:
     parser.add_argument("-m", default="not model", metavar="MARKERS")
     parser.add_argument("-n", type=int, default=len(os.sched_getaffinity(0)), metavar="PROCESSES")
     parser.add_argument("--check", choices=["build", "accuracy"], default="accuracy")
+    parser.add_argument("--results", type=Path, metavar="FILE", help="keep the result file of the whole run")
     options = parser.parse_args()
 
-    tenth, some, _ = suite(options, "--shard=1/10")
-    whole, results, memory = suite(options)
+    tenth, some, _ = suite(options, None, "--shard=1/10")
+    whole, results, memory = suite(options, options.results)
     work = [(options.bundle, options.check, r.case.removesuffix(f"-{r.route}"), r.route) for r in results]
     os.environ.update({"OPENBLAS_NUM_THREADS": "1", **edition.worker_environment(tf32=False)})
     with tempfile.TemporaryDirectory() as folder:

@@ -14,7 +14,7 @@ from conformance.checks.trial import Trial
 from conformance.errors import Finding
 from conformance.precision import PRECISIONS
 from conformance.results.files import Result
-from conformance.targets.base import Built, Feeds, Source, Target
+from conformance.targets.base import Built, Feeds, Kernels, Source, Target
 
 _ROUNDS = 20
 _WINDOWS, _LOADS = 10, 20
@@ -60,9 +60,9 @@ def engine_isolation(trial: Trial, result: Result) -> None:
 
 def engine_memory(trial: Trial, result: Result) -> None:
     trial.need_gpu()
-    saved = trial.built.saved
+    saved, kernels = trial.built.saved, trial.ran.kernels
     with trial.lab.gpu(alone=True):
-        growth = trial.builder.call(_growth, trial.target, saved, trial.feeds[0])
+        growth = trial.builder.call(_growth, trial.target, saved, kernels, trial.feeds[0])
     # The driver counts all processes, and a median is not moved by one that starts meanwhile.
     if (typical := statistics.median(growth)) >= _GRAIN:
         raise Finding("leak", f"every {_LOADS} loads and unloads keep {typical / 2**20:.0f} MiB of GPU memory")
@@ -107,12 +107,12 @@ def _side_by_side(target: Target, plans: Sequence[bytes], runs: Sequence[Feeds],
             raise Finding("engine", "run on two threads, the look-alikes give other bits than in turns")
 
 
-def _growth(target: Target, saved: bytes, feeds: Feeds) -> list[int]:
+def _growth(target: Target, saved: bytes, kernels: Kernels, feeds: Feeds) -> list[int]:
     from conformance.runtime import cuda
 
     def free_after(loads: int) -> int:
         for _ in range(loads):
-            target.load(saved).run(feeds)
+            target.load_with(saved, kernels).run(feeds)
         gc.collect()
         return cuda.call("cuMemGetInfo")[0]
 

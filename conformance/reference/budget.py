@@ -13,8 +13,8 @@ from conformance.reference.data import Expected
 SIGMAS = 4.0
 JUMP_SHAKE = 2 * SIGMAS
 """As many rounding errors as the budget of a typical element allows."""
-DEEP_MARGIN = 2.0
-"""The shaken runs of a deep model err only as much as an engine does. Those of one op err over twice as much."""
+DEEP_MARGIN = 2.5
+"""The shaken runs of a deep model err only as much as an engine does. Those of one op err this many times as much."""
 FP32 = PRECISIONS["fp32"]
 _SPLIT = 2.0**-21
 """Tensor cores multiply in fp32 by splitting each factor into two TF32 numbers, and a product loses up to this."""

@@ -24,9 +24,10 @@ class ByCase(LoadScopeScheduling):
             self._ranks[job.id] = 1 if job.check in ALONE_CHECKS else -("model" in job.case.config.op.marks)
 
     def _split_scope(self, nodeid: str) -> str:
-        if "::test_case[" not in nodeid:
+        case, _, check = nodeid.removesuffix("]").rpartition(":")
+        if "::test_case[" not in nodeid or check in ALONE_CHECKS:
             return nodeid
-        return nodeid.rpartition(":")[0].removesuffix("-lowered").removesuffix("-plugin")
+        return case.removesuffix("-lowered").removesuffix("-plugin")
 
     def _assign_work_unit(self, node: Any) -> None:
         if self._ranks:  # the queue has just been filled
