@@ -9,6 +9,7 @@ table needs PyTorch, which calls cuBLAS.
 import argparse
 import contextlib
 import dataclasses
+import os
 import statistics
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -22,10 +23,10 @@ from conformance.convert import layout
 from conformance.matrix.case import Case
 from conformance.reference.bundle import Bundle
 from conformance.reference.store import PaddleStore
-from conformance.targets.base import Feeds, Source
+from conformance.targets.base import Feeds, Kernels, Source
 from conformance.targets.builtin import Builtin
 
-_LABS = 8
+_LABS = min(len(os.sched_getaffinity(0)), 12)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,11 +41,9 @@ class WithoutAdd(Builtin):
             layout.BROADCASTING.add("add")
 
 
-def latency(trial: Trial) -> float:
-    for check in ("accuracy", "latency"):
-        if (result := perform(trial, check)).outcome != "passed":
-            raise SystemExit(f"{trial.case.id}: {check} {result.outcome}: {result.reason}")
-    return statistics.median(result.latency_us or ())
+def engine(target: Builtin, saved: bytes, kernels: Kernels, feeds: Feeds) -> float:
+    timer = target.load_with(saved, kernels).timer(feeds)
+    return statistics.median(timer() for _ in range(5))
 
 
 def warm_up() -> None:
@@ -91,12 +90,15 @@ def measure(bundle: Path | None, wanted: Sequence[tuple[Builtin, Case]]) -> list
     with contextlib.closing(open_lab(bundle)) as lab:
         for target, case in wanted:
             trial = Trial(lab, target, case)
-            rows.append([latency(trial)])
-            if case.config.op.name == "fc":
+            if (result := perform(trial, "accuracy")).outcome != "passed":
+                raise SystemExit(f"{case.id}: accuracy {result.outcome}: {result.reason}")
+            if is_stack := case.config.op.name == "fc":
                 with lab.gpu():
                     trial.builder.call(models.warm_up)
-                with lab.gpu(alone=True):
-                    rows[-1].append(trial.builder.call(models.cublas, trial.source, trial.feeds[0]))
+            saved, kernels, feeds = trial.built.saved, trial.ran.kernels, trial.feeds[0]
+            with lab.gpu(alone=True):
+                rows.append([trial.builder.call(models.engine, target, saved, kernels, feeds)])
+                rows[-1] += [trial.builder.call(models.cublas, trial.source, feeds)] if is_stack else []
     return rows
 
 

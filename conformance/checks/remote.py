@@ -53,7 +53,12 @@ def reload_twice(target: Target, saved: bytes, runs: Sequence[Feeds], kernels: K
 def prepare_timers(target: Target, converted: bytes, source: Source, feeds: Feeds, count: int) -> str | None:
     """Build and load `count` times, and say how plugins run. Apart from this, the time alone on the GPU is short."""
     builds = [target.build(converted, source) for _ in range(count)]
-    _timers[:] = [target.load(built.saved).timer(feeds) for built in builds]
+    kernels: Kernels = {}
+    _timers.clear()
+    for built in builds:
+        loaded = target.load_with(built.saved, kernels)
+        _timers.append(loaded.timer(feeds))
+        kernels = kernels or target.compiled(loaded)
     return builds[0].execution
 
 
