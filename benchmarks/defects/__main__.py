@@ -1,6 +1,6 @@
 """Injects each fault into a copy of the project, and says whether the `pr` tier catches it.
 
-    python -m benchmarks.defects [-j N] [--only TEXT] [--bundle FILE]
+    python -m benchmarks.defects [-j N] [--only TEXT] [--skip-cpu] [--bundle FILE]
 
 For a host with no Paddle: conformance bundle --plugins benchmarks/defects/baseline -m "not model" -o FILE
 """
@@ -51,14 +51,14 @@ def run(folder: Path, *arguments: str) -> int:
     return done.returncode
 
 
-def attempt(fault: Fault, bundle: Path | None) -> Row:
+def attempt(fault: Fault, bundle: Path | None, skip_cpu: bool) -> Row:
     carried = [str(bundle.absolute())] if bundle else []
     with copy_with(fault) as folder:
         baseline = None
         if fault in DCNV2:
             routes = [route for route in ("lowered", "plugin") if route in fault.selection] or ["lowered", "plugin"]
             baseline = run(folder, "benchmarks.defects.paddles_method", ",".join(routes), *carried) == 3
-        for checks in (_ON_CPU, f"not {_ON_CPU} and not latency"):
+        for checks in [_ON_CPU, f"not {_ON_CPU} and not latency"][skip_cpu:]:
             words = ["-x", "-m", f"({fault.selection}) and {checks}", "--results=results.jsonl"]
             run(folder, "conformance", "run", *words, *(f"--bundle={each}" for each in carried))
             results = files.read(folder / "results.jsonl").results.values()
@@ -72,12 +72,13 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("-j", "--jobs", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--only", action="append", metavar="TEXT", help="the faults whose names hold this; repeatable")
+    parser.add_argument("--skip-cpu", action="store_true", help="for faults that a run with no GPU left not-run")
     parser.add_argument("--bundle", type=Path, metavar="FILE")
     options, rows = parser.parse_args(), []
     chosen = [fault for fault in FAULTS.values() if any(text in fault.name for text in options.only or [""])]
     print("| fault | shipped | outcome | by | a CPU is enough | Paddle's method |\n" + "| --- " * 6 + "|")
     with ThreadPoolExecutor(options.jobs) as pool:
-        for row in pool.map(lambda fault: attempt(fault, options.bundle), chosen):
+        for row in pool.map(lambda fault: attempt(fault, options.bundle, options.skip_cpu), chosen):
             rows.append(row)
             baseline = {None: "", True: "caught", False: "not-run" if row.outcome == "not-run" else "missed"}[
                 row.baseline

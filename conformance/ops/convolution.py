@@ -120,6 +120,7 @@ pool2d = pooling(
         Fixed("ceil_window_outside", {**HALVING, "size": (6, 7), "kernel": (1, 1)}, ["fp32"]),
         Fixed("smaller_than_window", {**HALVING, "ceil": False, "size": (1, 5)}),
         Fixed("smaller_than_window_max", {**HALVING, "ceil": False, "size": (1, 5), "kind": "max", "dynamic": "nd"}),
+        Fixed("sum_past_fp16", {"window": "global", "size": (400, 400)}, ["fp16"]),
         Fixed("adaptive_uneven", {"window": "adaptive"}, ["fp32"]),
         Fixed("resnet_stem", {"kind": "max", "stride": (2, 2)}),
     ],

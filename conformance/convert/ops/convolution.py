@@ -114,8 +114,8 @@ def pool(graph: Graph, node: Node) -> Term:
     if node["adaptive"] and is_max:
         raise Unsupported("Paddle's op has no adaptive maximum")
     if node["global_pooling"] or (node["adaptive"] and set(kernel) == {1}):
-        axes = list(range(2, x.rank))
-        return reduce("Max", graph.term(x), axes) if is_max else reduce("Mean", graph.wide(x), axes)
+        # Between casts, the mean would trip TensorRT-RTX in a squeeze-and-excitation block.
+        return reduce("Max", graph.term(x), list(range(2, x.rank))) if is_max else graph.op("GlobalAveragePool", x)
     if node["adaptive"]:
         return _adaptive(graph, x, kernel)
 
