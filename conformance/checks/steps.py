@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from conformance.checks import engines, remote
 from conformance.checks.compare import check_dtypes, compare
+from conformance.checks.reload import serialization
 from conformance.checks.shelf import digest
 from conformance.checks.trial import Trial
 from conformance.contract import describe
@@ -64,22 +65,6 @@ def old_plan(trial: Trial, result: Result) -> None:
     judge(trial, runs, trial.arithmetic, result)
     result.old_plan = "same bits" if digest(runs) == kept.outputs else "within budget"
     result.reason = f"built by {kept.maker}"
-
-
-def serialization(trial: Trial, result: Result) -> None:
-    if trial.case.route != "plugin":
-        trial.need_gpu()
-    if trial.built.payloads:
-        trial.loader.call(trial.target.check_payloads, trial.built.payloads)
-    before = trial.ran.outputs
-    result.execution = trial.built.execution
-    # Compiling is most of a case's cost, and the smoke tier shows that it works in a process that never builds.
-    kernels = {} if trial.case.config.in_tier("smoke") else trial.ran.kernels
-    with trial.lab.gpu():
-        loads = trial.loader.call(remote.reload_twice, trial.target, trial.built.saved, trial.feeds, kernels)
-    for turn, after in zip(("first", "second"), loads, strict=True):
-        if digest(after) != digest(before):
-            raise Finding("reload", f"after the {turn} load in another process, the outputs have other bits")
 
 
 def latency(trial: Trial, result: Result) -> None:
