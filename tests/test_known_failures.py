@@ -42,6 +42,16 @@ def test_a_rule_excuses_only_its_own_failure(tmp_path, case, version, before, af
 
 
 @pytest.mark.parametrize(
+    ("gpu", "outcome"), [("NVIDIA H100 80GB", "failed"), ("NVIDIA L4", "passed"), (None, "passed")]
+)
+def test_a_rule_for_some_gpus_expects_nothing_of_others(tmp_path, gpu, outcome):
+    result = Result("dcnv2-fp16-x", "d", "dcnv2", "builtin", "accuracy", "passed")
+    rules = load(tmp_path, TEXT + '    gpus: ["*H100*", "*H200*"]\n')
+    known.apply(rules, result, {"edition": "tensorrt", "tensorrt": "10.9", "gpu": gpu})
+    assert result.outcome == outcome
+
+
+@pytest.mark.parametrize(
     ("old", "new", "message"),
     [
         ("symptom:", "sympton:", ":8: .*did you mean 'symptom'"),

@@ -154,7 +154,7 @@ def _results(trial: Trial, options: argparse.Namespace, folder: Path) -> Iterato
     explained = False
     for check in trial.target.checks:
         start, result = time.monotonic(), perform(trial, check)
-        used = f", {result.budget_used:.2f} of the budget" if result.budget_used is not None else ""
+        used = f", {result.budget_used:.3g} of the budget" if result.budget_used is not None else ""
         _say(f"{result.case} on {result.target}: {check} {result.outcome} ({time.monotonic() - start:.1f} s{used})")
         result.replay = shlex.join(["conformance", *options.words]) if result.outcome == "failed" else None
         if result.outcome == "failed" and not explained and check in ("convert", "build", "accuracy"):

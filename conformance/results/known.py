@@ -28,12 +28,15 @@ class Rule:
     symptom: str
     reason: str
     where: str
+    gpus: tuple[str, ...] = ("*",)
 
     def selects(self, case: str) -> bool:
         return any(fnmatchcase(case, pattern) for pattern in self.cases)
 
     def applies(self, result: Result, environment: Mapping[str, str | None]) -> bool:
         if self.target not in (result.target, ANY) or result.check not in self.checks or not self.selects(result.case):
+            return False
+        if not any(fnmatchcase(environment.get("gpu") or "", pattern) for pattern in self.gpus):
             return False
         installed = {environment.get("edition"): environment.get("tensorrt")}
         installed |= {name: environment.get(name) for name in PACKAGES[2:]}
@@ -71,7 +74,7 @@ def apply(rules: Sequence[Rule], result: Result, environment: Mapping[str, str |
 
 
 def _rule(entry: Entry, targets: Sequence[str]) -> Rule:
-    fields = entry.fields(["name", "cases", "target", "checks", "symptom", "reason"], ["versions"])
+    fields = entry.fields(["name", "cases", "target", "checks", "symptom", "reason"], ["versions", "gpus"])
     versions = {}
     for package, allowed in fields["versions"].fields([], PACKAGES).items() if "versions" in fields else ():
         try:
@@ -87,4 +90,5 @@ def _rule(entry: Entry, targets: Sequence[str]) -> Rule:
         fields["symptom"].text(SYMPTOMS),
         fields["reason"].text(),
         entry.where,
+        fields["gpus"].texts() if "gpus" in fields else Rule.gpus,
     )
