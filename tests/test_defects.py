@@ -62,3 +62,13 @@ def test_every_fault_of_the_benchmark_still_applies(checkout):
             if file.endswith(".py"):
                 compile((checkout.path / file).read_text(), file, "exec")
             (checkout.path / file).write_text(text)
+
+
+def test_a_crash_of_the_baseline_is_not_counted_as_a_miss(tmp_path):
+    from benchmarks.defects.__main__ import run
+
+    for name, code in {"finds": "raise SystemExit(3)", "misses": "", "crashes": "import absent"}.items():
+        (tmp_path / f"{name}.py").write_text(code)
+    assert run(tmp_path, 3, "finds") and not run(tmp_path, 3, "misses")
+    with pytest.raises(SystemExit, match="No module named 'absent'"):
+        run(tmp_path, 3, "crashes")

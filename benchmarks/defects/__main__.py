@@ -44,11 +44,12 @@ def copy_with(fault: Fault) -> Iterator[Path]:
         yield Path(folder)
 
 
-def run(folder: Path, *arguments: str) -> int:
+def run(folder: Path, found: int, *arguments: str) -> bool:
+    """Whether the module exits with `found`. A crash must never count as a miss."""
     done = subprocess.run([sys.executable, "-m", *arguments], cwd=folder, capture_output=True, text=True)
-    if done.returncode == 2:
+    if done.returncode not in (0, found):
         raise SystemExit(done.stdout + done.stderr)
-    return done.returncode
+    return done.returncode == found
 
 
 def attempt(fault: Fault, bundle: Path | None, skip_cpu: bool) -> Row:
@@ -57,10 +58,10 @@ def attempt(fault: Fault, bundle: Path | None, skip_cpu: bool) -> Row:
         baseline = None
         if fault in DCNV2:
             routes = [route for route in ("lowered", "plugin") if route in fault.selection] or ["lowered", "plugin"]
-            baseline = run(folder, "benchmarks.defects.paddles_method", ",".join(routes), *carried) == 3
+            baseline = run(folder, 3, "benchmarks.defects.paddles_method", ",".join(routes), *carried)
         for checks in [_ON_CPU, f"not {_ON_CPU} and not latency"][skip_cpu:]:
             words = ["-x", "-m", f"({fault.selection}) and {checks}", "--results=results.jsonl"]
-            run(folder, "conformance", "run", *words, *(f"--bundle={each}" for each in carried))
+            run(folder, 1, "conformance", "run", *words, *(f"--bundle={each}" for each in carried))
             results = files.read(folder / "results.jsonl").results.values()
             if first := next((each for each in results if each.outcome == "failed"), None):
                 on_cpu = checks is _ON_CPU or first.check not in GPU_CHECKS
@@ -102,4 +103,5 @@ def main() -> int:
     return int("missed" in outcomes)
 
 
-sys.exit(main())
+if __name__ == "__main__":
+    sys.exit(main())

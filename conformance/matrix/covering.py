@@ -77,6 +77,8 @@ def _extend(op: Op, locked: Rows) -> Rows:
     attributes' values also with the first value of every other axis: in a pair, a coarse dtype, a tiny shape or extreme
     data may hide what the attribute does.
     """
+    if op.only_fixed:
+        return {}
     import covertable  # only a host that edits records needs it
 
     def constraint(axes: list[str], rule: Callable[..., bool]) -> dict[str, Any]:
@@ -86,8 +88,6 @@ def _extend(op: Op, locked: Rows) -> Rows:
             "evaluate": lambda row: bool(rule(*(op.labels[a][row[a]] for a in axes))),
         }
 
-    if op.only_fixed:
-        return {}
     grown = dict(locked)
     factors = {axis: list(labels) for axis, labels in op.labels.items()}
     for axis in () if op.routes else [axis for axis in factors if axis not in _CIRCUMSTANCES]:
