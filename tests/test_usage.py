@@ -115,3 +115,10 @@ def test_other_pytest_runs_are_left_alone(tmp_path):
     )
     assert subprocess.run([sys.executable, "-m", "pytest", "--bundle", "x"], cwd=tmp_path).returncode == 0
     assert not (tmp_path / ".conformance").exists()
+
+
+def test_under_xdist_a_model_goes_first_and_what_needs_the_gpu_alone_last(checkout):
+    cases = ["engines-fp32-large-plugin", "sum-int32-past_int32", "transformer-fp16-static-width256"]
+    outcome = checkout.pytest(*(f"--case={case}" for case in cases), "-m", "convert or engine_memory", "-n", "1")
+    order = [(each.op, each.check) for each in outcome.run.results.values()]
+    assert (order[0], order[-1]) == (("transformer", "convert"), ("engines", "engine_memory"))

@@ -50,10 +50,10 @@ class Edition:
         config.dynamic_shapes_kernel_specialization_strategy = (
             self.module.DynamicShapesKernelSpecializationStrategy.EAGER
         )
-        compiled = None if kernels is None else config.create_runtime_cache()
-        if compiled is not None and not (
-            (not kernels or compiled.deserialize(kernels)) and config.set_runtime_cache(compiled)
-        ):
+        if kernels is None:
+            return engine.create_execution_context(config), None
+        compiled = config.create_runtime_cache()
+        if (kernels and not compiled.deserialize(kernels)) or not config.set_runtime_cache(compiled):
             return None, None
         return engine.create_execution_context(config), compiled
 
