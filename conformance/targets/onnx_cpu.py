@@ -69,10 +69,10 @@ def _widen(graph: onnx.GraphProto) -> None:
             attribute.i = TensorProto.FLOAT
     nodes = []
     for node in graph.node:
-        if node.op_type == "Sigmoid":  # in fp32, ONNX Runtime's loses the digits of a small result
+        if node.op_type in ("Sigmoid", "Tanh"):  # in fp32, ONNX Runtime's are off by several roundings of 1
             x, y = node.input[0], node.output[0]
             nodes.append(helper.make_node("Cast", [x], [f"{y}/argument"], to=TensorProto.DOUBLE))
-            nodes.append(helper.make_node("Sigmoid", [f"{y}/argument"], [f"{y}/double"]))
+            nodes.append(helper.make_node(node.op_type, [f"{y}/argument"], [f"{y}/double"]))
             node = helper.make_node("Cast", [f"{y}/double"], [y], to=TensorProto.FLOAT)
         nodes.append(node)
         for index, name in enumerate(node.output):
