@@ -4,7 +4,7 @@ from benchmarks.defects.fault import lowering, shipped, subtle
 from benchmarks.defects.in_dcnv2 import BUILD, DCNV2
 
 LAYOUT, CACHE = "conformance/convert/layout.py", "conformance/runtime/cache.py"
-GENERIC = "conformance/plugin/generic.py"
+GENERIC, RUNNER = "conformance/plugin/generic.py", "conformance/runtime/runner.py"
 
 OTHERS = [
     shipped(
@@ -216,10 +216,30 @@ OTHERS = [
         "the runtime keeps the first input shape",
         "relu and dynamic",
         (
-            "conformance/runtime/runner.py",
+            RUNNER,
             "set_input_shape(name, given.shape)",
             'set_input_shape(name, vars(self).setdefault("first " + name, given.shape))',
         ),
+    ),
+    subtle(
+        "loaded plans share their table of buffers",
+        "engine_op",
+        (RUNNER, "        self.buffers: dict[str, Buffer] = {}\n", ""),
+        (RUNNER, "self.buffers = {**", "Runner.buffers = {**"),
+    ),
+    subtle(
+        "an unloaded engine is never freed",
+        "engine_op",
+        (
+            RUNNER,
+            "        self.device_bytes: int =",
+            "        host._KEPT.append(self)\n        self.device_bytes: int =",
+        ),
+    ),
+    subtle(
+        "a run's buffers are never freed",
+        "engine_op",
+        ("conformance/runtime/cuda.py", "driver.cuMemFree(self._base)", "pass"),
     ),
 ]
 
