@@ -3,6 +3,7 @@
 import pytest
 
 from benchmarks.defects.faults import FAULTS
+from conformance.errors import NotRun
 
 ON_CPU = {
     "a later field overwrites an earlier one": ("dcnv2-fp32-stride2-plugin", "serialization", "reload"),
@@ -72,3 +73,14 @@ def test_a_crash_of_the_baseline_is_not_counted_as_a_miss(tmp_path):
     assert run(tmp_path, 3, "finds") and not run(tmp_path, 3, "misses")
     with pytest.raises(SystemExit, match="No module named 'absent'"):
         run(tmp_path, 3, "crashes")
+
+
+def test_a_baseline_that_cannot_run_has_caught_nothing(monkeypatch):
+    from benchmarks.defects import paddles_method
+
+    def no_tensorrt(trial):
+        raise NotRun("TensorRT is not installed")
+
+    monkeypatch.setattr(paddles_method, "passes", no_tensorrt)
+    with pytest.raises(NotRun, match="TensorRT"):
+        paddles_method.main(["lowered"], None)

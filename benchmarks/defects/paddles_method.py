@@ -16,7 +16,7 @@ from conformance import catalog, folders
 from conformance.checks import remote
 from conformance.checks.lab import Lab
 from conformance.checks.trial import Trial
-from conformance.errors import Verdict
+from conformance.errors import Finding, InvalidProgram, Unsupported
 from conformance.matrix.case import Case
 from conformance.reference.bundle import Bundle
 from conformance.reference.store import PaddleStore
@@ -53,7 +53,7 @@ def main(routes: list[str], bundle: str | None) -> int:
         configs = catalog.load(plugins).configs("paddles_own").values()
         try:
             return int(not all(passes(Trial(lab, Builtin(plugins), Case(c, r))) for r in routes for c in configs))
-        except Verdict:
+        except (Finding, InvalidProgram, Unsupported):  # not `NotRun`, which says nothing of the fault
             return 1
 
 
