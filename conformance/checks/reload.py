@@ -21,7 +21,7 @@ def serialization(trial: Trial, result: Result) -> None:
     if not (difference := _difference(trial, before.outputs, kernels)):
         return
 
-    # What a plan has lost, it has lost every time. The last bits of a right result can also move by chance.
+    # What a plan has lost, it has lost in every process. But how RTX compiles it can depend on what ran before.
     trial.builder.close()
     trial.loader.close()
     with trial.lab.gpu():
