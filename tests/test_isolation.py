@@ -1,6 +1,7 @@
 import os
 import sys
 import time
+from types import SimpleNamespace
 
 import pytest
 
@@ -75,6 +76,28 @@ def test_a_full_gpu_has_a_symptom_of_its_own(monkeypatch):
     with pytest.raises(Finding, match="fewer workers") as caught:
         cuda.call("cuMemAlloc", 1)
     assert caught.value.symptom == "out-of-memory"
+
+
+@pytest.mark.parametrize(
+    ("used_gpu", "status", "free", "said"),
+    [
+        (True, "CUDA_SUCCESS", 300, ["The GPU has 300 of 8,192 MiB free; if it is shared, try fewer workers (-n)"]),
+        (True, "CUDA_SUCCESS", 8000, []),
+        (True, "CUDA_ERROR_ILLEGAL_ADDRESS", 0, []),
+        (False, "CUDA_SUCCESS", 300, []),
+    ],
+)
+def test_an_error_of_tensorrt_says_when_the_gpu_is_crowded(monkeypatch, used_gpu, status, free, said):
+    from conformance.runtime.bindings import LOG
+
+    monkeypatch.setattr(cuda, "_THREAD", SimpleNamespace(stream=1) if used_gpu else SimpleNamespace())
+    answer = getattr(cuda.driver.CUresult, status), free << 20, 8 << 30
+    monkeypatch.setattr(cuda.driver, "cuMemGetInfo", lambda: answer)
+    monkeypatch.setattr(LOG, "errors", ["Myelin"])
+    with pytest.raises(Finding) as caught:
+        LOG.require(False, "run the engine")
+    assert caught.value.symptom == "error"
+    assert caught.value.message.splitlines() == ["TensorRT could not run the engine: Myelin", *said]
 
 
 def test_a_hung_worker_is_gone_afterwards(worker):

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from conformance.errors import Finding
-from conformance.runtime import edition
+from conformance.runtime import cuda, edition
 
 EDITION = edition.load()
 
@@ -46,7 +46,8 @@ class _Log(trt.ILogger):
         errors, self.errors = self.errors, []
         if result is None or result is False:
             reasons = "; ".join(list(dict.fromkeys(errors))[:3]) or "it gave no reason"
-            raise Finding("error", f"TensorRT could not {action}: {reasons}")
+            lines = [f"TensorRT could not {action}: {reasons}", cuda.crowding()]
+            raise Finding("error", "\n".join(filter(None, lines)))
         return result
 
     def create(self, kind: Any, action: str) -> Any:

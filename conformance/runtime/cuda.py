@@ -35,6 +35,16 @@ def call(name: str, *arguments: Any) -> Any:
     return results[0] if len(results) == 1 else results
 
 
+def crowding() -> str | None:
+    """A warning if most of the GPU's memory is taken. TensorRT's own errors do not always say that it ran short."""
+    if not hasattr(_THREAD, "stream"):  # this thread has not used a GPU, and there may be none
+        return None
+    status, free, total = driver.cuMemGetInfo()
+    if status != driver.CUresult.CUDA_SUCCESS or 2 * free > total:
+        return None
+    return f"The GPU has {free >> 20:,} of {total >> 20:,} MiB free; if it is shared, try fewer workers (-n)"
+
+
 @dataclass(frozen=True)
 class Gpu:
     name: str
