@@ -48,6 +48,11 @@ def test_collecting_imports_neither_paddle_nor_tensorrt(checkout):
     assert "'conformance'" in imported and "'paddle'" not in imported and "tensorrt" not in imported
 
 
+def test_pytest_counts_only_the_checks_that_will_run(checkout):
+    output = checkout.pytest("--co", "-m", "dcnv2 and accuracy").output
+    assert f"\n{output.count(':accuracy]')}/" in output
+
+
 def test_markers_select_and_list_shows_it(checkout):
     listed = json.loads(
         checkout.conformance("list", "--json", "-m", "dcnv2 and plugin and nhwc and dynamic and bf16").output

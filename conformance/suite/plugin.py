@@ -72,12 +72,15 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         metafunc.parametrize("conformance_job", marked)
 
 
-@pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
-    """Drop the placeholder that pytest makes for a test with no parameters."""
-    items[:] = [
+@pytest.hookimpl(wrapper=True)
+def pytest_pycollect_makeitem() -> Generator[None, Any, Any]:
+    """Drop the placeholder that pytest makes for a test with no parameters, before it is counted."""
+    made = yield
+    if not isinstance(made, list):
+        return made
+    return [
         item
-        for item in items
+        for item in made
         if "conformance_job" not in getattr(item, "fixturenames", ()) or isinstance(_parameter(item), Job | Search)
     ]
 
