@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from conformance.checks import registry
 from conformance.matrix.programs import is_program_case
-from conformance.results.records import Run
+from conformance.results.records import Result, Run
 
 EXIT_STATUS = {"passed": 0, "partial": 0, "inconclusive": 1, "failed": 1, "incomplete": 1}
 
@@ -57,6 +57,9 @@ def _failures(run: Run) -> Iterator[str]:
 
 
 def _lack_of_evidence(run: Run) -> Iterator[str]:
+    if blind := list(_only_inconclusive(run)):
+        yield from blind
+        return
     if not any(result.ran for result in run.results.values()):
         yield "no check ran, so nothing was shown"
         return
@@ -69,6 +72,20 @@ def _lack_of_evidence(run: Run) -> Iterator[str]:
             yield f"{target} does not support {case}"
         elif (case, target) not in checked:
             yield f"no check of {case} ran on {target}"
+
+
+def _only_inconclusive(run: Run) -> Iterator[str]:
+    """Yield a reason for each model or op whose outputs were compared, but never in a way that could have failed."""
+
+    def subject(result: Result) -> tuple[str, str]:
+        return result.case if is_program_case(result.case) else result.op, result.target
+
+    results = run.results.values()
+    proved = {subject(result) for result in results if result.ran and result.budget_used is not None}
+    blind = {subject(result): result.reason for result in results if result.outcome == "inconclusive"}
+    for (name, target), reason in blind.items():
+        if (name, target) not in proved:
+            yield f"{name} on {target}: {reason}"
 
 
 def _unproved(run: Run) -> Iterator[str]:

@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from conformance.checks import in_worker
@@ -11,6 +11,9 @@ from conformance.errors import CheckError, Finding, GpuLacksPrecision, NotRun
 from conformance.matrix.case import Case
 from conformance.oracle.budget import DEEP_MARGIN, Arithmetic
 from conformance.oracle.compare import Comparison, check_dtypes, compare
+from conformance.oracle.evidence import blind_outputs
+from conformance.oracle.expected import KINDS
+from conformance.precision import is_float
 from conformance.program.flow import chains_arithmetic
 from conformance.reference.data import Reference
 from conformance.results.records import Result
@@ -18,6 +21,9 @@ from conformance.targets.base import Built, Feeds, Source, Target
 from conformance.targets.protocols import KeepsTimings, ReportsPrecision, supports
 
 T = TypeVar("T")
+
+_MOST_COUNTS = 64
+"""An integer output of up to this size may be a count for each sample, which is often rightly the same for all."""
 
 
 class CaseRun:
@@ -152,8 +158,29 @@ class CaseRun:
         result.error_map = comparison.error_map
         if self.reference.computed_in != "float64":
             result.reference_dtype = self.reference.computed_in
+        result.expectation = ", ".join(kind for kind in KINDS if kind in comparison.kinds) or None
+        result.visible_error = _worst(comparison.visible)
+        result.visible_channel_error = _worst(comparison.visible_in_channel)
+        result.undecided = _rounded(comparison.undecided) or None
         if comparison.finding:
             raise comparison.finding
+        self._weigh_evidence(result)
+
+    def _weigh_evidence(self, result: Result) -> None:
+        """Make a pass inconclusive if zeros or a constant would have passed too."""
+        points, config = self.reference.points, self.case.config
+        blind = self._once("evidence", lambda: blind_outputs(points, self.arithmetic))
+        if len(blind) == len(points[0].outputs) and not getattr(config, "has_constant_answer", False):
+            names = ", ".join(tensor.name for tensor in points[0].inputs)
+            remedy = f"Use --inputs to give {names} {blind[0].advice}"
+            result.outcome = "inconclusive"
+            result.reason = f"a wrong answer could have passed: {'; '.join(map(str, blind))}. "
+            result.reason += remedy if config.subject else f"Give the record {blind[0].advice}"
+        elif config.subject:
+            for each in blind:
+                output = points[0].outputs[each.output]
+                if is_float(output.dtype) or output.values.size > _MOST_COUNTS:
+                    result.leave_unproved(f"{config.id}: {each}")
 
     def _need_precision(self) -> None:
         if lack := self.workers.machine.lacks(self.precision):
@@ -194,6 +221,10 @@ def source_of(case: Case, reference: Reference, with_samples: bool = False) -> S
         case.config.op.marks,
         samples=[point.feeds for point in reference.points] if with_samples else (),
     )
+
+
+def _worst(by_output: Mapping[str, float]) -> float | None:
+    return _rounded(max(by_output.values())) if by_output else None
 
 
 def _rounded(measure: float) -> float:

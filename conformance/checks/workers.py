@@ -12,6 +12,7 @@ from pathlib import Path
 
 from conformance import __version__, paths
 from conformance.checks.plan_store import PlanStore
+from conformance.oracle import budget
 from conformance.precision import Precision
 from conformance.reference.store import Store
 from conformance.runtime import edition, machine
@@ -52,6 +53,7 @@ class Workers:
         """Return the versions and the GPU, as a result file records them."""
         found = {name: getattr(self.machine, name) for name in ("edition", "tensorrt", "gpu", "driver")}
         ours = {"paddle": self.store.paddle, "commit": _commit(), "suite": __version__}
+        ours["budget"] = str(budget.VERSION)
         for target in self._targets:
             if version := self.store.converters.get(target.name) or target.version():
                 found[target.name] = version

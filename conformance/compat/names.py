@@ -43,13 +43,16 @@ MOVED: dict[str, dict[str, str]] = {
     "conformance.reference.budget": {
         "*": "oracle.budget",
         "JUMP_SHAKE": "oracle.budget:DISCONTINUITY_PROBE",
-        "measure_jumps": "oracle.budget:measure_discontinuous",
-        "leaning": "oracle.budget:gain_and_shift",
+        "measure": "oracle.sensitivity",
+        "change": "oracle.sensitivity",
+        "measure_jumps": "oracle.sensitivity:measure_discontinuous",
+        "bias": "oracle.whole",
+        "leaning": "oracle.whole:gain_and_shift",
     },
     "conformance.reference.compute": {"SHAKES": "reference.compute:PERTURBED_RUNS"},
     "conformance.reference.deep": {
         "SHAKES": "reference.deep:PERTURBED_RUNS",
-        "MOST_SHAKES": "reference.deep:MOST_PERTURBED_RUNS",
+        "MOST_SHAKES": "reference.deep:PERTURBED_RUNS",
     },
     "conformance.reference.flow": {"Flow": _ADAPTERS, "named": _ADAPTERS},
     "conformance.reference.invalid": {"spoil": "reference.invalid:corrupt"},
@@ -81,7 +84,7 @@ _TAKES_A_CASE_RUN = (
 
 RENAMED_ARGUMENTS: dict[str, dict[str, str]] = {
     **{function: {"trial": "run"} for function in _TAKES_A_CASE_RUN},
-    "oracle.budget:measure": {"shaken": "perturbed"},
-    "oracle.budget:change": {"shaken": "perturbed"},
+    "oracle.sensitivity:measure": {"shaken": "perturbed"},
+    "oracle.sensitivity:change": {"shaken": "perturbed"},
 }
 """For each function, the new name of each argument that was renamed."""

@@ -1,5 +1,6 @@
 """Finds the changes between two runs, and decides which of them are regressions."""
 
+import dataclasses
 import statistics
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -94,6 +95,8 @@ def changes(old: Run, new: Run) -> list[Change]:
         detected += _outcome_changes(before, after)
         if before and before.definition == after.definition and before.outcome == after.outcome == "passed":
             same_data = old.seed == new.seed and before.sampled == after.sampled
+            if budget_version(old) != budget_version(new):
+                before = _in_new_budget(before, after)
             detected += _measurement_changes(before, after, same_data)
             if before.latency_us and after.latency_us:
                 timed.append((key, before.latency_us, after.latency_us))
@@ -105,6 +108,17 @@ def changes(old: Run, new: Run) -> list[Change]:
     for change in detected:
         _note_tactics(change, old.results.get(change.key), new.results.get(change.key))
     return detected
+
+
+def budget_version(run: Run) -> str:
+    return run.environment.get("budget") or "1"
+
+
+def _in_new_budget(before: Result, after: Result) -> Result:
+    """Estimate what share of the new run's budget the old error would use. The L2 error depends on no budget."""
+    if not (before.error_l2 and after.error_l2 and after.budget_used):
+        return dataclasses.replace(before, budget_used=None)
+    return dataclasses.replace(before, budget_used=after.budget_used * before.error_l2 / after.error_l2)
 
 
 def _note_tactics(change: Change, before: Result | None, after: Result | None) -> None:

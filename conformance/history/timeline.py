@@ -10,6 +10,7 @@ from conformance.precision import Array
 from conformance.results.records import OUTCOMES, Key, Run
 
 _OUTCOME_CODES = {outcome: code for code, outcome in enumerate(OUTCOMES, 1)}
+_MIN_RATIOS = {"latency": gates.LATENCY_RATIO, "build": gates.SIZE_RATIO}
 
 
 @dataclass(frozen=True)
@@ -39,12 +40,15 @@ class Timeline:
     def steps(self) -> list[Step]:
         """Return the step changes in the measurements of all checks. Only results that passed are used."""
         steps = []
+        budgets = [gates.budget_version(run) for run in self.runs]
         for row, key in enumerate(self.keys):
             _, _, check = key
             is_usable = np.isfinite(self.values[row]) & (self.outcomes[row] == _OUTCOME_CODES["passed"])
             columns = np.flatnonzero(is_usable)
             values = self.values[row, columns].astype(np.float64)
             for index in _step_indices(check, values):
+                if check not in _MIN_RATIOS and budgets[columns[index - 1]] != budgets[columns[index]]:
+                    continue  # the budget changed, and not the error
                 before = np.median(values[max(index - 3, 0) : index])
                 after = np.median(values[index : index + 3])
                 versions = gates.version_changes(self.runs[columns[index - 1]], self.runs[columns[index]])
@@ -54,9 +58,8 @@ class Timeline:
 
 def _step_indices(check: str, values: Array) -> list[int]:
     """Find the steps that are as large as the check's gate: a ratio for latency and plan size, else a difference."""
-    min_ratios = {"latency": gates.LATENCY_RATIO, "build": gates.SIZE_RATIO}
-    if check in min_ratios:
-        return stats.steps(np.log(np.maximum(values, 1e-9)), np.log(min_ratios[check]))
+    if check in _MIN_RATIOS:
+        return stats.steps(np.log(np.maximum(values, 1e-9)), np.log(_MIN_RATIOS[check]))
     return stats.steps(values, gates.ACCURACY_STEP)
 
 

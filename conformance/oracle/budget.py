@@ -1,8 +1,8 @@
-"""The allowed error of each output element, and of the output as a whole. docs/budget.md derives the terms."""
+"""The allowed error of each output element. docs/budget.md derives the terms."""
 
-import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import ml_dtypes
 import numpy as np
@@ -10,14 +10,26 @@ import numpy as np
 from conformance.oracle.expected import Expected
 from conformance.precision import PRECISIONS, Array, Precision, is_float
 
+VERSION = 2
+"""Raise this when the same error would use another share of the budget, since drift is measured in that share."""
 SIGMAS = 4.0
 DISCONTINUITY_PROBE = 2 * SIGMAS
 """The perturbation, in rounding errors, that probes for a discontinuity: what a typical element's budget allows."""
 DEEP_MARGIN = 2.5
-"""A factor on the budget of a deep model. docs/budget.md gives the reason."""
+"""The margin of a deep model whose reference has format 1, and so does not say how many perturbed runs it had."""
+FALSE_ALARM = 1e-4
+"""The accepted chance that one test of one output of a deep model fails though the engine is right."""
+ENGINE_NOISE = {"fp32": 3.0, "tf32": 1.5, "fp16": 1.5, "bf16": 1.5}
+"""How many times as much as the perturbed runs an engine may err. docs/measurements.md has the calibration."""
 FP32 = PRECISIONS["fp32"]
 _SPLIT = 2.0**-21
 """Tensor cores multiply in fp32 by splitting each factor into two TF32 numbers, and a product loses up to this."""
+_SMALLEST_SLICE = 16
+"""A slice with fewer elements does not show what is typical of it."""
+_SLICE_SLACK = 1.5
+"""A slice's RMS sensitivity is itself a noisy figure, and the least of several is taken."""
+_BORROW = 4.0
+"""An element takes at most this many times its own sensitivity from the elements around it."""
 
 
 @dataclass(frozen=True)
@@ -25,10 +37,11 @@ class Arithmetic:
     """The arithmetic that the target may use to compute an output."""
 
     precision: Precision
-    terms: int = 0
+    terms: Any = 0
+    """The length of the longest sum. It is a tensor where Paddle works it out as the model runs."""
     accumulator: Precision = FP32
     margin: float = 1.0
-    """A factor on each element's budget. The limit on the output as a whole does not have it."""
+    """A factor on each element's budget, unless the reference has a `Variation` from which to derive one."""
 
     @property
     def truncation(self) -> float:
@@ -41,7 +54,7 @@ class Arithmetic:
         if self.accumulator.bits >= FP32.bits:
             return self.truncation
         # A narrow accumulator is rounded to nearest after every 16 products: a random walk.
-        return self.truncation + 1.5 * self.accumulator.unit * float(np.sqrt(self.terms / 16))
+        return self.truncation + 1.5 * self.accumulator.unit * (self.terms / 16) ** 0.5
 
 
 def default_accumulator(precision: Precision) -> Precision:
@@ -49,109 +62,93 @@ def default_accumulator(precision: Precision) -> Precision:
     return precision if precision.name == "fp16" else FP32
 
 
-def measure(
-    exact: Array, perturbed: Sequence[Array], values_only: Array, precision: Precision, typical: float = 0.0
-) -> Expected:
-    """Measure an output's sensitivity, from float64 runs whose inputs were perturbed by one rounding error each.
+def deviations(precision: Precision, runs: int, tests: int) -> float:
+    """Return how many standard deviations of the perturbed runs an engine may reach in the worst of `tests` figures.
 
-    `values_only` is a run with the coordinates unperturbed, so its change gives the size of the terms that were summed.
-    `typical` is a lower bound on the typical sensitivity, for an output with too few elements to estimate it.
+    A deviation that is estimated from a few runs may be too small by chance, which Student's t allows for.
     """
-    changes = [change(exact, run, precision) for run in perturbed]
-    partial = max(rms(change(exact, values_only, precision)), typical) / precision.unit
-    return _summarize(exact, changes, np.zeros(exact.size), precision, partial, typical)
+    from scipy.special import stdtrit  # slow to import, and only deep models need it
 
-
-def measure_discontinuous(exact: Array, pairs: Sequence[tuple[Array, Array]], precision: Precision) -> Expected:
-    """Measure sensitivity from pairs of runs, perturbed by `DISCONTINUITY_PROBE` roundings in opposite directions.
-
-    A smooth element moves equally far in both. One that moves far more in one of them is at a discontinuity. It may
-    land on either side, and that step must not widen the budget of the other elements.
-    """
-    changes, reach = [], np.zeros(exact.size)
-    for pair in pairs:
-        up, down = (change(exact, run, precision) for run in pair)
-        changes.append(np.where(np.abs(up) < np.abs(down), up, -down) / DISCONTINUITY_PROBE)
-        reach = np.maximum(reach, np.maximum(np.abs(up), np.abs(down)))
-    if not is_float(exact.dtype.name):
-        spread = reach.astype(ml_dtypes.bfloat16) if reach.any() else None
-        return Expected(exact.shape, exact.dtype.name, exact.ravel(), spread, typical=0.0)
-    smooth = _summarize(exact, changes, np.zeros(exact.size), precision)
-    jumps = np.where(reach > DISCONTINUITY_PROBE * per_element(smooth, Arithmetic(precision)), reach, 0)
-    return _summarize(exact, changes, jumps, precision)
-
-
-def change(exact: Array, perturbed: Array, precision: Precision) -> Array:
-    """Return how far each element moved, flattened. One that is not finite in the dtype counts as unmoved."""
-    with np.errstate(invalid="ignore", over="ignore"):
-        moved = _finite(perturbed.astype(np.float64).ravel() - exact.astype(np.float64).ravel())
-    return np.where(np.abs(exact.ravel()) <= 2 * precision.largest, moved, 0) if is_float(exact.dtype.name) else moved
-
-
-def _summarize(
-    exact: Array, changes: Sequence[Array], jumps: Array, precision: Precision, partial: float = 0, floor: float = 0
-) -> Expected:
-    values = exact.ravel()
-    smooth = np.sqrt(sum(each**2 for each in changes) / len(changes))
-    # Eight bits of a spread are plenty, and float32 holds a reference for anything narrower than itself.
-    spread = np.maximum(smooth, jumps / 2).astype(ml_dtypes.bfloat16)
-    with np.errstate(over="ignore"):
-        stored = values if precision is FP32 else values.astype(np.float32)
-    typical = max(rms(smooth), floor) if floor or jumps.any() else None
-    expected = Expected(exact.shape, precision.storage, stored, spread, partial, typical=typical)
-    weights, held = 1 / _rounding(expected, precision), _representable(expected)
-    correlated = max(rms(column) for column in np.array([gain_and_shift(each, held, weights) for each in changes]).T)
-    return dataclasses.replace(expected, lean=correlated)
+    return -ENGINE_NOISE[precision.name] * float(stdtrit(runs, FALSE_ALARM / (2 * max(tests, 1))))
 
 
 def per_element(expected: Expected, arithmetic: Arithmetic) -> Array:
     """Return the allowed absolute error of each element."""
     if expected.spread is None:
         return np.zeros(expected.values.shape)
+    spread = expected.spread.astype(np.float64)
     if not is_float(expected.dtype):
-        return SIGMAS * expected.spread.astype(np.float64)
-    summing = (arithmetic.accumulation + _SPLIT * bool(arithmetic.terms)) * (
-        np.abs(_representable(expected)) + expected.partial
-    )
-    return arithmetic.margin * (SIGMAS * _rounding(expected, arithmetic.precision) + summing)
+        return SIGMAS * spread
+    precision = arithmetic.precision
+    if expected.variation:
+        reach = deviations(precision, expected.variation.runs, int(np.prod(expected.shape)))
+        return reach * deviation(expected, precision) + SIGMAS * last_rounding(expected, precision)
+    overall = rms(spread) if expected.typical is None else expected.typical
+    typical = _typical(expected, precision)
+    if arithmetic.terms or arithmetic.margin > 1:
+        # A sum that an activation cut off did not move, or hardly. Rounding may still carry it past the cut.
+        cut_off = (spread == 0) | (np.abs(representable(expected)) <= DISCONTINUITY_PROBE * spread)
+        typical = np.where(cut_off, overall, typical)
+    partial = expected.partial * typical / overall if overall else expected.partial
+    summing = (arithmetic.accumulation + _SPLIT * bool(arithmetic.terms)) * (np.abs(representable(expected)) + partial)
+    return arithmetic.margin * (SIGMAS * (spread + typical + last_rounding(expected, precision)) + summing)
 
 
-def bias(error: Array, expected: Expected, arithmetic: Arithmetic) -> tuple[float, float, float]:
-    """Return the output's gain and shift, both relative to its mean magnitude, and the limit on each.
+def deviation(expected: Expected, precision: Precision) -> Array:
+    """Return each element's standard deviation: its own sensitivity, or the mean of that and a larger typical one."""
+    assert expected.spread is not None
+    spread = expected.spread.astype(np.float64)
+    return np.maximum(spread, (spread + _typical(expected, precision, slack=1)) / 2)
 
-    Rounding errors mostly cancel over an output. An error that is small in each element but the same in all does not.
+
+def rounding(expected: Expected, precision: Precision) -> Array:
+    """Return the size of the rounding errors in each element. It is never zero, so its inverse serves as a weight."""
+    assert expected.spread is not None
+    return expected.spread.astype(np.float64) + _typical(expected, precision) + last_rounding(expected, precision)
+
+
+def last_rounding(expected: Expected, precision: Precision) -> Array:
+    """Return the error of rounding the result itself."""
+    return precision.unit * (np.abs(representable(expected)) + precision.smallest)
+
+
+def slices(expected: Expected) -> Iterator[Array]:
+    """For each axis of the output, yield the index that each element has along it."""
+    places, stride = expected.places.astype(np.int64), int(np.prod(expected.shape))
+    for extent in expected.shape:
+        stride //= max(extent, 1)
+        yield places // max(stride, 1) % max(extent, 1)
+
+
+def _typical(expected: Expected, precision: Precision, slack: float = _SLICE_SLACK) -> Array:
+    """Return, for each element, the sensitivity that is typical of the elements like it.
+
+    That is the least of the whole output's, and those of the element's row, column and channel. A formula may round
+    an intermediate near 1 though its result is tiny, so only above that rounding is it tied to the element's own.
     """
-    if expected.spread is None or not is_float(expected.dtype) or not (values := _representable(expected)).any():
-        return 0.0, 0.0, np.inf
-    weights = 1 / _rounding(expected, arithmetic.precision)
-    copies = values.size / np.unique(values).size  # equal elements may share one error
-    sigma = per_element(expected, arithmetic) / (SIGMAS * arithmetic.margin)
-    standard_error = np.sqrt(copies * np.sum((weights * sigma) ** 2)) / np.sum(weights * np.abs(values))
-    limit = SIGMAS * (arithmetic.precision.unit + expected.lean + standard_error) + arithmetic.truncation
-    return *gain_and_shift(error, values, weights), float(limit)
-
-
-def gain_and_shift(error: Array, values: Array, weights: Array) -> tuple[float, float]:
-    size = np.sum(weights * np.abs(values)) or np.inf
-    return float(np.sum(weights * error * np.sign(values)) / size), float(np.sum(weights * error) / size)
+    assert expected.spread is not None
+    spread = expected.spread.astype(np.float64)
+    overall = rms(spread) if expected.typical is None else expected.typical
+    typical = np.minimum(overall, np.maximum(_BORROW * spread, precision.unit))
+    for extent, index in zip(expected.shape, slices(expected), strict=True):
+        if extent > 1 and spread.size >= _SMALLEST_SLICE * extent:
+            counts = np.bincount(index)
+            of_slice = slack * np.sqrt(np.bincount(index, spread**2) / np.maximum(counts, 1))
+            typical = np.minimum(typical, np.where(counts >= _SMALLEST_SLICE / 2, of_slice, np.inf)[index])
+    return typical
 
 
 def rms(array: Array) -> float:
     return float(np.sqrt(np.mean(np.square(array, dtype=np.float64)))) if array.size else 0.0
 
 
-def _rounding(expected: Expected, precision: Precision) -> Array:
-    assert expected.spread is not None
-    spread = expected.spread.astype(np.float64)
-    typical = rms(spread) if expected.typical is None else expected.typical
-    return spread + typical + precision.unit * (np.abs(_representable(expected)) + precision.smallest)
-
-
-def _representable(expected: Expected) -> Array:
+def representable(expected: Expected) -> Array:
     """Return the values, with zero for those that the dtype cannot hold."""
-    values = _finite(expected.values)
+    values = finite(expected.values)
+    if not is_float(expected.dtype):
+        return values
     return np.where(np.abs(values) <= float(ml_dtypes.finfo(np.dtype(expected.dtype)).max), values, 0)
 
 
-def _finite(array: Array) -> Array:
+def finite(array: Array) -> Array:
     return np.where(np.isfinite(array), array, 0).astype(np.float64)

@@ -11,7 +11,7 @@ from conformance.matrix.case import Config
 from conformance.matrix.point import Point, Tensor
 from conformance.matrix.setup import Declared, Setup
 from conformance.matrix.values import generator, seed_of
-from conformance.oracle import budget
+from conformance.oracle import budget, sensitivity
 from conformance.oracle.expected import Expected
 from conformance.precision import Array, is_float
 from conformance.reference import deep, invalid, tracing
@@ -79,7 +79,7 @@ class _Evaluation:
         if record.jumps:
             pairs = [self._opposites() for _ in range(PERTURBED_RUNS)]
             return [
-                budget.measure_discontinuous(output, [(up[i], down[i]) for up, down in pairs], precision)
+                sensitivity.measure_discontinuous(output, [(up[i], down[i]) for up, down in pairs], precision)
                 for i, output in enumerate(exact)
             ]
         rounded = [not record.exact and is_float(output.dtype.name) for output in exact]
@@ -90,7 +90,9 @@ class _Evaluation:
         outputs = []
         for i, output in enumerate(exact):
             if rounded[i]:
-                outputs.append(budget.measure(output, [r[i] for r in perturbed], values_only[i], precision, typical[i]))
+                outputs.append(
+                    sensitivity.measure(output, [r[i] for r in perturbed], values_only[i], precision, typical[i])
+                )
             else:
                 dtype = precision.storage if is_float(output.dtype.name) else output.dtype.name
                 outputs.append(Expected(output.shape, dtype, output.ravel().astype(dtype)))
@@ -104,7 +106,9 @@ class _Evaluation:
             exact, *perturbed = (other._run(change) for change in (None, other._perturb, other._perturb))
             moves.append(
                 [
-                    budget.rms(np.array([budget.change(output, run[i], self._config.precision) for run in perturbed]))
+                    budget.rms(
+                        np.array([sensitivity.change(output, run[i], self._config.precision) for run in perturbed])
+                    )
                     for i, output in enumerate(exact)
                 ]
             )

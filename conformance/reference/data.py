@@ -11,7 +11,8 @@ from conformance.matrix.point import Point, Tensor
 from conformance.matrix.values import Values
 from conformance.oracle.expected import Expected
 
-FORMAT = 1
+FORMAT = 2
+"""Version 2 added the fields of `Expected` from `choices` on."""
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ class Reference:
             return Tensor(**{**fields, "shape": shape, "recipe": recipe})
 
         def point(fields: dict[str, Any]) -> Point:
-            outputs = [Expected(**{**output, "shape": tuple(output["shape"])}) for output in fields["outputs"]]
+            outputs = [Expected.from_fields(output) for output in fields["outputs"]]
             return Point(fields["name"], [tensor(each) for each in fields["inputs"]], outputs)
 
         fields = archive.unpack("reference", FORMAT, data, what)

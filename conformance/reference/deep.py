@@ -4,193 +4,240 @@ Paddle runs the program in float64. It then runs it again and again with every w
 rounding error, so the budget follows how this very model passes errors on. docs/budget.md has the method.
 """
 
+import dataclasses
 import math
-import tempfile
-from collections.abc import Mapping
-from pathlib import Path
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
-import paddle
 
 from conformance import limits
 from conformance.matrix.point import Point
 from conformance.matrix.values import seed_of
-from conformance.oracle import budget
+from conformance.oracle import budget, rows, sensitivity
 from conformance.oracle.expected import Expected
+from conformance.oracle.labels import Labels
 from conformance.precision import Array, Precision, is_float
-from conformance.program import pir
 from conformance.program.flow import Flow, named
 from conformance.program.model import Node, Value
-from conformance.reference import tracing
 from conformance.reference.data import Reference
+from conformance.reference.decisions import Decisions
+from conformance.reference.perturbed import PerturbedProgram, moved
+from conformance.reference.traits import traits
 
-PERTURBED_RUNS = 8
-MOST_PERTURBED_RUNS = 32
-_UNEVEN = 8
-"""Where some elements move this many times as far as the typical one, eight runs say too little about them."""
-_MANY = 2**23
-"""The further runs of outputs with more elements would not fit into memory."""
+PERTURBED_RUNS = 16
+PROBES = 8
+_ROW_PROBES = (4 / 3, 8 / 3)
+"""The errors with which further candidate rows are sought, as multiples of what an engine's may be."""
+_FEW = 16
 
-_AMPLITUDE = "conformance_amplitude"
-_UNKNOWN_TERMS = 1024
-_STAGE = 20
-_ROUND_NOTHING = {
-    *("assign", "concat", "expand", "flatten", "flip", "gather", "nearest_interp", "pad3d", "relu", "relu6"),
-    *("reshape", "slice", "split", "split_with_num", "squeeze", "stack", "tile", "transpose", "unsqueeze"),
-}
-_REDUCTIONS = {"group_norm", "instance_norm", "layer_norm", "mean", "p_norm", "pool2d", "pool3d", "softmax", "sum"}
-_DISCONTINUOUS = {
-    "ceil",
-    "floor",
-    "floor_divide",
-    "grid_sample",
-    "remainder",
-    "round",
-    "sign",
-    "thresholded_relu",
-    "yolo_box",
-}
-"""Beside these, every op that turns floats into integers or booleans is discontinuous."""
+Values = dict[Value, Array]
+
+
+@dataclass
+class _Runs:
+    """The outputs of all the runs at one set of inputs."""
+
+    exact: Values
+    perturbed: list[Values] = dataclasses.field(default_factory=list)
+    probes: list[tuple[Values, Values]] = dataclasses.field(default_factory=list)
+    for_rows: list[tuple[float, Values]] = dataclasses.field(default_factory=list)
+    """Further runs, each with the size of its errors."""
+    labels: dict[Value, Labels] = dataclasses.field(default_factory=dict)
 
 
 class Model:
     def __init__(self, program: bytes, weights: Mapping[str, Array], precision: Precision) -> None:
-        self._program, self._weights, self._precision = program, weights, precision
-        self._prepare("float64")
+        self._weights, self._precision = weights, precision
+        self._program = program
+        self._programs: list[PerturbedProgram] = []
+
+    @property
+    def computed_in(self) -> str:
+        return min((each.computed_in for each in self._programs), default="float64")
 
     def run(self, feeds: Mapping[str, Array], amplitude: float = 0.0, seed: int = 0) -> list[Array]:
         """Return the outputs, with every input, weight and result perturbed by up to `amplitude` rounding errors."""
-        try:
-            return self._run(feeds, amplitude, seed)
-        except (RuntimeError, NotImplementedError) as error:
-            if self.computed_in != "float64" or "float64" not in str(error) or "kernel" not in str(error):
-                raise
-        self._prepare("float32")
-        return self._run(feeds, amplitude, seed)
+        return self._whole.run(self._perturbed(feeds, amplitude, seed), amplitude, seed)
 
     def expectations(self, feeds: Mapping[str, Array], seed: int) -> list[Expected]:
-        exact, discontinuous = self.run(feeds), _has_discontinuity(self._flow)
-        for index, output in enumerate(exact):
-            limits.check_tensor(f"output {index}", output.shape)
+        runs = self._all_runs(feeds, seed)
+        outputs = self._flow.fetches
+        as_rows: dict[int, Expected] = {}
+        for picker in self._pickers:
+            as_rows |= self._as_rows(picker, runs)
+        return [as_rows.get(index) or self._by_element(value, runs) for index, value in enumerate(outputs)]
+
+    # Running.
+
+    @cached_property
+    def _whole(self) -> PerturbedProgram:
+        return self._load(self._program)
+
+    @cached_property
+    def _flow(self) -> Flow:
+        return Flow(self._program)
+
+    @cached_property
+    def _decisions(self) -> Decisions:
+        return Decisions(self._flow)
+
+    @cached_property
+    def _boundary(self) -> dict[str, Value]:
+        return named(self._decisions.boundary())
+
+    @cached_property
+    def _head(self) -> PerturbedProgram:
+        return self._load(self._flow.part(list(self._boundary.values()), self._flow.feeds))
+
+    @cached_property
+    def _tail(self) -> PerturbedProgram:
+        return self._load(self._flow.part(self._watched, self._boundary))
+
+    @cached_property
+    def _argmaxes(self) -> dict[Value, Node]:
+        return {value: node for value in self._flow.fetches if (node := self._decisions.argmax_before(value))}
+
+    @cached_property
+    def _pickers(self) -> list[int]:
+        """Return the positions of the ops that pick the rows of some output."""
+        return sorted({self._decisions.origin(value).rows for value in self._flow.fetches} - {-1})
+
+    @cached_property
+    def _watched(self) -> list[Value]:
+        """Return the outputs, and the inner values that show how they were decided."""
+        of_argmaxes = [value for node in self._argmaxes.values() for value in (node.inputs[0], node.outputs[0])]
+        of_pickers = [self._flow.used_results(at)[0] for at in self._pickers]
+        return list(dict.fromkeys([*self._flow.fetches, *of_argmaxes, *of_pickers]))
+
+    def _load(self, program: bytes) -> PerturbedProgram:
+        self._programs.append(PerturbedProgram(program, self._weights, self._precision))
+        return self._programs[-1]
+
+    def _perturbed(self, feeds: Mapping[str, Array], amplitude: float, seed: int) -> dict[str, Array]:
+        random, perturbed = np.random.default_rng(seed_of(seed, "inputs")), dict(feeds)
+        for name, array in feeds.items():
+            if is_float(array.dtype.name):
+                wide = array.astype(np.float64)
+                is_size = wide.size <= _FEW and wide.min(initial=_FEW) >= _FEW and not (wide % 1).any()  # an im_shape
+                perturbed[name] = wide if is_size else moved(wide, amplitude * self._precision.unit, random)
+        return perturbed
+
+    def _finish(self, boundary: Sequence[Array], amplitude: float = 0.0, seed: int = 0) -> Values:
+        feeds = dict(zip(self._boundary, boundary, strict=True))
+        return dict(zip(self._watched, self._tail.run(feeds, amplitude, seed_of(seed, "tail")), strict=True))
+
+    def _all_runs(self, feeds: Mapping[str, Array], seed: int) -> _Runs:
+        boundary = self._head.run(feeds)
+        runs = _Runs(self._finish(boundary))
+        for index, value in enumerate(self._flow.fetches):
+            limits.check_tensor(f"output {index}", runs.exact[value].shape)
+        runs.labels = dict(self._labels(runs.exact))
         # A reference in float32 has an error of its own, as large as that of an fp32 engine.
         scale = 2.0 if self.computed_in == "float32" and self._precision is budget.FP32 else 1.0
-        amplitudes = (
-            [scale * budget.DISCONTINUITY_PROBE, -scale * budget.DISCONTINUITY_PROBE] if discontinuous else [scale]
-        )
-        runs: list[list[list[Array]]] = []
-        for count in (PERTURBED_RUNS, MOST_PERTURBED_RUNS):
-            runs += [[self.run(feeds, each, seed_of(seed, n)) for each in amplitudes] for n in range(len(runs), count)]
-            found = [
-                self._measure(output, [[each[i] for each in run] for run in runs]) for i, output in enumerate(exact)
-            ]
-            if discontinuous or sum(each.size for each in exact) > _MANY or not any(map(_is_uneven, found)):
-                break
-        return found
+        wanted = set(self._flow.fetches)
 
-    def _measure(self, exact: Array, runs: list[list[Array]]) -> Expected:
-        runs = [[each if each.shape == exact.shape else exact for each in run] for run in runs]
-        if len(runs[0]) == 2:
-            return budget.measure_discontinuous(exact, [(up, down) for up, down in runs], self._precision)
-        if is_float(exact.dtype.name):
-            return budget.measure(exact, [run[0] for run in runs], runs[0][0], self._precision)
-        return Expected(exact.shape, exact.dtype.name, exact.ravel())
+        def amplified(perturbed: Sequence[Array], factor: float, seed: int) -> Values:
+            """Run the tail alone, with the head's errors multiplied by `factor`."""
+            inputs = [_amplified(*each, factor) for each in zip(boundary, perturbed, strict=True)]
+            return {
+                value: array for value, array in self._finish(inputs, factor * scale, seed).items() if value in wanted
+            }
 
-    def _prepare(self, dtype: str) -> None:
-        self.computed_in, self._flow = dtype, Flow(pir.retyped(self._program, dtype))
-        self._scope = paddle.static.Scope()
-        self._stages: dict[bool, list[_Stage]] = {}
+        for number in range(PERTURBED_RUNS):
+            run_seed = seed_of(seed, number)
+            perturbed = self._head.run(self._perturbed(feeds, scale, run_seed), scale, run_seed)
+            values = self._finish(perturbed, scale, run_seed)
+            for value, labels in runs.labels.items():
+                if values[value].shape == runs.exact[value].shape:
+                    labels.add(values[value], values[self._argmaxes[value].inputs[0]])
+            runs.perturbed.append({value: values[value] for value in wanted})
+            if number < PROBES and wanted - runs.labels.keys():
+                probe = budget.DISCONTINUITY_PROBE
+                runs.probes.append((amplified(perturbed, probe, run_seed), amplified(perturbed, -probe, run_seed)))
+            for multiple in _ROW_PROBES if self._pickers else ():
+                factor = multiple * budget.ENGINE_NOISE[self._precision.name]
+                runs.for_rows += [(factor, amplified(perturbed, each, run_seed)) for each in (factor, -factor)]
+        return runs
 
-    def _run(self, feeds: Mapping[str, Array], amplitude: float, seed: int) -> list[Array]:
-        random, flow = np.random.default_rng(seed), self._flow
+    # Measuring.
 
-        def moved(array: Array) -> Array:
-            if not is_float(array.dtype.name):
-                return array
-            result = array.astype(self.computed_in)
-            if amplitude:
-                result += result * (
-                    (random.random(array.shape, np.float32) - 0.5) * (2 * amplitude * self._precision.unit)
-                )
-            return result
+    def _labels(self, exact: Values) -> Iterator[tuple[Value, Labels]]:
+        """Yield the outputs that are an argmax's own result, perhaps reshaped or cast."""
+        for value, node in self._argmaxes.items():
+            labels, scores = exact[value], exact[node.inputs[0]]
+            if labels.size and np.array_equal(labels.ravel(), exact[node.outputs[0]].ravel()):
+                axis = None if node["flatten"] else self._constant(node.inputs[1])
+                if axis is not None or scores.size == max(scores.shape, default=1) or node["flatten"]:
+                    yield value, Labels(labels, scores, axis)
 
-        for name, array in self._weights.items():
-            self._scope.var(name).get_tensor().set(moved(array), paddle.CPUPlace())
-        values = {value: moved(feeds[name]) for name, value in flow.feeds.items()}
-        stages = self._staged(bool(amplitude))
-        paddle.seed(seed % 2**31)
-        with tracing.static():
-            for stage in stages:
-                given = {name: values[value] for name, value in stage.inputs.items()}
-                given |= {_AMPLITUDE: np.array(amplitude, self.computed_in)} if amplitude else {}
-                results = stage.executor.run(stage.program, given, stage.fetched, scope=self._scope)
-                values.update(zip(stage.outputs, map(np.array, results), strict=True))
-                values = {value: values[value] for value in stage.kept}
-        return [values[value] for value in flow.fetches]
+    def _constant(self, value: Value) -> int | None:
+        """Return the integer that a `full` op gives, or None if `value` is computed in another way."""
+        given = self._flow.nodes[self._flow.defined_at(value)].attributes.get("value")
+        return None if given is None else int(np.ravel(given)[0])
 
-    def _staged(self, perturbed: bool) -> list["_Stage"]:
-        """Cut the program into short stages, because Paddle's executor takes cubic time to plan a program."""
-        if perturbed not in self._stages:
-            flow, before, stages = self._flow, list(self._flow.feeds.values()), []
-            for after in [*map(flow.live_after, list(flow.cuts())[_STAGE::_STAGE]), flow.fetches]:
-                if outputs := [value for value in dict.fromkeys(after) if value not in before]:
-                    read = {value for node in flow.needed(outputs, before) for value in node.operands}
-                    stages.append(
-                        self._stage(named(value for value in before if value in read), outputs, after, perturbed)
-                    )
-                before = after
-            self._stages[perturbed] = stages
-        return self._stages[perturbed]
+    def _by_element(self, value: Value, runs: _Runs) -> Expected:
+        """Measure one output. A run in which it has another shape says nothing about its elements, and is left out."""
+        if value in runs.labels:
+            return runs.labels[value].expectation(self._precision)
+        exact, origin = runs.exact[value], self._decisions.origin(value)
+        perturbed = [run[value] for run in runs.perturbed if run[value].shape == exact.shape]
+        probes = [(up[value], down[value]) for up, down in runs.probes]
+        probes = [(up, down) for up, down in probes if up.shape == down.shape == exact.shape]
+        if not is_float(exact.dtype.name):
+            further = [run[value] for _, run in runs.for_rows if run[value].shape == exact.shape]
+            every = [*perturbed, *further, *(run for pair in probes for run in pair)]
+            return sensitivity.measure_integers(exact, every, labels=origin.picked)
+        if not exact.size:
+            return Expected(exact.shape, self._precision.storage, exact.ravel())
+        if not perturbed:
+            raise ValueError(f"an output has shape {exact.shape}, and another one after any rounding error")
+        return sensitivity.measure_deep(exact, perturbed, probes, self._precision, origin.decided)
 
-    def _stage(self, inputs: dict[str, Value], outputs: list[Value], kept: list[Value], perturbed: bool) -> "_Stage":
-        with tracing.static() as (program, _), tempfile.TemporaryDirectory() as folder:
-            Path(folder, "model.json").write_bytes(self._flow.part(outputs, inputs))
-            paddle.base.core.deserialize_pir_program(f"{folder}/model.json", program)
-            block = program.global_block()
-            ops, fetches = block.ops[len(inputs) : -len(outputs)], block.ops[-len(outputs) :]
-            if perturbed:
-                paddle.pir.set_insertion_point(block.ops[0])
-                amplitude = paddle.static.data(_AMPLITUDE, [], self.computed_in)
-                for op, node in zip(ops, self._flow.needed(outputs, inputs.values()), strict=True):
-                    self._add_noise(op, node, amplitude)
-                paddle.pir.reset_insertion_point_to_end()
-            fetched = [op.operand_source(0) for op in fetches]
-            for op in fetches:
-                block.remove_op(op)
-        return _Stage(program, paddle.static.Executor(paddle.CPUPlace()), inputs, outputs, fetched, kept)
+    def _as_rows(self, picker: int, runs: _Runs) -> dict[int, Expected]:
+        """Return the expectations of the outputs that hold the rows which the op at `picker` picked."""
+        node = self._flow.nodes[picker]
+        picked = list(runs.exact[self._flow.used_results(picker)[0]].shape) or [1]
+        is_sorting = traits(node).recorded
+        count = picked.pop(node["axis"] if is_sorting else 0)
+        batch = picked if is_sorting else []
+        if not (0 < count <= rows.MOST_ROWS and 0 < math.prod(batch) <= rows.MOST_ROWS):
+            return {}
+        others = [*((1.0, run) for run in runs.perturbed), *runs.for_rows]
+        members: dict[int, tuple[Value, int]] = {}
+        for index, value in enumerate(self._flow.fetches):
+            exact = runs.exact[value]
+            axis = rows.row_axis(exact.shape, batch, count)
+            if self._decisions.origin(value).rows != picker or axis is None or value not in self._flow.data:
+                continue
+            if exact.size and exact.size <= rows.MOST_ROWS * count * math.prod(batch):
+                members[index] = value, axis
+        # An output that keeps its shape while the number of rows changes is a count of them, and not one of them.
+        varying = {
+            index: member
+            for index, member in members.items()
+            if any(run[member[0]].shape != runs.exact[member[0]].shape for _, run in others)
+        }
+        members = varying or members
+        if not members:
+            return {}
+        values, axes = [value for value, _ in members.values()], [axis for _, axis in members.values()]
 
-    def _add_noise(self, op: Any, node: Node, amplitude: Any) -> None:
-        """Insert noise after each float result of Paddle's `op`. `node` is the same op in the parsed program."""
-        if node.kind.rstrip("_") in _ROUND_NOTHING:
-            return
-        for value, parsed in zip(op.results(), node.outputs, strict=True):
-            if self._flow.is_float_data(parsed) and (users := value.all_used_ops()):
-                paddle.pir.set_insertion_point_after(op)
-                moved = self._perturbed(value, amplitude, _terms(node), _reduced(node))
-                for operand in (operand for user in users for operand in user.operands()):
-                    if operand.source().is_same(value):
-                        operand.set_source(moved)
+        def table(run: Values) -> Array:
+            return rows.table([run[value] for value in values], axes, batch)
 
-    def _perturbed(self, value: Any, amplitude: Any, terms: int, reduced: int) -> Any:
-        noise = paddle.uniform(paddle.shape(value), self.computed_in, -1.0, 1.0)
-        if not terms:
-            share = self._precision.unit + budget.Arithmetic(self._precision, reduced).accumulation / budget.SIGMAS
-            return value * (noise * (amplitude * share) + 1)
-        sums = budget.Arithmetic(self._precision, terms, budget.default_accumulator(self._precision))
-        summing = value.square().mean().sqrt() * (sums.accumulation / budget.SIGMAS)
-        # Truncation errs toward zero in every element alike, and so adds up from layer to layer.
-        shrunk = value * (1 - amplitude * (sums.truncation / 2))
-        return shrunk + noise * amplitude * (value.abs() * self._precision.unit + summing)
-
-
-class _Stage(NamedTuple):
-    program: Any
-    executor: Any
-    inputs: dict[str, Value]
-    outputs: list[Value]
-    fetched: list[Any]
-    kept: list[Value]
-    """The values that later stages read."""
+        tables = [rows.PerturbedTable(amplitude, table(run)) for amplitude, run in others]
+        layout = {"outputs": list(members), "axes": axes, "batch": batch}
+        ordered = is_sorting and node.attributes.get("sorted", True)
+        measured = rows.measure(table(runs.exact), tables, self._precision, ordered, layout)
+        expectations: dict[int, Expected] = {}
+        for index, value in zip(members, values, strict=True):
+            exact = runs.exact[value]
+            dtype = self._precision.storage if is_float(exact.dtype.name) else exact.dtype.name
+            first = measured if not expectations else None
+            expectations[index] = Expected(exact.shape, dtype, exact.ravel(), rows=first, in_rows=True)
+        return expectations
 
 
 def answers(
@@ -202,42 +249,8 @@ def answers(
     return Reference(b"", [], points, 0, model.computed_in).pack()
 
 
-def _terms(node: Node) -> int:
-    """Return the length of the op's sums of products, or 0 if it has none."""
-    if "conv" not in node.kind and node.kind not in ("matmul", "bmm"):
-        return 0
-    shape = node.inputs[2 if node.kind == "deformable_conv" else 1].shape
-    if "conv" in node.kind:
-        length = math.prod(shape[2:]) * (shape[0] // node["groups"] if "transpose" in node.kind else shape[1])
-    else:
-        length = shape[-1 if node.attributes.get("transpose_y") or len(shape) == 1 else -2]
-    return length if length > 0 else _UNKNOWN_TERMS
-
-
-def _reduced(node: Node) -> int:
-    """Return the largest number of elements that a reduction sums, or 0 if the op is not one."""
-    if node.kind not in _REDUCTIONS:
-        return 0
-    shape = node.inputs[0].shape
-    if node.kind == "softmax" and shape:
-        shape = [shape[node["axis"]]]
-    elif node.kind == "layer_norm":
-        shape = shape[node["begin_norm_axis"] :]
-    elif -1 not in shape and "_norm" not in node.kind:
-        shape = [math.prod(shape) // max(math.prod(node.outputs[0].shape), 1)]
-    return _UNKNOWN_TERMS if -1 in shape else min(math.prod(shape), 8 * _UNKNOWN_TERMS)
-
-
-def _has_discontinuity(flow: Flow) -> bool:
-    for at, node in enumerate(flow.nodes):
-        if any(map(flow.is_float_data, node.operands)):
-            results = [value for value in flow.used_results(at) if value in flow.data and value.dtype]
-            if node.kind.rstrip("_") in _DISCONTINUOUS or not all(is_float(value.dtype) for value in results):
-                return True
-    return False
-
-
-def _is_uneven(expected: Expected) -> bool:
-    if expected.spread is None or not expected.spread.size:
-        return False
-    return float(expected.spread.max()) > _UNEVEN * budget.rms(expected.spread)
+def _amplified(exact: Array, perturbed: Array, factor: float) -> Array:
+    if not is_float(exact.dtype.name):
+        return exact
+    with np.errstate(invalid="ignore"):
+        return exact + factor * budget.finite(perturbed - exact)

@@ -85,7 +85,9 @@ class PaddleStore:
             feeds = [point.feeds for point in subject.points]
             return self.call("deep", "answers", subject.program, weights, precision, feeds, seed)
 
-        answers = self.cached((subject.digest, precision.name, seed), compute)
+        # The budget of a model reads the records of its ops.
+        records = dependencies.digests(dependencies.BUILTIN_RECORDS, dependencies.of_builtin_records())
+        answers = self.cached((subject.digest, precision.name, seed, records), compute)
         points = [
             dataclasses.replace(point, outputs=answer.outputs)
             for point, answer in zip(subject.points, answers.points, strict=True)
@@ -209,7 +211,7 @@ def _compute(folders: tuple[Folder, ...], fields: dict[str, Any], seed: int) -> 
     has_users_records = any((folder.path / "op.py").is_file() for folder in folders)
     watcher = _watcher() if has_users_records else None
     config = _config(folders, fields)
-    packed = _call("compute", "compute", config, seed).pack()
+    packed = _call("informative", "compute", config, seed).pack()
     home = catalog.load(folders).folder_of(config.op)
     if watcher is None or home is None:
         return packed, []

@@ -71,7 +71,7 @@ def table(run: Run) -> list[list[str]]:
 def remarks(run: Run) -> Iterator[str]:
     """Yield the lines below the table. A reason for not running appears once, however many checks it stopped."""
     results = run.results.values()
-    for outcome in ("not-run", "unsupported"):
+    for outcome in ("not-run", "unsupported", "inconclusive"):
         reasons = Counter(result.reason for result in results if result.outcome == outcome)
         for reason, count in reasons.most_common(10):
             yield f"{outcome} ({count}): {reason}"

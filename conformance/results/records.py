@@ -11,8 +11,8 @@ from datetime import UTC, datetime
 from typing import Any
 
 FORMAT = 2
-"""Version 2 added the verdict, and a last line for runs that did not finish."""
-OUTCOMES = ("passed", "failed", "known", "unsupported", "not-run")
+"""Version 2 added the verdict, the outcome `inconclusive`, and a last line for runs that did not finish."""
+OUTCOMES = ("passed", "failed", "known", "unsupported", "not-run", "inconclusive")
 
 Key = tuple[str, str, str]
 """The case, target and check that identify a result within a run."""
@@ -53,6 +53,11 @@ class Result:
     """For a check that passed, the part of it that could not be tried."""
     gpu_lacks_precision: bool | None = None
     tactics: list[str] | None = None
+    expectation: str | None = None
+    """The kinds of expectation that applied, joined by commas."""
+    visible_error: float | None = None
+    visible_channel_error: float | None = None
+    undecided: float | None = None
 
     @property
     def key(self) -> Key:
@@ -114,6 +119,7 @@ _VALIDATORS = {
     **{result_field.name: lambda value: type(value) is str for result_field in dataclasses.fields(Result)},
     **dict.fromkeys(("budget_used", "bias_used", "error_l2", "plan_bytes", "device_bytes"), _is_measurement),
     **dict.fromkeys(("engine_ops", "fallback_ops", "transposes"), _is_measurement),
+    **dict.fromkeys(("visible_error", "visible_channel_error", "undecided"), _is_measurement),
     "outcome": lambda value: value in OUTCOMES,
     **dict.fromkeys(("sampled", "gpu_lacks_precision"), lambda value: type(value) is bool),
     "tactics": lambda value: type(value) is list and all(type(tactic) is str for tactic in value),

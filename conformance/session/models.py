@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator
 
 from conformance.errors import BadInput
+from conformance.oracle.expected import KINDS
 from conformance.results.records import Result
 from conformance.session import bundling, parallel
 from conformance.session.model_selection import ModelSelection
@@ -53,5 +54,23 @@ def check(settings: Settings, progress: Progress = silent, write_files: bool = T
 def _describe(result: Result, seconds: float) -> Iterator[str]:
     used = "" if result.budget_used is None else f", {result.budget_used:.3g} of the budget"
     yield f"{result.case} on {result.target}: {result.check} {result.outcome} ({seconds:.1f} s{used})"
-    if result.outcome == "failed":
+    if result.outcome in ("failed", "inconclusive"):
         yield from (f"  {line}" for line in (result.reason or "").splitlines())
+    elif result.outcome == "passed" and result.expectation:
+        yield f"  {_what_it_could_see(result)}"
+
+
+def _what_it_could_see(result: Result) -> str:
+    kinds = " and ".join(KINDS[kind] for kind in (result.expectation or "").split(", "))
+    parts = [f"compared {kinds}"]
+    if result.visible_error:
+        parts.append(f"an error of {_percent(result.visible_error)} in a whole output would have failed")
+    if result.visible_channel_error:
+        parts.append(f"so would {_percent(result.visible_channel_error)} in any one channel or column")
+    if result.undecided:
+        parts.append(f"{_percent(result.undecided)} of an output is so near a tie that it has several right answers")
+    return "; ".join(parts)
+
+
+def _percent(share: float) -> str:
+    return f"{float(f'{100 * share:.2g}'):g}%"

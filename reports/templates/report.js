@@ -6,7 +6,7 @@ const form = document.getElementById("filters");
 const dialog = document.getElementById("case");
 const FACETS = ["op", "target", "dtype", "check", "outcome"];
 const PAGE_SIZE = 100;
-const SORT_ORDER = ["failed", "regression", "missing", "known", "unsupported", "passed", "not-run"];
+const SORT_ORDER = ["failed", "regression", "missing", "inconclusive", "known", "unsupported", "passed", "not-run"];
 const PLOT_TITLES = { latency: "latency (µs)", build: "plan size (bytes)" };
 
 let past; // the decoded history, from loadPast
@@ -42,6 +42,8 @@ function describeMeasurements(result) {
   if (result.budget_used !== undefined) {
     parts.push(`${formatNumber(result.budget_used)} of budget${result.sampled ? " (sampled)" : ""}`);
   }
+  if (result.expectation) parts.push(`expectation: ${result.expectation}`);
+  if (result.visible_error) parts.push(`sees an error of ${formatNumber(100 * result.visible_error)}%`);
   if (result.plan_bytes !== undefined) parts.push(`plan ${formatNumber(result.plan_bytes)} B`);
   if (result.old_plan) parts.push(result.old_plan);
   if (result.execution) parts.push(result.execution);

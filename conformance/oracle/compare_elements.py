@@ -1,0 +1,155 @@
+"""Compares one output element by element, and then as a whole."""
+
+from typing import Any
+
+import numpy as np
+
+from conformance.oracle import budget, whole
+from conformance.oracle.budget import Arithmetic
+from conformance.oracle.comparison import LARGEST_SHARE, Comparison
+from conformance.oracle.expected import Expected
+from conformance.precision import Array, is_float
+
+_MAP_CELLS = 24
+
+
+def compare_elements(
+    comparison: Comparison, output: Array, expected: Expected, arithmetic: Arithmetic, where: str
+) -> None:
+    flat, places = np.ascontiguousarray(output).ravel(), expected.places
+    actual, wanted = flat[places].astype(np.float64), expected.values.astype(np.float64)
+    # NaN must meet NaN, and a value past the dtype's range must become its infinity.
+    same = (flat[places] == expected.values) | (np.isnan(actual) & np.isnan(wanted))
+    same |= np.isinf(actual) & (actual == expected.values.astype(expected.dtype))
+    error, allowed = np.where(same, 0, actual - wanted), budget.per_element(expected, arithmetic)
+    # An infinity stands for every value past the range, so one just inside the range may be rounded up to it.
+    edge = np.isinf(actual) & np.isfinite(wanted) & (actual * wanted > 0) & ~same
+    error[edge] = np.sign(wanted[edge]) * arithmetic.precision.largest - wanted[edge]
+    used = np.where(same, 0, np.fmin(np.abs(error) / allowed, LARGEST_SHARE))
+    decided = np.ones(places.size, bool)
+    if choices := expected.choices:
+        decided[choices.at] = False
+        used[choices.at[np.abs(actual[choices.at] - choices.values) <= choices.radius]] = 0
+        comparison.undecided = max(comparison.undecided, 1 - float(decided.mean()))
+    shares = np.zeros(flat.size)
+    if expected.indices is not None and np.isfinite(wanted).all():  # outside a sample, only NaN and infinity show
+        shares[~np.isfinite(flat)] = LARGEST_SHARE
+    shares[places] = used
+
+    was_right = comparison.finding is None
+    comparison.sampled |= expected.indices is not None
+    comparison.budget_used = max(comparison.budget_used, float(shares.max()))
+    if (off := shares > 1).any():
+        found = np.argwhere(off.reshape(output.shape))
+        region = ", ".join(f"{low}:{high + 1}" for low, high in zip(found.min(0), found.max(0), strict=True))
+        of = f"{flat.size}" if expected.indices is None else f"a sample of {places.size}"
+        count = f"{off.sum()} elements of {of}, within [{region}] of shape {output.shape}"
+        if is_float(flat.dtype.name) and (flat[off].view(np.uint8) == 0xFF).all():
+            comparison.flag("unwritten", f"{where} was never written in {count}")
+        worst = int(np.argmax(used))
+        place = [int(each) for each in np.unravel_index(places[worst], output.shape)]
+        digits = 9 if is_float(expected.dtype) else 19
+        comparison.flag(
+            "mismatch",
+            f"{where} is outside its budget in {count}\nworst at {place}: got {actual[worst]:.{digits}g}, "
+            f"Paddle has {wanted[worst]:.{digits}g}, and the budget is {allowed[worst]:.3g}"
+            f"{_other_answers(expected, worst)}",
+        )
+
+    error = budget.finite(np.where(decided, error, 0) if is_float(expected.dtype) else error)
+    compare_whole(comparison, error, np.where(decided, allowed, np.inf), expected, arithmetic, where)
+    if was_right and comparison.finding:
+        comparison.error_map = _error_map(shares.reshape(output.shape))
+
+
+def compare_whole(
+    comparison: Comparison, error: Array, allowed: Array, expected: Expected, arithmetic: Arithmetic, where: str
+) -> None:
+    """Test the gain, shift and noise of the errors, and note how small an error all the tests could have seen."""
+    values, precision = budget.representable(expected), arithmetic.precision
+    if size := budget.rms(expected.values[np.isfinite(expected.values)]):
+        comparison.error_l2 = max(comparison.error_l2, min(budget.rms(error) / size, LARGEST_SHARE))
+    # An error may partly cancel the one that is there already, and part of it may be rounded away.
+    visible = np.where(values != 0, (allowed + np.abs(error)) / np.abs(values), np.inf)
+    last_bit = 0 if expected.spread is None else precision.unit
+
+    gain, shift, limit = whole.bias(error, expected, arithmetic)
+    comparison.note_bias(max(abs(gain), abs(shift)) / limit)
+    if max(abs(gain), abs(shift)) > limit:
+        comparison.flag(
+            "bias",
+            f"{where} is within budget in each element, but as a whole it is scaled by {gain:+.3%} and shifted by "
+            f"{shift:+.3%} of its mean magnitude; rounding explains up to {limit:.3%}",
+        )
+    name = where.partition(" in run")[0]
+    if values.any():
+        _note_visible(comparison.visible, name, min(visible.min(), limit + abs(gain)) + last_bit)
+
+    channels = _channel_axis(expected)
+    in_channel = np.full(expected.shape[channels] if channels is not None else 0, np.inf)
+    for bias in whole.slice_biases(error, expected, precision):
+        _flag_slices(comparison, bias, where)
+        if bias.axis == channels:
+            in_channel = bias.limit[0] + np.abs(bias.found[0])
+    if channels is not None and values.any():
+        index = list(budget.slices(expected))[channels]
+        np.minimum.at(in_channel, index, visible)
+        _note_visible(comparison.visible_in_channel, name, in_channel[index[values != 0]].max() + last_bit)
+
+    level, most = whole.noise(error, expected, precision)
+    comparison.note_bias(level / most)
+    if level > most and is_float(expected.dtype):
+        noise = f"its errors are {level / most:.3g} times as large as rounding explains"
+        comparison.flag("noise", f"{where} is within budget in each element, but as a whole {noise}")
+    elif level > most:
+        noise = f"{level:.3%} of them differ from Paddle's; rounding explains up to {most:.3%}"
+        comparison.flag("noise", f"each label of {where} could be right, but {noise}")
+
+
+def _flag_slices(comparison: Comparison, bias: whole.SliceBias, where: str) -> None:
+    used = np.abs(bias.found) / bias.limit
+    comparison.note_bias(used.max())
+    if used.max() > 1:
+        measure, index = np.unravel_index(np.argmax(used), used.shape)
+        found, limit = bias.found[measure, index], bias.limit[measure, index]
+        how = f"shifted by {found:+.3%} of its mean magnitude" if measure else f"scaled by {found:+.3%}"
+        comparison.flag(
+            "bias",
+            f"{where} is within budget in each element, but its slice {index} of axis {bias.axis} is {how}; "
+            f"rounding explains up to {limit:.3%}",
+        )
+
+
+def _channel_axis(expected: Expected) -> int | None:
+    """Return the axis of a model output's channels: the second for images, and otherwise the last."""
+    if not expected.variation or not expected.shape or not is_float(expected.dtype):
+        return None
+    return 1 if len(expected.shape) >= 4 else len(expected.shape) - 1
+
+
+def _note_visible(by_output: dict[str, float], name: str, error: float) -> None:
+    by_output[name] = min(by_output.get(name, LARGEST_SHARE), float(error))
+
+
+def _other_answers(expected: Expected, at: int) -> str:
+    if expected.choices is None or not (others := expected.choices.values[expected.choices.at == at]).size:
+        return ""
+    return f"; at a tie or threshold, it may also be {' or '.join(f'{each:.9g}' for each in others[:8])}"
+
+
+def _error_map(shares: Array) -> dict[str, Any]:
+    """Return where the budget is exceeded, in few enough cells to keep in a result.
+
+    `axes` has the worst share along each axis. `plane` has rows of 0 and 1 over the two longest axes, `plane_axes`.
+    """
+    axes = []
+    for axis, extent in enumerate(shares.shape):
+        worst = np.moveaxis(shares, axis, 0).reshape(extent, -1).max(1)
+        axes.append([float(f"{part.max():.3g}") for part in np.array_split(worst, min(extent, _MAP_CELLS))])
+    found: dict[str, Any] = {"shape": list(shares.shape), "axes": axes}
+    if shares.ndim >= 2:
+        kept = sorted(sorted(range(shares.ndim), key=lambda axis: shares.shape[axis])[-2:])
+        off = (shares > 1).any(tuple(axis for axis in range(shares.ndim) if axis not in kept))
+        rows = [np.array_split(band, len(axes[kept[1]]), 1) for band in np.array_split(off, len(axes[kept[0]]))]
+        found.update(plane_axes=kept, plane=["".join(str(int(cell.any())) for cell in row) for row in rows])
+    return found

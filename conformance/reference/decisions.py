@@ -1,0 +1,90 @@
+"""Finds the decisions in a saved program, and from them the kind of expectation that each output gets.
+
+A decision is an op at which a rounding error can change the result by a step: a threshold, an argmax, a top-k.
+"""
+
+from dataclasses import dataclass
+
+from conformance.precision import is_float
+from conformance.program import pir
+from conformance.program.flow import Flow
+from conformance.program.model import Node, Value
+from conformance.reference.traits import traits
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The decisions that a value depends on."""
+
+    decided: bool = False
+    picked: bool = False
+    """Whether one of them picks by value, so that an integer here is a label or an index."""
+    rows: int = -1
+    """The position of the last op that picks rows, or -1."""
+
+
+class Decisions:
+    def __init__(self, flow: Flow) -> None:
+        self._flow = flow
+        self._origins: dict[Value, Origin] = {}
+        for at, node in enumerate(flow.nodes):
+            before = [self.origin(value) for value in node.operands]
+            decides = self._decides(at)
+            picks = decides and traits(node).picks
+            origin = Origin(
+                decided=decides or any(each.decided for each in before),
+                picked=bool(picks) or any(each.picked for each in before),
+                rows=at if decides and self._picks_rows(node) else max((each.rows for each in before), default=-1),
+            )
+            self._origins.update(dict.fromkeys(node.outputs, origin))
+
+    def origin(self, value: Value) -> Origin:
+        return self._origins.get(value, Origin())
+
+    def argmax_before(self, value: Value) -> Node | None:
+        """Return the argmax or argmin from which `value` comes through ops that read no other data."""
+        while value in self._flow.data and not is_float(value.dtype):
+            node = self._flow.nodes[self._flow.defined_at(value)]
+            data = [operand for operand in node.operands if operand in self._flow.data]
+            if len(data) != 1:
+                return None
+            if traits(node).picks == "label" and is_float(data[0].dtype):
+                return node
+            value = data[0]
+        return None
+
+    def boundary(self) -> list[Value]:
+        """Return the values at which the program divides into a costly head and a cheap tail that has every decision.
+
+        The tail reaches back to the nearest convolutions and matrix products that no decision comes before.
+        """
+        flow, boundary, seen = self._flow, [], set()
+        waiting = list(flow.fetches)
+        while waiting:
+            if (value := waiting.pop()) in seen or value not in flow.varying:
+                continue
+            seen.add(value)
+            node = flow.nodes[flow.defined_at(value)]
+            ends_head = node.kind in pir.FEEDS or not flow.is_float_data(value) or traits(node).multiplies
+            if value.dtype and ends_head and not self.origin(value).decided:
+                boundary.append(value)
+            else:
+                waiting += node.operands
+        return sorted(boundary, key=lambda value: value.number)
+
+    def _decides(self, at: int) -> bool:
+        flow = self._flow
+        node = flow.nodes[at]
+        if not any(map(flow.is_float_data, node.operands)):
+            return False
+        results = [value for value in flow.used_results(at) if value in flow.data and value.dtype]
+        of_op = traits(node)
+        discrete = not all(is_float(value.dtype) for value in results)
+        return of_op.jumps or of_op.picks is not None or discrete or self._picks_rows(node)
+
+    def _picks_rows(self, node: Node) -> bool:
+        """An op with no record picks rows if it also gives integers, and a varying number of rows: NMS, `nonzero`."""
+        if (of_op := traits(node)).recorded:
+            return of_op.picks == "rows"
+        has_integers = any(value.dtype in ("int32", "int64") for value in node.outputs if value in self._flow.data)
+        return has_integers and node.outputs[0].shape[:1] == (-1,) and not node.blocks

@@ -1,0 +1,35 @@
+"""Draws a case's data again until its answer is worth comparing. Only the reference worker imports this module."""
+
+from conformance.matrix.case import Config
+from conformance.matrix.values import seed_of
+from conformance.oracle.budget import Arithmetic, default_accumulator
+from conformance.oracle.evidence import blind_outputs
+from conformance.reference import compute as one_draw
+from conformance.reference.data import Reference
+
+MOST_DRAWS = 64
+
+
+def compute(config: Config, seed: int) -> Reference:
+    """Return the reference of the first draw whose answer zeros or a constant would not pass for, or of the first draw.
+
+    By chance, the ReLU of a scalar is zero half of the time, and that shows nothing about a converter.
+    """
+    first = one_draw.compute(config, seed)
+    if (
+        config.invalid
+        or config.op.deep
+        or getattr(config, "has_constant_answer", False)
+        or _shows_something(first, config)
+    ):
+        return first
+    for draw in range(1, MOST_DRAWS):
+        reference = one_draw.compute(config, seed_of(seed, "draw", draw))
+        if _shows_something(reference, config):
+            return reference
+    return first
+
+
+def _shows_something(reference: Reference, config: Config) -> bool:
+    arithmetic = Arithmetic(config.precision, reference.terms, default_accumulator(config.precision))
+    return len(blind_outputs(reference.points, arithmetic)) < len(reference.points[0].outputs)

@@ -1,0 +1,58 @@
+"""What the budget of a model needs to know about each of its ops. It is read from the op's record."""
+
+from dataclasses import dataclass
+from functools import cache
+
+from conformance import catalog
+from conformance.matrix.record import Op
+from conformance.precision import is_float
+from conformance.program.model import Node
+from conformance.reference import tracing
+
+_WRITTEN_AS = {"dcnv2": "deformable_conv", "getitem": "slice", "shape": "shape64"}
+_STEPS = {"ceil", "floor", "floor_divide", "remainder", "round", "sign", "thresholded_relu"}
+_PICKS = {"argmax": "label", "argmin": "label", "argsort": "rows", "topk": "rows"}
+
+
+@dataclass(frozen=True)
+class Traits:
+    """The defaults are those of an op that has no record."""
+
+    recorded: bool = False
+    rounds: bool = True
+    sums: bool = False
+    multiplies: bool = False
+    """Whether its sums are of products, as in a convolution."""
+    samples: bool = False
+    """Whether it works out positions in an image, which it may round to fp32."""
+    jumps: bool = False
+    picks: str | None = None
+
+
+def traits(node: Node) -> Traits:
+    record = _records().get(node.kind.rstrip("_"))
+    if record is None:
+        return Traits(rounds=not node.handles_lists)
+    sums, samples = _declared(record)
+    if node.attributes.get("pooling_type") == "max":
+        return Traits(True, rounds=False)
+    matrices = sum(is_float(operand.dtype) and operand.rank >= 2 for operand in node.operands)
+    jumps = record.jumps or record.name in _STEPS
+    rounds = not record.exact
+    return Traits(True, rounds, sums and rounds, sums and matrices >= 2, samples, jumps, _PICKS.get(record.name))
+
+
+@cache
+def _records() -> dict[str, Op]:
+    """Return the suite's records of single ops, by the op's name in a saved program."""
+    records = [record for record in catalog.load(()).ops.values() if not record.deep]
+    by_kind = {_WRITTEN_AS[record.name]: record for record in records if record.name in _WRITTEN_AS}
+    return by_kind | {record.name: record for record in records}
+
+
+@cache
+def _declared(record: Op) -> tuple[bool, bool]:
+    """Return whether the record declares a sum, and whether it declares positions in an image."""
+    config = next(iter(catalog.load(()).configs(record.name).values()))
+    setup, tensors = tracing.declarations(config, "opt")
+    return bool(setup.terms), any(each.sampled or each.coordinate for each in tensors.values())
