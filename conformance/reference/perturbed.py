@@ -109,8 +109,8 @@ class PerturbedProgram:
         if of_op.picks == "rows" and self._flow.is_float_data(node.inputs[0]):
             paddle.pir.set_insertion_point(op)
             scores = op.operand_source(0)  # the order of equal scores is not specified, so it must vary too
-            untied = scores * (1 + self._noise(scores, amplitude) * self._precision.unit / 2)
-            op.operand(0).set_source(untied + self._noise(scores, amplitude) * _TIE_BREAK)
+            untied = scores * (1 + self._noise(scores) * (amplitude * self._precision.unit / 2))
+            op.operand(0).set_source(untied + self._noise(scores) * (amplitude * _TIE_BREAK))
         if not of_op.rounds:
             return
         for value, parsed in zip(op.results(), node.outputs, strict=True):
@@ -118,32 +118,32 @@ class PerturbedProgram:
             is_table = of_op.recorded and is_float(parsed.dtype) and parsed.rank >= 2
             if (self._flow.is_float_data(parsed) or is_table) and (users := value.all_used_ops()):
                 paddle.pir.set_insertion_point_after(op)
-                perturbed = value + self._error(value, op, node, of_op, amplitude)
+                perturbed = self._rounded(value, op, node, of_op, amplitude)
                 for operand in (operand for user in users for operand in user.operands()):
                     if operand.source().is_same(value):
                         operand.set_source(perturbed)
 
-    def _error(self, value: Any, op: Any, node: Node, of_op: Traits, amplitude: Any) -> Any:
-        """Return a random error for one result. An infinite element gets none."""
-        value = paddle.where(paddle.isinf(value), paddle.zeros_like(value), value) if not of_op.sums else value
-        magnitude, unit = value.abs(), self._precision.unit
-        size, shrinking = magnitude * unit, None
-        if of_op.multiplies:
-            terms, partial_squared = self._products(value, op, node)
-            sums = budget.Arithmetic(self._precision, terms, budget.default_accumulator(self._precision))
-            size = size + ((partial_squared + value.square()) / 2).sqrt() * (sums.accumulation / budget.SIGMAS)
-            # Truncation errs toward zero in every element alike, and so adds up from layer to layer.
-            shrinking = value * (amplitude * (sums.truncation / 2))
-        elif of_op.sums:
-            size = magnitude * (unit + budget.Arithmetic(self._precision, _reduced(node)).accumulation / budget.SIGMAS)
+    def _rounded(self, value: Any, op: Any, node: Node, of_op: Traits, amplitude: Any) -> Any:
+        """Return one result of `op` with a random error."""
+        share, noise = self._precision.unit, self._noise(value)
+        if of_op.sums and not of_op.multiplies:
+            share += budget.Arithmetic(self._precision, _reduced(node)).accumulation / budget.SIGMAS
+        if not (of_op.multiplies or of_op.samples):
+            return value * (noise * (amplitude * share) + 1)
+        size = value.abs() * share
         if of_op.samples:  # a position that is off by a rounding takes in that share of a neighbour
             extent = paddle.shape(op.operand_source(0))[1:].max().astype(self.computed_in)
             size = size + value.square().mean().sqrt() * (extent * (2 * budget.FP32.unit))
-        error = self._noise(value, amplitude) * size
-        return error if shrinking is None else error - shrinking
+        if of_op.multiplies:
+            terms, partial_squared = self._products(value, op, node)
+            sums = budget.Arithmetic(self._precision, terms, budget.default_accumulator(self._precision))
+            size = size + (partial_squared + value * value).sqrt() * (sums.accumulation / budget.SIGMAS / 2**0.5)
+            # Truncation errs toward zero in every element alike, and so adds up from layer to layer.
+            value = value * (1 - amplitude * (sums.truncation / 2))
+        return value + noise * amplitude * size
 
-    def _noise(self, like: Any, amplitude: Any) -> Any:
-        return paddle.uniform(paddle.shape(like), self.computed_in, -1.0, 1.0) * amplitude
+    def _noise(self, like: Any) -> Any:
+        return paddle.uniform(paddle.shape(like), self.computed_in, -1.0, 1.0)
 
     def _products(self, value: Any, op: Any, node: Node) -> tuple[Any, Any]:
         """Return the length of the op's sums of products, and the square of the typical partial sum.
