@@ -7,7 +7,7 @@ from conformance.oracle.evidence import blind_outputs
 from conformance.reference import compute as one_draw
 from conformance.reference.data import Reference
 
-MOST_DRAWS = 64
+MOST_DRAWS = 24
 
 
 def compute(config: Config, seed: int) -> Reference:
