@@ -11,7 +11,8 @@ _LIBRARY_FOLDERS = ("<", f"{Path(__file__).parent}/", sysconfig.get_path("stdlib
 
 SYMPTOMS = {
     "mismatch": "an element is outside its budget",
-    "bias": "the output as a whole is scaled or shifted",
+    "bias": "the output as a whole, or one slice of it, is scaled or shifted",
+    "noise": "a model's errors are each within budget, but together larger than rounding explains",
     "unwritten": "part of an output was never written",
     "overrun": "memory outside an output or the workspace was written",
     "shape": "the number or the shapes of the outputs are wrong",

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from conformance.errors import Finding
-from conformance.oracle import budget
+from conformance.oracle import budget, sensitivity
 from conformance.oracle.budget import FP32, Arithmetic
 from conformance.oracle.compare import check_dtypes, compare
 from conformance.precision import PRECISIONS
@@ -24,7 +24,7 @@ def product(precision, terms, seed=0):
     def perturbed():
         return np.matmul(*(each * (1 + precision.unit * random.choice([-1, 1], each.shape)) for each in (a, b)))
 
-    return a, b, budget.measure(a @ b, [perturbed() for _ in range(8)], perturbed(), precision)
+    return a, b, sensitivity.measure(a @ b, [perturbed() for _ in range(8)], perturbed(), precision)
 
 
 def accumulate(a, b, dtype):
@@ -108,7 +108,7 @@ def test_unwritten_elements_show_even_outside_a_sample():
 
 def test_nan_and_infinity_must_match():
     exact = np.array([np.nan, np.inf, 1e6, 1.0])
-    expected = budget.measure(exact, [exact], exact, FP16)
+    expected = sensitivity.measure(exact, [exact], exact, FP16)
     assert not judge(np.array([np.nan, np.inf, np.inf, 1]), expected, Arithmetic(FP16)).finding
     for wrong in ([0, np.inf, np.inf, 1], [np.nan, -np.inf, np.inf, 1], [np.nan, np.inf, np.inf, np.nan]):
         assert judge(np.array(wrong), expected, Arithmetic(FP16)).finding
@@ -136,7 +136,7 @@ def test_an_element_at_a_jump_may_land_on_either_side_and_loosens_no_other():
 
     random, x = np.random.RandomState(0), np.array([1.0002, *np.linspace(-3, 0.5, 63)])
     perturbations = [budget.DISCONTINUITY_PROBE * FP16.unit * random.choice([-1, 1], x.shape) for _ in range(8)]
-    expected = budget.measure_discontinuous(
+    expected = sensitivity.measure_discontinuous(
         step(x), [(step(x * (1 + e)), step(x * (1 - e))) for e in perturbations], FP16
     )
     for output, fine in ((step(x), True), (x, True), (step(x) + 0.05 * (np.arange(64) == 9), False)):
@@ -149,11 +149,11 @@ def test_an_element_at_a_jump_may_land_on_either_side_and_loosens_no_other():
 )
 def test_only_what_lies_at_the_end_of_the_range_may_become_infinite(exact, output, fine):
     values = np.array([exact, 1.0, 2.0])
-    expected = budget.measure(values, [values * (1 + FP16.unit)], values, FP16)
+    expected = sensitivity.measure(values, [values * (1 + FP16.unit)], values, FP16)
     assert (judge(np.array([output, 1.0, 2.0]), expected, Arithmetic(FP16)).finding is None) == fine
 
 
 def test_an_element_that_overflows_loosens_no_other():
     values = np.array([1e9, 1.0, 2.0])
-    expected = budget.measure(values, [values * (1 + FP16.unit)], values, FP16)
+    expected = sensitivity.measure(values, [values * (1 + FP16.unit)], values, FP16)
     assert judge(np.array([np.inf, 1.1, 2.0]), expected, Arithmetic(FP16)).finding.symptom == "mismatch"

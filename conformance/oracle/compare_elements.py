@@ -8,7 +8,7 @@ from conformance.oracle import budget, whole
 from conformance.oracle.budget import Arithmetic
 from conformance.oracle.comparison import LARGEST_SHARE, Comparison
 from conformance.oracle.expected import Expected
-from conformance.precision import Array, is_float
+from conformance.precision import Array, Precision, is_float
 
 _MAP_CELLS = 24
 
@@ -69,33 +69,52 @@ def compare_whole(
     values, precision = budget.representable(expected), arithmetic.precision
     if size := budget.rms(expected.values[np.isfinite(expected.values)]):
         comparison.error_l2 = max(comparison.error_l2, min(budget.rms(error) / size, LARGEST_SHARE))
+    gain, shift, limit = whole.bias(error, expected, arithmetic)
+    slices = list(whole.slice_biases(error, expected, precision))
+    tests = [_overall_test(gain, shift, limit, where), *(_slice_test(each, where) for each in slices)]
+    used, message = max(tests)  # the test that fails by the most describes the error best
+    comparison.note_bias(used)
+    if used > 1:
+        comparison.flag("bias", message)
+    _test_noise(comparison, error, expected, precision, where)
+
+    if not values.any():
+        return
     # An error may partly cancel the one that is there already, and part of it may be rounded away.
     visible = np.where(values != 0, (allowed + np.abs(error)) / np.abs(values), np.inf)
     last_bit = 0 if expected.spread is None else precision.unit
-
-    gain, shift, limit = whole.bias(error, expected, arithmetic)
-    comparison.note_bias(max(abs(gain), abs(shift)) / limit)
-    if max(abs(gain), abs(shift)) > limit:
-        comparison.flag(
-            "bias",
-            f"{where} is within budget in each element, but as a whole it is scaled by {gain:+.3%} and shifted by "
-            f"{shift:+.3%} of its mean magnitude; rounding explains up to {limit:.3%}",
-        )
     name = where.partition(" in run")[0]
-    if values.any():
+    if expected.spread is not None or expected.choices is None:  # a label has no size
         _note_visible(comparison.visible, name, min(visible.min(), limit + abs(gain)) + last_bit)
-
-    channels = _channel_axis(expected)
-    in_channel = np.full(expected.shape[channels] if channels is not None else 0, np.inf)
-    for bias in whole.slice_biases(error, expected, precision):
-        _flag_slices(comparison, bias, where)
-        if bias.axis == channels:
-            in_channel = bias.limit[0] + np.abs(bias.found[0])
-    if channels is not None and values.any():
-        index = list(budget.slices(expected))[channels]
+    if (axis := _channel_axis(expected)) is not None:
+        of_slices = (each.limit[0] + np.abs(each.found[0]) for each in slices if each.axis == axis)
+        in_channel = next(of_slices, np.full(expected.shape[axis], np.inf))
+        index = list(budget.slices(expected))[axis]
         np.minimum.at(in_channel, index, visible)
         _note_visible(comparison.visible_in_channel, name, in_channel[index[values != 0]].max() + last_bit)
 
+
+def _overall_test(gain: float, shift: float, limit: float, where: str) -> tuple[float, str]:
+    """Return the share of its limit that the output's bias uses, and what to say if that is too much."""
+    return max(abs(gain), abs(shift)) / limit, (
+        f"{where} is within budget in each element, but as a whole it is scaled by {gain:+.3%} and shifted by "
+        f"{shift:+.3%} of its mean magnitude; rounding explains up to {limit:.3%}"
+    )
+
+
+def _slice_test(bias: whole.SliceBias, where: str) -> tuple[float, str]:
+    """Return the same for the worst slice along one axis."""
+    used = np.abs(bias.found) / bias.limit
+    measure, index = np.unravel_index(np.argmax(used), used.shape)
+    found, limit = bias.found[measure, index], bias.limit[measure, index]
+    how = f"shifted by {found:+.3%} of its mean magnitude" if measure else f"scaled by {found:+.3%}"
+    return float(used.max()), (
+        f"{where} is within budget in each element, but its slice {index} of axis {bias.axis} is {how}; "
+        f"rounding explains up to {limit:.3%}"
+    )
+
+
+def _test_noise(comparison: Comparison, error: Array, expected: Expected, precision: Precision, where: str) -> None:
     level, most = whole.noise(error, expected, precision)
     comparison.note_bias(level / most)
     if level > most and is_float(expected.dtype):
@@ -104,20 +123,6 @@ def compare_whole(
     elif level > most:
         noise = f"{level:.3%} of them differ from Paddle's; rounding explains up to {most:.3%}"
         comparison.flag("noise", f"each label of {where} could be right, but {noise}")
-
-
-def _flag_slices(comparison: Comparison, bias: whole.SliceBias, where: str) -> None:
-    used = np.abs(bias.found) / bias.limit
-    comparison.note_bias(used.max())
-    if used.max() > 1:
-        measure, index = np.unravel_index(np.argmax(used), used.shape)
-        found, limit = bias.found[measure, index], bias.limit[measure, index]
-        how = f"shifted by {found:+.3%} of its mean magnitude" if measure else f"scaled by {found:+.3%}"
-        comparison.flag(
-            "bias",
-            f"{where} is within budget in each element, but its slice {index} of axis {bias.axis} is {how}; "
-            f"rounding explains up to {limit:.3%}",
-        )
 
 
 def _channel_axis(expected: Expected) -> int | None:

@@ -27,6 +27,8 @@ _OUTLIER = 30.0
 class PerturbedTable:
     amplitude: float
     """The size of the run's errors, in rounding errors."""
+    draw: int
+    """Runs of the same draw have the same errors, at different sizes."""
     table: Array
 
 
@@ -79,7 +81,7 @@ def measure(
     ]
     for run in sorted(runs, key=lambda run: run.amplitude):  # so that a new row is first seen with the least noise
         for pool, rows in zip(pools, run.table, strict=True):
-            pool.add(rows, run.amplitude)
+            pool.add(rows, run.amplitude, run.draw)
 
     def own_rows_first(arrays: list[Array]) -> Array:
         count = exact.shape[1]
@@ -174,8 +176,9 @@ class _Pool:
         self._of_column = of_column
         self._relative = relative
         self._new_in_run: list[slice] = []
+        self._only_draw = np.full(len(own), -1)
 
-    def add(self, rows: Array, amplitude: float) -> None:
+    def add(self, rows: Array, amplitude: float, draw: int) -> None:
         used = shares(rows, self.values, _SAME_ROW * amplitude * self._deviation)
         # Of two candidates that fit, prefer one that every run has had, and then the nearer one.
         steady = self.sightings > len(self._new_in_run)
@@ -183,6 +186,7 @@ class _Pool:
         fits = used[at, candidate] <= 1
         at, candidate = at[fits], candidate[fits]
         self.sightings[candidate] += 1
+        self._only_draw[candidate[self._only_draw[candidate] != draw]] = -1
         self.places[candidate, 0] = np.minimum(self.places[candidate, 0], at)
         self.places[candidate, 1] = np.maximum(self.places[candidate, 1], at)
 
@@ -193,8 +197,9 @@ class _Pool:
         self.spread = np.concatenate([self.spread, math.hypot(1, amplitude) * sensitivity])
         self._deviation = np.concatenate([self._deviation, math.sqrt(2) * sensitivity])
         self.sightings = np.concatenate([self.sightings, np.ones(len(new), int)])
+        self._only_draw = np.concatenate([self._only_draw, np.full(len(new), draw)])
         self.places = np.concatenate([self.places, np.repeat(new[:, None], 2, 1)])
 
     def novelty(self, runs: int) -> int:
-        """Return the most rows that one of the first `runs` had and no other run did. An engine may have as many."""
-        return max(int(np.sum(self.sightings[new] == 1)) for new in self._new_in_run[:runs])
+        """Return the most rows that one of the first `runs` had and no other draw did. An engine may have as many."""
+        return max(int(np.sum(self._only_draw[new] >= 0)) for new in self._new_in_run[:runs])

@@ -42,8 +42,8 @@ class _Runs:
     exact: Values
     perturbed: list[Values] = dataclasses.field(default_factory=list)
     probes: list[tuple[Values, Values]] = dataclasses.field(default_factory=list)
-    for_rows: list[tuple[float, Values]] = dataclasses.field(default_factory=list)
-    """Further runs, each with the size of its errors."""
+    for_rows: list[tuple[float, int, Values]] = dataclasses.field(default_factory=list)
+    """Further runs, each with the size of its errors and the number of the perturbed run that they come from."""
     labels: dict[Value, Labels] = dataclasses.field(default_factory=dict)
 
 
@@ -158,7 +158,7 @@ class Model:
                 runs.probes.append((amplified(perturbed, probe, run_seed), amplified(perturbed, -probe, run_seed)))
             for multiple in _ROW_PROBES if self._pickers else ():
                 factor = multiple * budget.ENGINE_NOISE[self._precision.name]
-                runs.for_rows += [(factor, amplified(perturbed, each, run_seed)) for each in (factor, -factor)]
+                runs.for_rows += [(factor, number, amplified(perturbed, each, run_seed)) for each in (factor, -factor)]
         return runs
 
     # Measuring.
@@ -186,7 +186,7 @@ class Model:
         probes = [(up[value], down[value]) for up, down in runs.probes]
         probes = [(up, down) for up, down in probes if up.shape == down.shape == exact.shape]
         if not is_float(exact.dtype.name):
-            further = [run[value] for _, run in runs.for_rows if run[value].shape == exact.shape]
+            further = [run[value] for *_, run in runs.for_rows if run[value].shape == exact.shape]
             every = [*perturbed, *further, *(run for pair in probes for run in pair)]
             return sensitivity.measure_integers(exact, every, labels=origin.picked)
         if not exact.size:
@@ -204,7 +204,7 @@ class Model:
         batch = picked if is_sorting else []
         if not (0 < count <= rows.MOST_ROWS and 0 < math.prod(batch) <= rows.MOST_ROWS):
             return {}
-        others = [*((1.0, run) for run in runs.perturbed), *runs.for_rows]
+        others = [*((1.0, number, run) for number, run in enumerate(runs.perturbed)), *runs.for_rows]
         members: dict[int, tuple[Value, int]] = {}
         for index, value in enumerate(self._flow.fetches):
             exact = runs.exact[value]
@@ -217,7 +217,7 @@ class Model:
         varying = {
             index: member
             for index, member in members.items()
-            if any(run[member[0]].shape != runs.exact[member[0]].shape for _, run in others)
+            if any(run[member[0]].shape != runs.exact[member[0]].shape for *_, run in others)
         }
         members = varying or members
         if not members:
@@ -227,7 +227,7 @@ class Model:
         def table(run: Values) -> Array:
             return rows.table([run[value] for value in values], axes, batch)
 
-        tables = [rows.PerturbedTable(amplitude, table(run)) for amplitude, run in others]
+        tables = [rows.PerturbedTable(amplitude, draw, table(run)) for amplitude, draw, run in others]
         layout = {"outputs": list(members), "axes": axes, "batch": batch}
         ordered = is_sorting and node.attributes.get("sorted", True)
         measured = rows.measure(table(runs.exact), tables, self._precision, ordered, layout)
