@@ -102,11 +102,13 @@ def noise(error: Array, expected: Expected, precision: Precision) -> tuple[float
     if not variation or not error.size:
         return 0.0, np.inf
     usual = budget.ENGINE_NOISE[precision.name] * variation.noise
-    limit = usual + budget.deviations(precision, variation.runs, 1) * variation.noise_deviation
+    reach = budget.deviations(precision, variation.runs, 1)
     if is_float(expected.dtype):
-        return budget.rms(error / _noise_unit(expected, precision)), max(limit, 1.0)
-    by_chance = SIGMAS * np.sqrt(usual * error.size + 1) / error.size  # the scatter of a count
-    return float(np.mean(error != 0)), limit + by_chance
+        limit = max(usual + reach * variation.noise_deviation, 1.0)  # rounding the result alone may give a level of 1
+        return budget.rms(error / _noise_unit(expected, precision)), limit
+    # A count scatters by its square root at least. That matters for a sample, and where the runs changed few labels.
+    scatter = np.sqrt(max(variation.noise * error.size, 1)) / error.size
+    return float(np.mean(error != 0)), usual + reach * max(variation.noise_deviation, scatter)
 
 
 def with_lean(expected: Expected, changes: Sequence[Array], precision: Precision) -> Expected:
