@@ -129,7 +129,9 @@ def _typical(expected: Expected, precision: Precision, slack: float = _SLICE_SLA
     assert expected.spread is not None
     spread = expected.spread.astype(np.float64)
     overall = rms(spread) if expected.typical is None else expected.typical
-    typical = np.minimum(overall, np.maximum(_BORROW * spread, precision.unit))
+    typical = np.full(spread.shape, overall)
+    if expected.steady:
+        typical = np.minimum(typical, np.maximum(_BORROW * spread, precision.unit))
     for extent, index in zip(expected.shape, slices(expected), strict=True):
         if extent > 1 and spread.size >= _SMALLEST_SLICE * extent:
             counts = np.bincount(index)

@@ -88,6 +88,9 @@ class Expected:
     """The positions of `values` in the output, if they are only a sample of it."""
     typical: float | None = None
     """The sensitivity of a typical element, where that is not the RMS of `spread`."""
+    steady: bool = False
+    """Whether a small `spread` shows that the element is insensitive. It does not where the op samples an image: a
+    position that is off by a little more than in any run may cross into the next pixel."""
     choices: Choices | None = None
     variation: Variation | None = None
     rows: Rows | None = None

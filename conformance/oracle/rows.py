@@ -70,7 +70,7 @@ def measure(
     spread = np.sqrt((changes**2).sum(0) / np.maximum(seen.sum(0), 1))
     of_column = np.sqrt((changes**2).sum((0, 1)) / np.maximum(seen.sum((0, 1)), 1))
     spread = np.where(seen.sum(0) < len(usual) / 2, np.maximum(spread, of_column), spread)
-    expected = Expected(own.shape, precision.storage, own.ravel(), spread.ravel())
+    expected = Expected(own.shape, precision.storage, own.ravel(), spread.ravel(), steady=True)
     expected = whole.with_variation(expected, [each.ravel() for each in changes], precision)
     assert expected.variation
 
@@ -107,7 +107,13 @@ def as_expected(rows: Rows, precision: Precision, count: int | None = None) -> E
     values, spread = rows.values[:count], rows.spread[:count]
     variation = rows.variation if count else Variation(rows.variation.runs, 0, 0)
     return Expected(
-        values.shape, precision.storage, values.ravel(), spread.ravel(), lean=rows.lean, variation=variation
+        values.shape,
+        precision.storage,
+        values.ravel(),
+        spread.ravel(),
+        steady=True,
+        lean=rows.lean,
+        variation=variation,
     )
 
 

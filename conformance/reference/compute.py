@@ -1,5 +1,6 @@
 """Runs an op record in Paddle. Only the reference worker imports this module."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any
 
@@ -31,6 +32,8 @@ def compute(config: Config, seed: int) -> Reference:
             run.declare()
     else:
         outputs = [run.expectations() for run in runs]
+        if any(declared.coordinate for declared in runs[0].declared.values()):
+            outputs = [[dataclasses.replace(output, steady=False) for output in each] for each in outputs]
     program = tracing.save(config, [run.declared for run in runs])
     weights, inputs = runs[0].listed(weights=True), [run.listed(weights=False) for run in runs]
     model = deep.Model(program, {tensor.name: tensor.array for tensor in weights}, config.precision)

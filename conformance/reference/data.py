@@ -12,7 +12,7 @@ from conformance.matrix.values import Values
 from conformance.oracle.expected import Expected
 
 FORMAT = 2
-"""Version 2 added the fields of `Expected` from `choices` on."""
+"""Version 2 added the fields of `Expected` from `steady` on."""
 
 
 @dataclass(frozen=True)
