@@ -97,8 +97,8 @@ def compare_whole(
 def _overall_test(gain: float, shift: float, limit: float, where: str) -> tuple[float, str]:
     """Return the share of its limit that the output's bias uses, and what to say if that is too much."""
     return max(abs(gain), abs(shift)) / limit, (
-        f"{where} is within budget in each element, but as a whole it is scaled by {gain:+.3%} and shifted by "
-        f"{shift:+.3%} of its mean magnitude; rounding explains up to {limit:.3%}"
+        f"{where} is within budget in each element, but as a whole it is scaled by {100 * gain:+.3g}% and shifted by "
+        f"{100 * shift:+.3g}% of its mean magnitude; rounding explains up to {100 * limit:.3g}%"
     )
 
 
@@ -107,10 +107,10 @@ def _slice_test(bias: whole.SliceBias, where: str) -> tuple[float, str]:
     used = np.abs(bias.found) / bias.limit
     measure, index = np.unravel_index(np.argmax(used), used.shape)
     found, limit = bias.found[measure, index], bias.limit[measure, index]
-    how = f"shifted by {found:+.3%} of its mean magnitude" if measure else f"scaled by {found:+.3%}"
+    how = f"shifted by {100 * found:+.3g}% of its mean magnitude" if measure else f"scaled by {100 * found:+.3g}%"
     return float(used.max()), (
         f"{where} is within budget in each element, but its slice {index} of axis {bias.axis} is {how}; "
-        f"rounding explains up to {limit:.3%}"
+        f"rounding explains up to {100 * limit:.3g}%"
     )
 
 
@@ -121,7 +121,7 @@ def _test_noise(comparison: Comparison, error: Array, expected: Expected, precis
         noise = f"its errors are {level / most:.3g} times as large as rounding explains"
         comparison.flag("noise", f"{where} is within budget in each element, but as a whole {noise}")
     elif level > most:
-        noise = f"{level:.3%} of them differ from Paddle's; rounding explains up to {most:.3%}"
+        noise = f"{100 * level:.3g}% of them differ from Paddle's; rounding explains up to {100 * most:.3g}%"
         comparison.flag("noise", f"each label of {where} could be right, but {noise}")
 
 

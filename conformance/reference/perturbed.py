@@ -133,7 +133,11 @@ class PerturbedProgram:
         size = value.abs() * share
         if of_op.samples:  # a position that is off by a rounding takes in that share of a neighbour
             extent = paddle.shape(op.operand_source(0))[1:].max().astype(self.computed_in)
-            size = size + value.square().mean().sqrt() * (extent * (2 * budget.FP32.unit))
+            slip = extent * budget.FP32.unit
+            size = size + value.square().mean().sqrt() * (2 * slip)
+            for axis in range(1, value.ndim):  # a whole row or column shares its position, and so its error
+                along = [paddle.shape(value)[axis] if other == axis else 1 for other in range(value.ndim)]
+                value = value * (paddle.uniform(along, self.computed_in, -1.0, 1.0) * (amplitude * slip) + 1)
         if of_op.multiplies:
             terms, partial_squared = self._products(value, op, node)
             sums = budget.Arithmetic(self._precision, terms, budget.default_accumulator(self._precision))
