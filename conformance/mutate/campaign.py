@@ -34,7 +34,7 @@ def run(options: Options, progress: Callable[[str], None]) -> Summary:
     schedule = None
     with contextlib.closing(State(options.state)) as state, contextlib.closing(pool):
         try:
-            pool.on_each_checker(lambda checker: checker.environment, lambda: "starting the workers")
+            pool.on_each_checker(Checker.probe_machine, lambda: "starting the workers")
             header = _header(options, choice, checkers[0])
             earlier = state.resume(header) if options.resume else {}
             if not options.resume:

@@ -41,6 +41,10 @@ class Checker(Workers):
         self._process_ids: dict[Worker, int] = {}
         self._traced_workers: set[Worker] = set()
 
+    def probe_machine(self) -> None:
+        """Fill in `machine`. Before Python 3.12, `cached_property` would let only one thread probe at a time."""
+        self.machine = Workers.machine.func(self)
+
     def builder(self, precision: Precision) -> Worker:
         return self._with_change(super().builder(precision), warm_up_gpu=not self.machine.no_gpu)
 

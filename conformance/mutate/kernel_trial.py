@@ -22,7 +22,7 @@ class KernelTrial(Trial):
         self._usage = usage
 
     def prepare(self, checker: Checker) -> Fate | None:
-        self._cases = [each for each in self._survey.cases if self._usage.holding(self.mutant, each.kernels)]
+        self._cases = [each for each in self._usage.cases if self._usage.holding(self.mutant, each.kernels)]
         if not self._cases:
             return self._fate_without_cases(checker)
         kernels = self._usage.holding(self.mutant, self._cases[0].kernels)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from conformance.errors import CheckError
+from conformance.errors import CheckError, FatalError
 from conformance.mutate import probes
 from conformance.mutate.checker import Checker
 from conformance.mutate.cuda_source import CudaSource, marked_regions
@@ -42,8 +42,9 @@ class KernelUsage:
         self.architecture = Device(self._capability, 0, 0).architecture
         self._sources = {file.path: CudaSource(file.text) for file in files}
         self._marked = {path: source.with_markers(label) for label, (path, source) in enumerate(self._sources.items())}
-        self._cases = [each for each in survey.cases if each.kernels]
-        self._kernels = list(dict.fromkeys(kernel for each in self._cases for kernel in each.kernels))
+        self.cases = _most_novel_first([each for each in survey.cases if each.kernels])
+        """The cases that launch kernels, in the order in which mutants try them."""
+        self._kernels = list(dict.fromkeys(kernel for each in self.cases for kernel in each.kernels))
         self._regions: dict[tuple[Kernel, str], set[Region]] = {}
         self._launches: dict[tuple[Surveyed, Device], tuple[list[Kernel], str | None]] = {}
         pool.for_each(
@@ -76,7 +77,7 @@ class KernelUsage:
         """Look for a case that would launch the mutant on another GPU."""
         doubt = None
         devices = [device for device in _GPUS if device.capability != self._capability]
-        for each in (each for each in self._cases if any(_are_neighbours(mutant, kernel) for kernel in each.kernels)):
+        for each in (each for each in self.cases if any(_are_neighbours(mutant, kernel) for kernel in each.kernels)):
             for device in devices:
                 kernels, stopped_by = self._launched_on(checker, each, device)
                 if holding := self.holding(mutant, kernels, device.architecture):
@@ -103,7 +104,10 @@ class KernelUsage:
             checker.change = None
             log = checker.call(probes.preprocessor_log, kernel, architecture, self._marked)
             paths = list(self._sources)
-            self._regions[kernel, architecture] = {(paths[label], index) for label, index in marked_regions(log)}
+            regions = {(paths[label], index) for label, index in marked_regions(log)}
+            if kernel.source.resolve() in self._sources and not regions:
+                raise FatalError(f"the compiler does not say which parts of {kernel.source} it keeps: {log:.200}")
+            self._regions[kernel, architecture] = regions
 
     def _region_of(self, mutant: Mutant) -> Region:
         return mutant.file.path, self._sources[mutant.file.path].region_at(mutant.edit.start)
@@ -113,6 +117,22 @@ class KernelUsage:
         source = self._sources[mutant.file.path]
         function = source.function_at(mutant.edit.start)
         return bool(function and function.is_kernel and function.name != kernel.name and kernel.name in source.kernels)
+
+
+def _most_novel_first(cases: list[Surveyed]) -> list[Surveyed]:
+    """Order the cases so that each brings as many new macro values and axis values as it can. Kills then come early."""
+    unseen = {}
+    for each in cases:
+        macros = {repr((kernel.name, define)) for kernel in each.kernels for define in kernel.defines}
+        unseen[each] = macros | {repr((each.op, axis)) for axis in each.case.config.values.items()}
+    ordered = []
+    while unseen:
+        best = max(unseen, key=lambda each: len(unseen[each]))
+        ordered.append(best)
+        seen = unseen.pop(best)
+        for features in unseen.values():
+            features -= seen
+    return ordered
 
 
 def _are_neighbours(mutant: Mutant, kernel: Kernel) -> bool:

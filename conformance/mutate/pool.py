@@ -25,26 +25,27 @@ class Pool:
         self.is_stopping = False
         self._progress = progress
         self._deadline = math.inf if deadline is None else deadline
+        # The threads last as long as the pool, since a worker is killed when the thread that started it ends.
+        self._threads = ThreadPoolExecutor(len(checkers))
 
     def on_each_checker(self, work: Callable[[Checker], object], status: Callable[[], str]) -> None:
         """Call `work` on all threads, and show `status()` now and then. If one raises, the others are stopped."""
-        with ThreadPoolExecutor(len(self.checkers)) as threads:
-            pending = {threads.submit(work, checker) for checker in self.checkers}
-            try:
-                while pending:
-                    seconds = min(_PROGRESS_SECONDS, max(self._deadline - time.monotonic(), 0))
-                    done, pending = wait(pending, seconds, FIRST_EXCEPTION)
-                    for future in done:
-                        future.result()
-                    self._progress(status())
-                    if pending and time.monotonic() >= self._deadline:
-                        raise OutOfTime
-            except BaseException:
-                self.is_stopping = True
-                while pending:  # a thread may be just about to start another worker
-                    workers.cancel_all()
-                    pending = wait(pending, 0.2).not_done
-                raise
+        pending = {self._threads.submit(work, checker) for checker in self.checkers}
+        try:
+            while pending:
+                seconds = min(_PROGRESS_SECONDS, max(self._deadline - time.monotonic(), 0))
+                done, pending = wait(pending, seconds, FIRST_EXCEPTION)
+                for future in done:
+                    future.result()
+                self._progress(status())
+                if pending and time.monotonic() >= self._deadline:
+                    raise OutOfTime
+        except BaseException:
+            self.is_stopping = True
+            while pending:  # a thread may be just about to start another worker
+                workers.cancel_all()
+                pending = wait(pending, 0.2).not_done
+            raise
 
     def for_each(self, work: Callable[[Checker, T], None], items: Iterable[T], status: Callable[[], str]) -> None:
         """Call `work` for each item, on whichever thread is free."""
@@ -59,5 +60,5 @@ class Pool:
         self.on_each_checker(take_items, status)
 
     def close(self) -> None:
-        with ThreadPoolExecutor(len(self.checkers)) as threads:  # a process that holds a GPU is slow to end
-            list(threads.map(Checker.close, self.checkers))
+        with self._threads:
+            list(self._threads.map(Checker.close, self.checkers))  # a process that holds a GPU is slow to end

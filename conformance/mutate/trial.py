@@ -86,6 +86,9 @@ class Trial(ABC):
             if known and known.outcome != "passed":
                 continue
             result = checker.perform(run, check)
+            if result.symptom == "abort":  # an earlier mutant may have corrupted the process, which is now replaced
+                run = self._case_run(checker, surveyed)
+                result = checker.perform(run, check)
             if result.outcome == "passed" or not self._passes_unmutated(checker, surveyed, result):
                 continue
             if result.outcome in _KILLING_OUTCOMES:
