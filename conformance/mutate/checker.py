@@ -43,18 +43,18 @@ class Checker(Workers):
 
     def probe_machine(self) -> None:
         """Fill in `machine`. Before Python 3.12, `cached_property` would let only one thread probe at a time."""
-        self.machine = Workers.machine.func(self)
+        self.machine = vars(Workers)["machine"].func(self)
 
     def builder(self, precision: Precision) -> Worker:
-        return self._with_change(super().builder(precision), warm_up_gpu=not self.machine.no_gpu)
+        return self._with_change(super().builder(precision), warm_up=True)
 
     def loader(self, precision: Precision) -> Worker:
-        return self._with_change(super().loader(precision), warm_up_gpu=False)
+        return self._with_change(super().loader(precision), warm_up=False)
 
     def without_gpu(self, precision: Precision) -> Worker:
         if not self.machine.gpu:
             return self.builder(precision)
-        return self._with_change(super().without_gpu(precision), warm_up_gpu=False)
+        return self._with_change(super().without_gpu(precision), warm_up=False)
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """Call a function that does not depend on a case's precision."""
@@ -90,9 +90,9 @@ class Checker(Workers):
             total.kernels |= trace.kernels
         return total
 
-    def _with_change(self, worker: Worker, warm_up_gpu: bool) -> Worker:
+    def _with_change(self, worker: Worker, warm_up: bool) -> Worker:
         def call(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
-            self._prepare(worker, warm_up_gpu)
+            self._prepare(worker, warm_up)
             if self.is_tracing:
                 self._traced_workers.add(worker)
                 return worker.call(loading.call_with, self.change, tracing.traced, function, *arguments, **keywords)
@@ -100,8 +100,8 @@ class Checker(Workers):
 
         return cast(Worker, _Wrapped(call, worker))
 
-    def _prepare(self, worker: Worker, warm_up_gpu: bool) -> None:
-        """Set up a worker whose process is new. The GPU starts now, so that a slow start is never taken for a hang."""
+    def _prepare(self, worker: Worker, warm_up: bool) -> None:
+        """Set up a worker whose process is new. `warm_up` starts its libraries now, outside any time limit."""
         process_id = worker.call(os.getpid)
         if self._process_ids.get(worker) == process_id:
             return
@@ -110,7 +110,8 @@ class Checker(Workers):
             # CUDA maps more memory than it uses, so there is a limit only without a GPU.
             memory_shares = None if self.machine.gpu else 2 * self._selection.settings.jobs
             worker.call(loading.start, self._texts, memory_shares)
-            if warm_up_gpu:
+            if warm_up:
+                worker.call(loading.import_runtime)
                 machine.probe(worker)
         finally:
             worker.time_limit = time_limit

@@ -61,6 +61,10 @@ def start(texts: Mapping[Path, str], memory_shares: int | None) -> None:
         resource.setrlimit(resource.RLIMIT_DATA, (limit, limit))
 
 
+def import_runtime() -> None:
+    importlib.import_module("conformance.targets.onnx_cpu")
+
+
 def call_with(change: Change | None, function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
     """Call `function` with the mutant in place, or with the unmutated code if `change` is None."""
     python_change = change if change and change.path.suffix == ".py" else None

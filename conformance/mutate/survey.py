@@ -1,16 +1,16 @@
 """Runs each case once without any mutation, and records what it executes."""
 
+import contextlib
 import hashlib
 import itertools
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
 from conformance.checks.case_run import CaseRun
-from conformance.errors import Finding
+from conformance.errors import CheckError, Finding
 from conformance.matrix.case import Case
 from conformance.mutate import probes
 from conformance.mutate.checker import Checker
@@ -103,13 +103,18 @@ class Survey:
     def _trace_plugin(self, checker: Checker, surveyed: Surveyed, run: CaseRun, with_python: bool) -> None:
         # With a GPU, `accuracy` launches the kernels. Without one, `build` records those that would be launched.
         launching = "build" if checker.machine.no_gpu else "accuracy"
-        checks = [check for check in surveyed.checks if check == launching or (with_python and check == "contract")]
-        perform = partial(checker.perform, run)
-        if "convert" in surveyed.checks and with_python:
-            surveyed.results["convert"] = perform("convert")  # so that the conversion is not traced as the plugin's
+        wanted = [launching]
+        if with_python:
+            wanted.append("contract")
+            if run.case.config.invalid:  # it may be the plugin that refuses it
+                wanted.append("convert")
+        with contextlib.suppress(CheckError):
+            run.converted  # noqa: B018  (converts it now, so that the converter is not traced as the plugin)
         checker.is_tracing = True
         try:
-            surveyed.results.update({check: perform(check) for check in checks})
+            surveyed.results.update(
+                {check: checker.perform(run, check) for check in surveyed.checks if check in wanted}
+            )
         finally:
             checker.is_tracing = False
         trace = checker.take_trace()

@@ -13,6 +13,7 @@ from conformance.mutate.mutant import KILLED, SURVIVED, Fate, Mutant
 from conformance.mutate.survey import Survey, Surveyed
 from conformance.results.records import Result
 
+_NOTHING_WRONG = ("passed", "inconclusive")
 _KILLING_OUTCOMES = ("failed", "unsupported")
 """For a user's record, refusing a case that used to pass is `unsupported`. For one of ours, it is a failure."""
 _SYMPTOMS_OF_LOAD = ("hang", "out-of-memory")
@@ -83,13 +84,13 @@ class Trial(ABC):
         run = self._case_run(checker, surveyed)
         for check in (check for check in checks if check in surveyed.checks):
             known = surveyed.results.get(check)
-            if known and known.outcome != "passed":
+            if known and known.outcome not in _NOTHING_WRONG:
                 continue
             result = checker.perform(run, check)
             if result.symptom == "abort":  # an earlier mutant may have corrupted the process, which is now replaced
                 run = self._case_run(checker, surveyed)
                 result = checker.perform(run, check)
-            if result.outcome == "passed" or not self._passes_unmutated(checker, surveyed, result):
+            if result.outcome in _NOTHING_WRONG or not self._passes_unmutated(checker, surveyed, result):
                 continue
             if result.outcome in _KILLING_OUTCOMES:
                 reason = Finding("error", result.reason or "").gist
@@ -109,7 +110,7 @@ class Trial(ABC):
                 unmutated = checker.perform(checker.case_run(surveyed.case), check)
             surveyed.results[check] = unmutated
             checker.change = self._change
-        return surveyed.results[check].outcome == "passed"
+        return surveyed.results[check].outcome in _NOTHING_WRONG
 
 
 def _cases(count: int) -> str:
