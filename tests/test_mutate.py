@@ -85,6 +85,16 @@ def fates(state=".conformance/mutation.jsonl"):
     return {entry["after"]: entry for entry in map(json.loads, Path(state).read_text().splitlines()[1:])}
 
 
+def wait_for_first_fate(process, state):
+    while process.poll() is None and not (state.exists() and state.read_bytes().count(b"\n") > 1):
+        time.sleep(0.002)
+
+
+def allow_ctrl_c():
+    """A shell makes a background job ignore Ctrl-C, and its children inherit that."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file() and path.suffix != ".pyc"}
 
@@ -206,13 +216,26 @@ def test_a_hang_or_a_crash_is_a_kill_and_a_failed_import_is_left_out(cli, folder
     assert "(2 of 3)" in output
 
 
+def test_a_stopped_run_gives_a_lower_bound_and_never_passes(tmp_path, folder):
+    write_folder(
+        folder, CONVERTER.replace("        x = graph", "        while len([]):\n            pass\n        x = graph")
+    )
+    options = [*only(folder, "while not len([]):", "ONE = 2"), "--min-score=0", f"--state={tmp_path / 'state'}"]
+    command = [sys.executable, "-m", "conformance", "mutate", *options, "-j2", "--time-limit=600"]
+    with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, text=True, preexec_fn=allow_ctrl_c) as process:
+        wait_for_first_fate(process, tmp_path / "state")
+        process.send_signal(signal.SIGINT)
+        output = process.communicate(timeout=30)[0]
+    assert process.returncode == 1 and "score: at least 50.0% (1 of 2)" in output
+    assert output.startswith("UNDECIDED") and "+ while not len([]):" in output
+
+
 def test_a_killed_run_resumes_and_only_with_the_same_code_cases_and_seed(cli, folder, tmp_path):
     files = contents(folder)
     state = tmp_path / "state.jsonl"
     arguments = ["mutate", "--plugins", str(folder), "--state", str(state), "--seed=3", "--count=9"]
     with subprocess.Popen([sys.executable, "-m", "conformance", *arguments], cwd=ROOT) as process:
-        while process.poll() is None and not (state.exists() and state.read_bytes().count(b"\n") > 1):
-            time.sleep(0.002)
+        wait_for_first_fate(process, state)
         process.send_signal(signal.SIGKILL)
     assert contents(folder) == files
     header, first, *_ = state.read_text().splitlines()

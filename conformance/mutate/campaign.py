@@ -51,7 +51,9 @@ def run(options: Options, progress: Callable[[str], None]) -> Summary:
         notes.append(f"{len(failures)} checks fail without any mutation, and so kill nothing, such as {example}")
     if schedule and checkers[0].machine.no_gpu:
         notes.append(f"{' and '.join(_not_runnable(checkers[0]))} did not run: {checkers[0].machine.no_gpu}")
-    return Summary(schedule.fates if schedule else {}, listed, notes)
+    if schedule is None:
+        return Summary({}, {}, listed, notes)
+    return Summary(schedule.fates, schedule.how_far(), listed, notes)
 
 
 def _decide_all(schedule: Schedule, choice: Choice, survey: Survey, pool: Pool, state: State) -> None:

@@ -38,6 +38,15 @@ class Schedule:
         counts = ", ".join(f"{outcomes[outcome]} {outcome}" for outcome in COUNTED)
         return f"decided {outcomes.total()} of {self._counted} mutants: {counts}"
 
+    def how_far(self) -> dict[Mutant, str]:
+        """Return how far each undecided mutant has come. A step is one case with one group of checks."""
+        texts = {}
+        for trial in self._trials:
+            started = self._cases_started[trial]
+            remaining = sum(len(batch.cases) for batch in trial.batches)
+            texts[trial.mutant] = f"no kill in the {started} of its {started + remaining} steps that were started"
+        return texts
+
     def work(
         self,
         checker: Checker,

@@ -14,14 +14,20 @@ _UNDECIDED = "undecided"
 @dataclass(frozen=True)
 class Summary:
     fates: Mapping[Mutant, Fate | None]
+    """It is None for a mutant that was undecided when the run was stopped."""
+    how_far: Mapping[Mutant, str]
     equivalents: Equivalents
     notes: Sequence[str]
+
+    @property
+    def _was_stopped(self) -> bool:
+        return None in self.fates.values()
 
     def exit_status(self, least_score: float | None) -> int:
         """Return 0 if the run is whole, scored something, and has no survivors or else `least_score` in percent."""
         counts = self._counts()
         scored = counts[KILLED] + counts[SURVIVED]
-        if counts[_UNDECIDED] or not (scored or counts[_EQUIVALENT]):
+        if self._was_stopped or not (scored or counts[_EQUIVALENT]):
             return 1
         return int(100 * counts[KILLED] < (100 if least_score is None else least_score) * scored)
 
@@ -41,7 +47,7 @@ class Summary:
         for kind in KINDS:
             if counts := self._counts(kind):
                 yield f"{kind}: {_totals(counts)}"
-        yield _score(self._counts())
+        yield _score(self._counts(), self._was_stopped)
 
     def _describe(self, label: str, mutant: Mutant) -> Iterator[str]:
         key, fate = mutant.key, self.fates[mutant]
@@ -50,7 +56,7 @@ class Summary:
             place += f" in {key.function}"
         if key.occurrence > 1:
             place += f", occurrence {key.occurrence}"
-        yield f"{label} {place} [{mutant.id}]" + (f": {fate.reason}" if fate else "")
+        yield f"{label} {place} [{mutant.id}]: {fate.reason if fate else self.how_far.get(mutant, 'not started')}"
         yield f"  - {key.before}"
         yield f"  + {key.after}"
 
@@ -59,10 +65,10 @@ class Summary:
 
     def _outcome(self, mutant: Mutant) -> str:
         fate = self.fates[mutant]
+        if (fate is None or fate.outcome == SURVIVED) and self._entry(mutant):
+            return _EQUIVALENT
         if fate is None:
             return _UNDECIDED
-        if fate.outcome == SURVIVED and self._entry(mutant):
-            return _EQUIVALENT
         return NOT_RUN if fate.outcome == OTHER_GPU else fate.outcome
 
     def _counts(self, kind: str | None = None) -> Counter[str]:
@@ -78,12 +84,12 @@ def _totals(counts: Counter[str]) -> str:
     return ", ".join(parts) + left_out
 
 
-def _score(counts: Counter[str]) -> str:
+def _score(counts: Counter[str], is_lower_bound: bool) -> str:
     killed = counts[KILLED]
     scored = killed + counts[SURVIVED] + counts[_UNDECIDED]
     if not scored:
         return "score: none, since no mutant was killed or survived"
-    text = f"score: {'at least ' if counts[_UNDECIDED] else ''}{_share(killed, scored)}"
+    text = f"score: {'at least ' if is_lower_bound else ''}{_share(killed, scored)}"
     if counts[_EQUIVALENT]:
         text += f"; with the equivalents counted as survivors, {_share(killed, scored + counts[_EQUIVALENT])}"
     return text

@@ -112,9 +112,9 @@ class Survey:
             run.converted  # noqa: B018  (converts it now, so that the converter is not traced as the plugin)
         checker.is_tracing = True
         try:
-            surveyed.results.update(
-                {check: checker.perform(run, check) for check in surveyed.checks if check in wanted}
-            )
+            for check in surveyed.checks:
+                if check in wanted:
+                    surveyed.results[check] = checker.perform(run, check)
         finally:
             checker.is_tracing = False
         trace = checker.take_trace()
