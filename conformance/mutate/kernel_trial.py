@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from conformance.checks.case_run import CaseRun
-from conformance.errors import Crash, Finding
+from conformance.errors import Crash, Finding, NotRun
 from conformance.mutate import probes
 from conformance.mutate.checker import Checker
 from conformance.mutate.kernel_usage import KernelUsage
@@ -48,6 +48,8 @@ class KernelTrial(Trial):
         checker.change = self._change
         try:
             return checker.call(probes.compiles_differently, kernels, architecture, self._change)
+        except NotRun as reason:
+            return Fate(NOT_RUN, str(reason))
         except Finding as finding:
             if finding.symptom == "error" and not isinstance(finding, Crash):
                 return Fate(INVALID, finding.gist)

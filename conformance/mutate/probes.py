@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from conformance.errors import FatalError, Finding
+from conformance.errors import FatalError, Finding, NotRun
 from conformance.folders import Folder
 from conformance.mutate import loading, tracing
 from conformance.targets.base import Source, Target
@@ -32,7 +32,10 @@ def traced_import(folders: Sequence[Folder], with_plugins: bool) -> set[tracing.
 def compiles_differently(kernels: Sequence[Any], architecture: str, change: loading.Change) -> bool:
     """Return whether the change alters the machine code of any of the kernels. Raise if one does not compile."""
     loading.substitute_kernel(None)
-    before = [kernel.compile(architecture) for kernel in kernels]
+    try:
+        before = [kernel.compile(architecture) for kernel in kernels]
+    except Finding as finding:
+        raise NotRun(f"even without any mutation, {finding.gist}") from None
     loading.substitute_kernel(change)
     return before != [kernel.compile(architecture) for kernel in kernels]
 

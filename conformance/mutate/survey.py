@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from conformance.checks.case_run import CaseRun
-from conformance.errors import CheckError, Finding
+from conformance.errors import BadInput, CheckError, Finding
 from conformance.matrix.case import Case
 from conformance.mutate import probes
 from conformance.mutate.checker import Checker
@@ -59,7 +59,10 @@ class Survey:
     def take(self, pool: Pool, checks_by_case: dict[Case, list[str]], with_python: bool) -> None:
         """Survey the cases. Without `with_python`, only their kernels are of interest."""
         first = pool.checkers[0]
-        self.at_import = first.call(probes.traced_import, first.target.folders, not first.machine.no_build)
+        try:
+            self.at_import = first.call(probes.traced_import, first.target.folders, not first.machine.no_build)
+        except Finding as finding:
+            raise BadInput(f"the code does not import, even without any mutation: {finding.gist}") from None
         # Plugins take far longer than conversions. They go one by one, so that they spread over the workers.
         with_plugin = [[case] for case in checks_by_case if case.route == "plugin"]
         others = [case for case in checks_by_case if case.route != "plugin"]
