@@ -34,7 +34,7 @@ def run(options: Options, progress: Callable[[str], None]) -> Summary:
     schedule = None
     with contextlib.closing(State(options.state)) as state, contextlib.closing(pool):
         try:
-            pool.on_each_checker(lambda checker: checker.environment, lambda: "starting the workers")
+            pool.on_each_checker(Checker.probe_machine, lambda: "starting the workers")
             header = _header(options, choice, checkers[0])
             earlier = state.resume(header) if options.resume else {}
             if not options.resume:
@@ -51,7 +51,9 @@ def run(options: Options, progress: Callable[[str], None]) -> Summary:
         notes.append(f"{len(failures)} checks fail without any mutation, and so kill nothing, such as {example}")
     if schedule and checkers[0].machine.no_gpu:
         notes.append(f"{' and '.join(_not_runnable(checkers[0]))} did not run: {checkers[0].machine.no_gpu}")
-    return Summary(schedule.fates if schedule else {}, listed, notes)
+    if schedule is None:
+        return Summary({}, {}, listed, notes)
+    return Summary(schedule.fates, schedule.how_far(), listed, notes)
 
 
 def _decide_all(schedule: Schedule, choice: Choice, survey: Survey, pool: Pool, state: State) -> None:

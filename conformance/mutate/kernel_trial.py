@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from conformance.checks.case_run import CaseRun
-from conformance.errors import Crash, Finding
+from conformance.errors import Crash, Finding, NotRun
 from conformance.mutate import probes
 from conformance.mutate.checker import Checker
 from conformance.mutate.kernel_usage import KernelUsage
@@ -22,7 +22,7 @@ class KernelTrial(Trial):
         self._usage = usage
 
     def prepare(self, checker: Checker) -> Fate | None:
-        self._cases = [each for each in self._survey.cases if self._usage.holding(self.mutant, each.kernels)]
+        self._cases = [each for each in self._usage.cases if self._usage.holding(self.mutant, each.kernels)]
         if not self._cases:
             return self._fate_without_cases(checker)
         kernels = self._usage.holding(self.mutant, self._cases[0].kernels)
@@ -48,6 +48,8 @@ class KernelTrial(Trial):
         checker.change = self._change
         try:
             return checker.call(probes.compiles_differently, kernels, architecture, self._change)
+        except NotRun as reason:
+            return Fate(NOT_RUN, str(reason))
         except Finding as finding:
             if finding.symptom == "error" and not isinstance(finding, Crash):
                 return Fate(INVALID, finding.gist)
