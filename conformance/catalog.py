@@ -9,6 +9,7 @@ from types import ModuleType
 from conformance import ops, paths
 from conformance.errors import BadInput
 from conformance.folders import Folder
+from conformance.matrix import covering
 from conformance.matrix.case import Config, configs
 from conformance.matrix.record import Op
 
@@ -20,6 +21,7 @@ class Catalog:
         self.ops: dict[str, Op] = {}
         self.locks: dict[str, Path] = {}
         self._configs: dict[str, dict[str, Config]] = {}
+        self._declared: set[Op] = set()
         for builtin in _builtin_modules():
             self._add_records(builtin, paths.FIXTURES / "matrix")
         # A user's record replaces a built-in one of the same name, so an op that the suite gains never breaks a folder.
@@ -45,13 +47,14 @@ class Catalog:
     def _add_records(self, module: ModuleType, lock_folder: Path, replaceable: set[str] | None = None) -> None:
         """Add the module's records. Each name in `replaceable` may be defined again once, and is then removed."""
         for record in vars(module).values():
-            if isinstance(record, Op) and self.ops.get(record.name) is not record:
+            if isinstance(record, Op) and record not in self._declared:
+                self._declared.add(record)
                 if replaceable and record.name in replaceable:
                     replaceable.remove(record.name)
                 elif record.name in self.ops:
                     raise BadInput(f"{module.__file__}: there already is an op called {record.name!r}")
-                self.ops[record.name] = record
                 self.locks[record.name] = lock_folder / f"{record.name}.lock"
+                self.ops[record.name] = covering.with_added_axes(record, self.locks[record.name])
 
 
 @cache
@@ -62,7 +65,8 @@ def load(folders: tuple[Folder, ...]) -> Catalog:
 @cache
 def is_builtin(op: Op) -> bool:
     """Return whether the record is one of the suite's own."""
-    return any(record is op for module in _builtin_modules() for record in vars(module).values())
+    records = [each for module in _builtin_modules() for each in vars(module).values() if isinstance(each, Op)]
+    return any(record.call is op.call and record.axes is op.axes for record in records)
 
 
 @cache

@@ -73,7 +73,9 @@ class Config:
                 sorted(self.invalid.shapes.items()),
                 *self.invalid.weights.items(),
             )
-        parts = (self.op.fingerprint, sorted(self.values.items()), edits)
+        unused = self.op.unused_axes(self.values)
+        used_values = sorted(item for item in self.values.items() if item[0] not in unused)
+        parts = (self.op.fingerprint_without(unused), used_values, edits)
         shared_code = () if self.subject else shared_code_changes()
         return hashlib.sha256(repr((*parts, *shared_code)).encode()).hexdigest()[:16]
 
@@ -123,9 +125,10 @@ class Case:
 
 def configs(op: Op, lock: Path) -> Iterator[Config]:
     """Yield every configuration of the record, in all tiers."""
+    op = covering.with_added_axes(op, lock)
     for row, tier in covering.rows(op, lock).items():
         values = covering.values_of(op, dict(zip(op.axes, row, strict=True)))
-        yield Config(op, "-".join([op.name, *row]), values, tier)
+        yield Config(op, op.id_of(values), values, tier)
     defaults = {axis: axis_values[0] for axis, axis_values in op.axes.items()}
     for fixed in op.fixed:
         for dtype in fixed.dtypes or op.axes["dtype"]:

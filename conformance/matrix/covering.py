@@ -4,6 +4,7 @@ A generator rearranges every row when an axis gains a value. So the rows are kep
 starts from them and adds only what is not yet covered.
 """
 
+import dataclasses
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,8 @@ from conformance.errors import BadInput
 from conformance.matrix.fingerprint import fingerprint
 from conformance.matrix.record import TIERS, Op
 
-FORMAT = 1
+FORMAT = 2
+"""Version 2 added the line `added`. A file that needs no such line is still written as version 1."""
 _NON_ATTRIBUTE_AXES = ("dtype", "dynamic", "shape", "data")
 """These axes describe an op's inputs. Every other axis is taken for an attribute of the op."""
 
@@ -36,13 +38,32 @@ def is_current(op: Op, lock: Path) -> bool:
 def write(op: Op, lock: Path) -> None:
     """Create the lock file, or bring it up to date."""
     lines = [f"{tier} {'-'.join(row)}" for row, tier in rows(op, lock).items()]
+    added = with_added_axes(op, lock).added
     header = [
         "# Written by `conformance lock`.",
-        f"format {FORMAT}",
+        f"format {FORMAT if added else 1}",
         f"stamp {_stamp(op)}",
         "axes " + "-".join(op.axes),
     ]
+    if added:
+        header.append("added " + " ".join(f"{axis}={first}" for axis, first in added.items()))
     lock.write_text("\n".join([*header, *lines, ""]), encoding="utf-8")
+
+
+def with_added_axes(op: Op, lock: Path) -> Op:
+    """Return the record, with `added` set to the axes that it has gained since it was first locked."""
+    header = _read_header(lock)
+    if "axes" not in header:
+        return op
+    locked_axes = header["axes"].split("-")
+    recorded = dict(entry.partition("=")[::2] for entry in header.get("added", "").split())
+    added = {}
+    for axis, labels in op.labels.items():
+        if axis not in locked_axes:
+            added[axis] = next(iter(labels))
+        elif axis in recorded:
+            added[axis] = recorded[axis]
+    return op if added == op.added else dataclasses.replace(op, added=added)
 
 
 def values_of(op: Op, row: Mapping[str, str]) -> dict[str, Any]:
@@ -53,6 +74,19 @@ def values_of(op: Op, row: Mapping[str, str]) -> dict[str, Any]:
 def _stamp(op: Op) -> str:
     """Return a hash of the record's axis labels and constraints."""
     return fingerprint({axis: list(labels) for axis, labels in op.labels.items()}, list(op.require))
+
+
+def _read_header(lock: Path) -> dict[str, str]:
+    """Return the lines before the first row, by their first words. `_read_lock` reports what is wrong with a file."""
+    header: dict[str, str] = {}
+    if lock.is_file():
+        with lock.open(encoding="utf-8-sig", errors="replace") as lines:
+            for line in lines:
+                keyword, _, rest = line.strip().partition(" ")
+                if keyword in TIERS:
+                    break
+                header[keyword] = rest
+    return header
 
 
 def _read_lock(op: Op, lock: Path) -> tuple[str | None, Rows]:
@@ -76,7 +110,7 @@ def _read_lock(op: Op, lock: Path) -> tuple[str | None, Rows]:
             labels_exist = all(label in op.labels[axis] for axis, label in row.items())
             if labels_exist and op.allows(values_of(op, row)):
                 locked.setdefault(tuple(row.values()), keyword)
-        elif keyword and not keyword.startswith("#"):
+        elif keyword not in ("", "added") and not keyword.startswith("#"):
             raise BadInput(f"{lock}:{line_number}: not a line of a lock file; restore the file from version control")
     return header.get("stamp"), locked
 

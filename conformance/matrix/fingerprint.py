@@ -5,12 +5,14 @@ import dis
 import hashlib
 import inspect
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from functools import cache
 from types import CodeType, FunctionType
 from typing import Any
 
 from conformance.matrix import setup, values
+from conformance.matrix.specialize import names_in, specialized
 from conformance.matrix.values import Values
 
 _IGNORED_AST_FIELDS = ("decorator_list", "annotation", "returns", "type_comment", "type_params", "ctx", "kind")
@@ -23,9 +25,32 @@ existing cases as they were, put the new fingerprint here to keep their historie
 """
 
 
-def fingerprint(*things: Any) -> str:
-    """Hash plain data and functions, with the helpers and constants that they use from their module or from `ops`."""
-    return hashlib.sha256(repr(_describe(things, set())).encode()).hexdigest()[:16]
+class AxisNames(list[str]):
+    """In a record's closure, the axes that it passes as keyword arguments to the function `call` in it."""
+
+
+@dataclass
+class _Walk:
+    """The state of one fingerprint."""
+
+    known: Mapping[str, Any]
+    """The axes whose values are written into the code."""
+    setups: set[str] = field(default_factory=lambda: {"case"})
+    """The names under which the code holds the case."""
+    takes_axes: list[Any] = field(default_factory=list)
+    """The functions that get axes as arguments."""
+    seen: set[FunctionType] = field(default_factory=set)
+
+
+def fingerprint(*things: Any, known: Mapping[str, Any] | None = None) -> str:
+    """Hash plain data and functions, with the helpers and constants that they use from their module or from `ops`.
+
+    With `known`, the first of `things` is a record's function. It is hashed as it reads with those axis values.
+    """
+    walk = _Walk(known or {})
+    if known:
+        walk.setups.update(list(inspect.signature(things[0]).parameters)[:1])
+    return hashlib.sha256(repr(_describe(things, walk)).encode()).hexdigest()[:16]
 
 
 @cache
@@ -64,22 +89,24 @@ def _is_op_decorator(node: Any) -> bool:
     return isinstance(node, ast.Call) and isinstance(node.func, ast.Name) and node.func.id == "op"
 
 
-def _describe(value: Any, seen: set[FunctionType]) -> Any:
-    """Return nested lists and tuples whose `repr` identifies the value. `seen` has the functions described so far."""
+def _describe(value: Any, walk: _Walk) -> Any:
+    """Return nested lists and tuples whose `repr` identifies the value."""
     if callable(value):
         unwrapped = inspect.unwrap(value)
         if isinstance(unwrapped, FunctionType):
-            return _describe_function(unwrapped, seen)
+            return _describe_function(unwrapped, walk)
     if isinstance(value, type):
         methods = [member for member in vars(value).values() if isinstance(member, FunctionType)]
         if methods:
             # Generated methods, such as those of a dataclass, have no source to read.
             with_source = [method for method in methods if method.__code__.co_filename != "<string>"]
-            return [_describe_function(method, seen) for method in with_source]
+            return [_describe_function(method, walk) for method in with_source]
     if isinstance(value, dict):
-        return [(key, _describe(item, seen)) for key, item in value.items()]
+        return [(key, _describe(item, walk)) for key, item in value.items()]
+    if isinstance(value, AxisNames):
+        return [repr(axis) for axis in value if axis not in walk.known]
     if isinstance(value, list | tuple):
-        return [_describe(item, seen) for item in value]
+        return [_describe(item, walk) for item in value]
     if isinstance(value, set | frozenset):
         return sorted(map(repr, value))
     text = repr(value)
@@ -88,20 +115,28 @@ def _describe(value: Any, seen: set[FunctionType]) -> Any:
     return text
 
 
-def _describe_function(function: FunctionType, seen: set[FunctionType]) -> Any:
+def _describe_function(function: FunctionType, walk: _Walk) -> Any:
     """Describe the function's syntax tree, the helpers and constants that it uses, and its `Values` defaults."""
-    if function in seen:
+    if function in walk.seen:
         return function.__name__
-    seen.add(function)
+    walk.seen.add(function)
     tree = _syntax_tree(function)
     closure = inspect.getclosurevars(function).nonlocals
     scope = {**function.__globals__, **closure}
-    used_names = sorted({*_global_names_read(function.__code__), *closure} & scope.keys())
+    used_names = {*_global_names_read(function.__code__), *closure} & scope.keys()
+    if walk.known:
+        whole_tree = tree
+        tree = specialized(tree, walk.known, walk.setups, any(each is function for each in walk.takes_axes))
+        used_names -= names_in(whole_tree) - names_in(tree)
+        if any(isinstance(value, AxisNames) for value in closure.values()):
+            walk.takes_axes.append(closure.get("call"))
     dependencies = {
-        name: scope[name] for name in used_names if name in closure or _is_hashed(scope[name], function.__module__)
+        name: scope[name]
+        for name in sorted(used_names)
+        if name in closure or _is_hashed(scope[name], function.__module__)
     }
     defaults = [default for default in function.__defaults__ or () if isinstance(default, Values)]
-    return _describe_tree(tree), _describe(dependencies, seen), *map(repr, defaults)
+    return _describe_tree(tree), _describe(dependencies, walk), *map(repr, defaults)
 
 
 def _global_names_read(code: CodeType) -> Iterator[str]:

@@ -75,6 +75,11 @@ class Op:
     deep: bool = False
     marks: Sequence[str] = ()
     only_fixed: bool = False
+    added: Mapping[str, str] = field(default_factory=dict)
+    """The axes that the record gained after it was first locked, each with the label of its first value at that time.
+
+    A case with that value leaves the axis out of its id and its definition. `covering.with_added_axes` fills this in.
+    """
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"[a-z][a-z0-9_]*", self.name):
@@ -113,12 +118,34 @@ class Op:
     @cached_property
     def fingerprint(self) -> str:
         """Return a hash that changes with what the record computes, and not with its axes, comments or formatting."""
-        flags = [name for name in ("jumps", "deep") if getattr(self, name)]
-        return fingerprint(self.call, self.exact, *flags)
+        return self.fingerprint_without(())
+
+    def fingerprint_without(self, axes: tuple[str, ...]) -> str:
+        """Return the fingerprint of the record as it reads when these added axes have their first values."""
+        if axes not in self._fingerprints:
+            known = {axis: self.labels[axis][self.added[axis]] for axis in axes}
+            flags = [name for name in ("jumps", "deep") if getattr(self, name)]
+            self._fingerprints[axes] = fingerprint(self.call, self.exact, *flags, known=known)
+        return self._fingerprints[axes]
+
+    @cached_property
+    def _fingerprints(self) -> dict[tuple[str, ...], str]:
+        return {}
+
+    def unused_axes(self, values: Mapping[str, Any]) -> tuple[str, ...]:
+        """Return the added axes that have their first values, as they had in effect before they were added."""
+        listed = [axis for axis, first in self.added.items() if first in self.labels[axis]]
+        return tuple(axis for axis in listed if label(axis, values[axis]) == self.added[axis])
 
     def id_of(self, values: Mapping[str, Any]) -> str:
         """Return the id of the configuration that has these axis values."""
-        return "-".join([self.name, *(label(axis, values[axis]) for axis in self.axes)])
+        unused = self.unused_axes(values)
+        labels = [
+            named_label(axis, values[axis]) if axis in self.added else label(axis, values[axis])
+            for axis in self.axes
+            if axis not in unused
+        ]
+        return "-".join([self.name, *labels])
 
     def allows(self, values: Mapping[str, Any]) -> bool:
         """Return whether the axis values satisfy all of the record's constraints."""
@@ -174,6 +201,12 @@ def label(axis: str, value: Any) -> str:
     if isinstance(value, str):
         return _id_text(value)
     return axis + _id_text(value)
+
+
+def named_label(axis: str, value: Any) -> str:
+    """Return a label that names its axis even for a string, for ids in which its position does not tell the axis."""
+    is_bare = isinstance(value, str) and axis not in ("dtype", "dynamic")
+    return f"{axis}_{label(axis, value)}" if is_bare else label(axis, value)
 
 
 def _id_text(value: Any) -> str:

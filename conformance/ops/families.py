@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from conformance.matrix.fingerprint import AxisNames
 from conformance.matrix.record import Op
 from conformance.ops import FLOATS, INTEGERS, Fill, Fixed, Invalid, Setup, integers, normal, op, paddle
 from conformance.precision import Array, Shape
@@ -91,7 +92,7 @@ def unary(
     exact: bool = False,
 ) -> Op:
     """Return the record of the elementwise op `call(x, **axes)`, tested at ranks from 0 to 5."""
-    names = list(axes or {})
+    names = AxisNames(axes or {})
 
     def record(case: Setup) -> Any:
         x = case.input("x", case.dims(case.shape), values(case, fill or normal(2.0)))
