@@ -29,7 +29,7 @@ _FLAGS = {"CUDA_VISIBLE_DEVICES": "", "FLAGS_enable_pir_in_executor_trace_run": 
 _MODEL_TIME = 10
 """The reference of one of the suite's whole models may take this many time limits."""
 
-REFERENCE_CODE = ("reference/*.py", "oracle/*.py", "program/*.py", "matrix/*.py", "ops/__init__.py", "precision.py")
+REFERENCE_CODE = ("reference/*.py", "oracle/*.py", "program/*.py", "matrix/**/*.py", "ops/__init__.py", "precision.py")
 """The suite's own code that computes references, and so is part of every cache key.
 
 A test checks that this covers what the reference worker imports.
