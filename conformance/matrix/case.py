@@ -8,12 +8,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from conformance.matrix import covering
+from conformance.matrix import covering, variant_rows
 from conformance.matrix.fingerprint import shared_code_changes
 from conformance.matrix.point import Point, Tensor
 from conformance.matrix.record import TIERS, Invalid, Op
-from conformance.matrix.setup import POINTS
+from conformance.matrix.setup import POINTS, Setup
 from conformance.matrix.values import seed_of
+from conformance.matrix.variants import Excluded
+from conformance.matrix.variants.base import Make, Variant, listed
 from conformance.precision import PRECISIONS, Precision
 
 
@@ -53,6 +55,27 @@ class Config:
     invalid: Invalid | None = None
     subject: ProgramSubject | None = None
     """The saved program, if the case has one in place of an op record."""
+    variant_index: int | None = None
+    """The position of the case's variant in `op.all_variants`, if it has one."""
+
+    @property
+    def variant(self) -> Variant | None:
+        return None if self.variant_index is None else self.op.all_variants[self.variant_index]
+
+    @property
+    def may_refuse(self) -> bool:
+        """Return whether a target may refuse the case, though it is valid."""
+        return self.variant is not None and self.variant.may_refuse
+
+    @property
+    def is_excluded(self) -> bool:
+        """Return whether a `require` rule excludes the case, so that Paddle too may reject it."""
+        return isinstance(self.variant, Excluded)
+
+    @property
+    def rounds_once(self) -> bool:
+        """Return whether the case's data make every step exact but the last rounding, whatever the op."""
+        return self.variant is not None and self.variant.exact
 
     @property
     def precision(self) -> Precision:
@@ -61,7 +84,17 @@ class Config:
     @property
     def points(self) -> tuple[str, ...]:
         """Return the names of the shapes at which the case runs."""
-        return POINTS if self.values["dynamic"] else ("opt",)
+        usual = POINTS if self.values["dynamic"] else ("opt",)
+        return self.variant.points(usual) if self.variant else usual
+
+    def call(self, point: str, make: Make) -> tuple[Setup, list[Any]]:
+        """Call Paddle at one of the case's shapes, on tensors from `make`. Return the `Setup` and the outputs."""
+        variant = self.variant or Variant("plain")
+        setup, outputs = variant.run(variant.call or self.op.call, self.values, point, variant.refilled(make))
+        return setup, listed(outputs)
+
+    def runs_on(self, route: str | None) -> bool:
+        return self.variant is None or not self.variant.routes or route in self.variant.routes
 
     @cached_property
     def definition(self) -> str:
@@ -77,13 +110,15 @@ class Config:
         used_values = sorted(item for item in self.values.items() if item[0] not in unused)
         parts = (self.op.fingerprint_without(unused), used_values, edits)
         shared_code = () if self.subject else shared_code_changes()
-        return hashlib.sha256(repr((*parts, *shared_code)).encode()).hexdigest()[:16]
+        variant = (self.variant.fingerprint,) if self.variant else ()
+        return hashlib.sha256(repr((*parts, *shared_code, *variant)).encode()).hexdigest()[:16]
 
     def portable(self) -> dict[str, Any]:
         """Return the fields from which the reference worker rebuilds the config. It looks the record up by name."""
         # The exception types are left out, since the worker may not be able to import them.
         invalid = dataclasses.replace(self.invalid, raises=()) if self.invalid else None
-        return {"op": self.op.name, "id": self.id, "values": self.values, "tier": self.tier, "invalid": invalid}
+        fields = {"op": self.op.name, "id": self.id, "values": self.values, "tier": self.tier, "invalid": invalid}
+        return fields | {"variant_index": self.variant_index}
 
     def in_tier(self, tier: str) -> bool:
         """Return whether the case runs in `tier`. Each tier includes the lower ones."""
@@ -110,6 +145,8 @@ class Case:
         """Return the pytest markers that select the case."""
         values = self.config.values
         names = set(self.config.op.marks)
+        if self.config.variant and self.config.variant.mark:
+            names.add(self.config.variant.mark)
         if self.route != "plugin":
             names.discard("generic_plugin")
         names.add(self.config.op.name)
@@ -137,3 +174,15 @@ def configs(op: Op, lock: Path) -> Iterator[Config]:
     for invalid in op.invalid:
         values = {**defaults, **invalid.values}
         yield Config(op, f"{op.name}-invalid-{invalid.name}", values, "pr", invalid=invalid)
+    yield from _variant_configs(op)
+
+
+def _variant_configs(op: Op) -> list[Config]:
+    """Return the cases of the record's variants. Of two with one id, the one in the lower tier counts."""
+    by_id: dict[str, Config] = {}
+    for index, variant in enumerate(op.all_variants):
+        for values, tier in variant_rows.rows(op, variant):
+            config = Config(op, variant_rows.id_of(op, variant, values), values, tier, variant_index=index)
+            if config.id not in by_id or not by_id[config.id].in_tier(tier):
+                by_id[config.id] = config
+    return list(by_id.values())

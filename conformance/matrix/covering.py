@@ -11,13 +11,13 @@ from typing import Any
 
 from conformance.archive import check_format
 from conformance.errors import BadInput
+from conformance.matrix import triples
 from conformance.matrix.fingerprint import fingerprint
 from conformance.matrix.record import TIERS, Op
+from conformance.matrix.variants.base import INPUT_AXES
 
 FORMAT = 2
 """Version 2 added the line `added`. A file that needs no such line is still written as version 1."""
-_NON_ATTRIBUTE_AXES = ("dtype", "dynamic", "shape", "data")
-"""These axes describe an op's inputs. Every other axis is taken for an attribute of the op."""
 
 Rows = dict[tuple[str, ...], str]
 """Maps each row, which has a label for each axis, to the lowest tier that includes it."""
@@ -73,7 +73,8 @@ def values_of(op: Op, row: Mapping[str, str]) -> dict[str, Any]:
 
 def _stamp(op: Op) -> str:
     """Return a hash of the record's axis labels and constraints."""
-    return fingerprint({axis: list(labels) for axis, labels in op.labels.items()}, list(op.require))
+    for_triples = [list(op.matters)] if triples.attributes(op) else []
+    return fingerprint({axis: list(labels) for axis, labels in op.labels.items()}, list(op.require), *for_triples)
 
 
 def _read_header(lock: Path) -> dict[str, str]:
@@ -119,7 +120,7 @@ def _extend(op: Op, locked: Rows) -> Rows:
     """Return the locked rows and enough new ones: `smoke` covers every value, `pr` every pair, `nightly` every triple.
 
     A plugin has a kernel for each dtype, so an op with a plugin gets every pair in each dtype. Any other op also gets
-    one row for each value of each attribute.
+    one row for each value of each attribute. `pr` also covers every triple of attributes.
     """
     if op.only_fixed:
         return {}
@@ -133,6 +134,8 @@ def _extend(op: Op, locked: Rows) -> Rows:
             _add_covering_rows(op, extended, "pr", strength=2, dtypes=[dtype])
     else:
         _add_covering_rows(op, extended, "pr", strength=2, dtypes=dtypes)
+    for row in triples.missing_rows(op, [row for row, tier in extended.items() if tier != "nightly"]):
+        extended[row] = "pr"
     _add_covering_rows(op, extended, "nightly", strength=3, dtypes=dtypes)
     return extended
 
@@ -145,7 +148,7 @@ def _add_attribute_rows(op: Op, table: Rows) -> None:
     """
     first_labels = {axis: next(iter(labels)) for axis, labels in op.labels.items()}
     for axis, labels in op.labels.items():
-        if axis in _NON_ATTRIBUTE_AXES:
+        if axis in INPUT_AXES:
             continue
         for label in labels:
             labels_by_axis = first_labels | {axis: label}

@@ -17,7 +17,7 @@ from conformance.matrix.values import Values
 
 _IGNORED_AST_FIELDS = ("decorator_list", "annotation", "returns", "type_comment", "type_params", "ctx", "kind")
 
-_UNCHANGED_SHARED_CODE = "c1620ef6fda06e08"
+_UNCHANGED_SHARED_CODE = "ed0da961c732d1d8"
 """The fingerprint of the code in `setup` and `values` that all records call.
 
 Any edit to that code changes the definition of every case, and so restarts its history. If an edit leaves all

@@ -10,6 +10,16 @@ from typing import Any
 from conformance.errors import BadInput, Finding, InvalidProgram, Unsupported, exception_has_type
 from conformance.matrix.fingerprint import fingerprint
 from conformance.matrix.setup import Setup
+from conformance.matrix.variants import (
+    ConstantOperands,
+    Excluded,
+    LongBatch,
+    NhwcRegion,
+    ReusedValues,
+    Tails,
+    Variant,
+)
+from conformance.matrix.variants.excluded import is_undefined
 from conformance.precision import DTYPES, PRECISIONS, Shape
 
 TIERS = ("smoke", "pr", "nightly")
@@ -18,8 +28,13 @@ MARKS = {
     "nhwc_pass": "channels-last graphs, whose transposes are counted",
     "engine_op": "programs that are cut into several engines",
     "model": "whole models",
+    "constant_operands": "ops whose inputs are constants, or whose weights are inputs",
+    "excluded_values": "values that a record's `require` rule excludes",
+    "long_axis": "long axes, and kernels at consecutive sizes",
+    "reused_values": "results that are returned twice and used, and weights that two ops share",
+    "tensor_attributes": "attributes that are given as tensors",
 }
-"""The markers that a record can give its cases, beside its own name."""
+"""The markers that a record or a variant can give its cases, beside the record's name."""
 
 
 @dataclass(frozen=True)
@@ -75,6 +90,9 @@ class Op:
     deep: bool = False
     marks: Sequence[str] = ()
     only_fixed: bool = False
+    variants: Sequence[Variant] = ()
+    without: Sequence[type[Variant]] = ()
+    matters: Sequence[Callable[..., bool]] = ()
     added: Mapping[str, str] = field(default_factory=dict)
     """The axes that the record gained after it was first locked, each with the label of its first value at that time.
 
@@ -91,12 +109,19 @@ class Op:
                 raise BadInput(f"{self.name}: the axis {axis!r} needs one or more values, each with its own label")
         named_cases: list[Fixed | Invalid] = [*self.fixed, *self.invalid]
         case_axes = [axis for case in named_cases for axis in case.values]
-        rule_axes = [axis for axes, _ in self.rules for axis in axes]
+        for variant in self.variants:
+            if not re.fullmatch(r"[a-z][a-z0-9_]*", variant.name) or variant.name in (*DTYPES, "invalid"):
+                raise BadInput(f"{self.name}: the variant {variant.name!r} needs another lower-case identifier as name")
+            if not variant.call:
+                case_axes += [*variant.values, *(variant.over or ())]
+        rule_axes = [axis for axes, _ in (*self.rules, *self.matters_rules) for axis in axes]
         dtypes = [*self.axes["dtype"], *(dtype for case in self.fixed for dtype in case.dtypes)]
         self._require_known("axis", case_axes + rule_axes, self.axes)
         self._require_known("dtype", dtypes, DTYPES)
         self._require_known("tier", [case.tier for case in self.fixed], TIERS)
+        self._require_known("tier", [variant.tier for variant in self.variants], TIERS)
         self._require_known("route", self.routes, ("lowered", "plugin"))
+        self._require_known("route", [route for variant in self.variants for route in variant.routes], self.routes)
         self._require_known("mark", self.marks, MARKS)
         if len({case.name for case in named_cases}) != len(named_cases):
             raise BadInput(f"{self.name}: two fixed or invalid cases share a name")
@@ -113,7 +138,31 @@ class Op:
     @cached_property
     def rules(self) -> list[tuple[list[str], Callable[..., bool]]]:
         """Return each constraint, paired with the axes that it reads."""
-        return [(list(inspect.signature(rule).parameters), rule) for rule in self.require]
+        return _with_axes(self.require)
+
+    @cached_property
+    def matters_rules(self) -> list[tuple[list[str], Callable[..., bool]]]:
+        return _with_axes(self.matters)
+
+    @cached_property
+    def all_variants(self) -> list[Variant]:
+        """Return the record's own variants, and the usual ones of each kind that it neither states nor declines."""
+        if self.deep or self.only_fixed:
+            return list(self.variants)
+        usual: list[Variant] = [ConstantOperands(), ReusedValues(), NhwcRegion()]
+        usual += [Excluded(broken_rule=rule) for rule in self.require if not is_undefined(rule)]
+        letters = "".join(self.axes["dynamic"])
+        if "plugin" in self.routes and letters:
+            usual.append(Tails(routes=["plugin"]))
+        if "plugin" in self.routes and "n" in letters:
+            usual.append(LongBatch(routes=["plugin"]))
+        stated = {*map(type, self.variants), *self.without}
+        return [*self.variants, *(variant for variant in usual if type(variant) not in stated)]
+
+    @cached_property
+    def all_marks(self) -> set[str]:
+        """Return every marker from `MARKS` that some case of the record has."""
+        return {*self.marks, *(variant.mark for variant in self.all_variants if variant.mark)}
 
     @cached_property
     def fingerprint(self) -> str:
@@ -167,6 +216,9 @@ def op(
     deep: bool = False,
     marks: Sequence[str] = (),
     only_fixed: bool = False,
+    variants: Sequence[Variant] = (),
+    without: Sequence[type[Variant]] = (),
+    matters: Sequence[Callable[..., bool]] = (),
 ) -> Callable[[Callable[[Setup], Any]], Op]:
     """Return a decorator that makes a record from a function which declares a case's tensors and calls Paddle on them.
 
@@ -177,13 +229,22 @@ def op(
     `exact` says that the op does no rounding.
     `jumps` says that the op has a discontinuity, where a rounding error can change a decision.
     `deep` says that the record has many ops in a row, each of which may round.
+    `variants` lists further ways to run the op, and `without` the kinds of usual variant that it cannot run in.
+    `matters` lists functions like those of `require`. Each returns False if one of the values hides another, as a
+    global pool hides its strides. Such a case does not count toward the triples of the `pr` tier.
     """
     all_axes = {"dtype": dtypes, "dynamic": ("", *dynamic), **(axes or {})}
 
     def make_record(call: Callable[[Setup], Any]) -> Op:
-        return Op(name, call, all_axes, require, fixed, invalid, routes, exact, jumps, deep, marks, only_fixed)
+        settings = (require, fixed, invalid, routes, exact, jumps, deep, marks, only_fixed)
+        return Op(name, call, all_axes, *settings, variants=variants, without=without, matters=matters)
 
     return make_record
+
+
+def _with_axes(rules: Iterable[Callable[..., bool]]) -> list[tuple[list[str], Callable[..., bool]]]:
+    """Return each rule, paired with the axes that it reads."""
+    return [(list(inspect.signature(rule).parameters), rule) for rule in rules]
 
 
 def label(axis: str, value: Any) -> str:

@@ -1,40 +1,50 @@
 """The op records, with one module for each family of ops. This module exports everything that a record needs."""
 
-import importlib
-from typing import Any
-
+from conformance.matrix.lazy import F, paddle
 from conformance.matrix.record import Fixed, Invalid, op
 from conformance.matrix.setup import Setup
 from conformance.matrix.values import Fill, integers, normal, uniform
+from conformance.matrix.variants import (
+    ComputedWeights,
+    ConstantOperands,
+    Excluded,
+    LongAxis,
+    LongBatch,
+    NhwcRegion,
+    ReusedValues,
+    Tails,
+    TensorAttributes,
+    Variant,
+    undefined,
+)
+from conformance.matrix.variants.sizes import PAST_FP16, PAST_FP32, PAST_UINT16
 from conformance.precision import FLOATS, INTEGERS
 
 __all__ = [
     "FLOATS",
     "INTEGERS",
+    "PAST_FP16",
+    "PAST_FP32",
+    "PAST_UINT16",
+    "ComputedWeights",
+    "ConstantOperands",
+    "Excluded",
     "F",
     "Fill",
     "Fixed",
     "Invalid",
+    "LongAxis",
+    "LongBatch",
+    "NhwcRegion",
+    "ReusedValues",
     "Setup",
+    "Tails",
+    "TensorAttributes",
+    "Variant",
     "integers",
     "normal",
     "op",
     "paddle",
+    "undefined",
     "uniform",
 ]
-
-
-class _Lazy:
-    """A module that is imported on first use, because records are also read on hosts without Paddle."""
-
-    def __init__(self, name: str) -> None:
-        self._name = name
-
-    def __getattr__(self, attribute: str) -> Any:
-        if attribute.startswith("__"):
-            raise AttributeError(attribute)
-        return getattr(importlib.import_module(self._name), attribute)
-
-
-paddle: Any = _Lazy("paddle")
-F: Any = _Lazy("paddle.nn.functional")

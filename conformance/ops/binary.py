@@ -1,10 +1,29 @@
 """Records of elementwise ops on two or three tensors."""
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from conformance.ops import FLOATS, Fill, Setup, integers, normal, op, paddle, uniform
+from conformance.matrix.record import Op
+from conformance.ops import (
+    FLOATS,
+    INTEGERS,
+    ConstantOperands,
+    Excluded,
+    Fill,
+    NhwcRegion,
+    ReusedValues,
+    Setup,
+    Variant,
+    families,
+    integers,
+    normal,
+    op,
+    paddle,
+    undefined,
+    uniform,
+)
 from conformance.ops.families import (
     DYNAMIC,
     EVERY,
@@ -12,7 +31,6 @@ from conformance.ops.families import (
     FORMS,
     NUMBERS,
     ORDERED,
-    binary,
     broadcast,
     quarters,
     values,
@@ -20,6 +38,19 @@ from conformance.ops.families import (
 from conformance.precision import Array, Shape
 
 USUAL = ["usual"]
+_IN_REGION = NhwcRegion(any_layout=True)
+_SCALAR_CONSTANTS = ConstantOperands(over={"form": ["same", "scalar"]})
+_BOOLEANS = Variant("booleans", values={"dtype": "bool"}, over={"form": ["same", "mutual"]})
+_EVERY_FORM = [
+    NhwcRegion(any_layout=True, over={"dynamic": ["", "nd"], "form": [*FORMS[:4], "weight"]}),
+    ConstantOperands(over={"form": FORMS[:6]}),
+]
+"""The passes treat all these ops alike, so one op that is not commutative runs every form through them."""
+
+
+def binary(name: str, call: Callable[[Any, Any], Any], variants: Sequence[Variant] = (), **more: Any) -> Op:
+    """Return the record of an op that works in any layout."""
+    return families.binary(name, call, variants=[_IN_REGION, *variants], **more)
 
 
 def nonzero(random: np.random.RandomState, shape: Shape) -> Array:
@@ -52,30 +83,76 @@ def often_equal(case: Setup) -> tuple[Fill | None, Fill | None]:
     return (values(case, integers(-2, 3)),) * 2
 
 
+def _neighbours(random: np.random.RandomState, shape: Shape) -> Array:
+    """Draw floats that differ only in the last bits of fp32."""
+    return 1 + random.randint(0, 4, shape) * 2.0**-23
+
+
+def _fractions(random: np.random.RandomState, shape: Shape) -> Array:
+    """Draw zeros, and values that would be zero as integers."""
+    return random.choice([0, 0, 0.25, -0.5], shape)
+
+
+def _large_divisors(random: np.random.RandomState, shape: Shape) -> Array:
+    return random.choice([-1, 1], shape) * random.randint(2**33, 2**34, shape)
+
+
 def comparison(name: str, dtypes: Any = NUMBERS) -> Any:
-    return binary(name, lambda x, y: getattr(paddle, name)(x, y), fills=often_equal, dtypes=dtypes, exact=True)
+    variants = [Variant("neighbours", fills={"x": _neighbours, "y": _neighbours})]
+    if "bool" not in dtypes:
+        variants.append(_BOOLEANS)
+    return binary(
+        name, lambda x, y: getattr(paddle, name)(x, y), variants, fills=often_equal, dtypes=dtypes, exact=True
+    )
 
 
 def division(name: str) -> Any:
-    rules = [lambda dtype, data: dtype not in FLOATS or data == "usual"]
+    rules = [undefined(lambda dtype, data: dtype not in FLOATS or data == "usual")]  # floats have only one fill
+    variants = [
+        Variant("large_quotients", fills={"x": integers(-(2**17), 2**17)}),
+        Variant("large_divisors", values={"dtype": "int64", "data": "large"}, fills={"y": _large_divisors}),
+        ConstantOperands(over={"dtype": ["fp32", "int32"]}),
+        ConstantOperands(values={"form": "scalar"}, over={"dtype": ["fp32", "int32"]}, fills={"y": integers(-5, -2)}),
+    ]
     return binary(
-        name, lambda x, y: getattr(paddle, name)(x, y), fills=whole_quotients, data=FINITE, require=rules, exact=True
+        name,
+        lambda x, y: getattr(paddle, name)(x, y),
+        variants,
+        fills=whole_quotients,
+        data=FINITE,
+        require=rules,
+        exact=True,
     )
 
 
 def logic(name: str, dtypes: Any) -> Any:
+    variants = [Variant("integers", values={"dtype": "int32"}, may_refuse=True)]
+    if name.startswith("logical"):
+        fills = {"x": _fractions, "y": _fractions}
+        variants = [ConstantOperands(fills=fills), ReusedValues(fills=fills)]
     return binary(
-        name, lambda x, y: getattr(paddle, name)(x, y), fills=often_equal, data=USUAL, dtypes=dtypes, exact=True
+        name,
+        lambda x, y: getattr(paddle, name)(x, y),
+        variants,
+        without=[Excluded],  # `ConstantOperands` has the constants of every dtype
+        fills=often_equal,
+        data=USUAL,
+        dtypes=dtypes,
+        exact=True,
     )
 
 
-add = binary("add", lambda x, y: paddle.add(x, y))
-subtract = binary("subtract", lambda x, y: paddle.subtract(x, y))
-multiply = binary("multiply", lambda x, y: paddle.multiply(x, y), fills=products)
-divide = binary("divide", lambda x, y: paddle.divide(x, y), dtypes=FLOATS)
+_INTEGER_DIVISION = Variant("integers", over={"dtype": INTEGERS}, fills={"y": nonzero})
+
+add = binary("add", lambda x, y: paddle.add(x, y), [_BOOLEANS, _SCALAR_CONSTANTS])
+subtract = binary("subtract", lambda x, y: paddle.subtract(x, y), _EVERY_FORM)
+multiply = binary("multiply", lambda x, y: paddle.multiply(x, y), [_BOOLEANS, _SCALAR_CONSTANTS], fills=products)
+divide = binary("divide", lambda x, y: paddle.divide(x, y), [_INTEGER_DIVISION, _SCALAR_CONSTANTS], dtypes=FLOATS)
 maximum = binary("maximum", lambda x, y: paddle.maximum(x, y), data=ORDERED, exact=True)
 minimum = binary("minimum", lambda x, y: paddle.minimum(x, y), data=ORDERED, exact=True)
-elementwise_pow = binary("elementwise_pow", lambda x, y: paddle.pow(x, y), fills=powers, data=["usual", "whole"])
+elementwise_pow = binary(
+    "elementwise_pow", lambda x, y: paddle.pow(x, y), [_SCALAR_CONSTANTS], fills=powers, data=["usual", "whole"]
+)
 floor_divide, remainder = division("floor_divide"), division("remainder")
 
 equal, not_equal = comparison("equal", EVERY), comparison("not_equal", EVERY)
@@ -84,6 +161,7 @@ less_equal, less_than = comparison("less_equal"), comparison("less_than")
 logical_and, logical_or = logic("logical_and", EVERY), logic("logical_or", EVERY)
 logical_xor = logic("logical_xor", EVERY)
 bitwise_and, bitwise_or = logic("bitwise_and", ["bool"]), logic("bitwise_or", ["bool"])
+bitwise_xor = logic("bitwise_xor", ["bool"])
 
 
 @op(
@@ -91,8 +169,13 @@ bitwise_and, bitwise_or = logic("bitwise_and", ["bool"]), logic("bitwise_or", ["
     axes={"form": FORMS[:5], "data": ["usual", "nonfinite"]},
     dtypes=NUMBERS,
     dynamic=DYNAMIC,
-    require=[lambda dtype, data: dtype in FLOATS or data == "usual"],
+    require=[undefined(lambda dtype, data: dtype in FLOATS or data == "usual")],
     exact=True,
+    variants=[
+        _IN_REGION,
+        NhwcRegion(over={"form": ["trailing", "mutual"]}),
+        Variant("large_integers", values={"dtype": "int64", "data": "large"}),
+    ],
 )
 def where(case: Setup) -> Any:
     left, right = broadcast(case)

@@ -6,8 +6,22 @@ from typing import Any
 import numpy as np
 
 from conformance.matrix.record import Op
-from conformance.ops import FLOATS, F, Fixed, Setup, normal, op
-from conformance.ops.families import DYNAMIC, image, in_layout, past_fp16, raw
+from conformance.ops import (
+    FLOATS,
+    PAST_FP16,
+    PAST_FP32,
+    ComputedWeights,
+    F,
+    Fixed,
+    LongAxis,
+    Setup,
+    TensorAttributes,
+    Variant,
+    normal,
+    op,
+    undefined,
+)
+from conformance.ops.families import DYNAMIC, image, in_layout, past_fp16, raw, refusable_tensor
 
 PLANE: dict[str, list[Any]] = {
     "layout": ["NCHW", "NHWC"],
@@ -23,6 +37,63 @@ VOLUME: dict[str, list[Any]] = {
     "pad": [(1, 1, 1), (0, 0, 0), (1, 0, 0, 0, 2, 1)],
     "padding": ["EXPLICIT", "SAME", "VALID"],
 }
+
+
+def _pad_matters(padding: str, pad: Sequence[int]) -> bool:
+    return padding == "EXPLICIT" or set(pad) == {1}
+
+
+def _dilation_matters(padding: str, kernel: Sequence[int], dilation: Sequence[int]) -> bool:
+    return max(dilation) == 1 or (padding != "SAME" and max(kernel) > 1)
+
+
+def _output_padding_matters(stride: Sequence[int], output_padding: bool) -> bool:
+    return max(stride) > 1 or not output_padding
+
+
+def _with_output_size(case: Setup) -> Any:
+    """Ask a transposed convolution for a size that is `extra` pixels above its natural one."""
+    rank = len(case.extra)
+    size, kernel, stride = (4, 5, 3)[:rank], (3, 2, 3)[:rank], (3, 4, 2)[:rank]
+    pads = [(1, 0), (2, 1), (0, 1)][:rank]
+    per_axis = zip(size, kernel, stride, case.dilation, pads, case.extra, strict=True)
+    wanted = [(n - 1) * s + (k - 1) * d + 1 - sum(pad) + extra for n, k, s, d, pad, extra in per_axis]
+    case.sums(6 * int(np.prod(kernel)))
+    x = case.input("x", image(case, 6, size, least=size))
+    weight = case.weight("weight", (6, 2, *kernel), normal(0.2))
+    function = F.conv3d_transpose if rank == 3 else F.conv2d_transpose
+    padding = [amount for pad in pads for amount in pad]
+    return function(x, weight, stride=stride, padding=padding, dilation=case.dilation, output_size=wanted)
+
+
+def _with_dynamic_filter(case: Setup) -> Any:
+    case.sums(4 * 6 * 6)
+    filters = case.input("filters", (2, 4, case.extent("d", 3), case.extent("d", 2)))
+    return F.conv2d(case.input("x", (1, 4, 8, 9)), filters, padding="SAME")
+
+
+def _convolution_variants(name: str) -> list[Variant]:
+    variants: list[Variant] = [ComputedWeights()]
+    if name == "conv2d":
+        variants.append(Variant("dynamic_filter", call=_with_dynamic_filter, values={"dynamic": "nd"}, may_refuse=True))
+    if name == "conv3d_transpose":
+        variants.append(Variant("output_size", call=_with_output_size, values={"extra": (2, 0, 1)}))
+    if name == "conv2d_transpose":
+        sized: dict[str, Any] = {"dtype": ["fp32", "bf16"], "dilation": [(1, 1), (2, 3)], "extra": [(0, 3), (2, 1)]}
+        variants += [
+            Variant("output_size", call=_with_output_size, over=sized),
+            Variant("output_size", call=_with_output_size, values={"dynamic": "n", "extra": (1, 2)}),
+            TensorAttributes(
+                "tensor_output_size",
+                operands=["output_size"],
+                call=_with_output_size,
+                over={"dynamic": [""], "extra": [(1, 2)]},
+                may_refuse=True,
+            ),
+            ComputedWeights(values={"dtype": "bf16"}, may_refuse=True),
+            ComputedWeights(values={"stride": (2, 2), "dilation": (2, 1)}, may_refuse=True),
+        ]
+    return variants
 
 
 def convolution(name: str, groups: Sequence[Any], fixed: Sequence[Fixed] = ()) -> Op:
@@ -50,10 +121,13 @@ def convolution(name: str, groups: Sequence[Any], fixed: Sequence[Fixed] = ()) -
     axes: dict[str, Any] = {**(VOLUME if volume else PLANE), "groups": groups}
     axes["dilation"] = [(1, 1, 1), (2, 1, 2)] if volume else [(1, 1), (2, 2), (2, 1)]
     axes["channels"] = [(6, 6), (6, 12)] if depthwise else [(6, 12), (3, 5), (32, 16)]
-    rules: list[Any] = [lambda channels, groups: channels[0] % groups == channels[1] % groups == 0]
+    rules: list[Any] = [undefined(lambda channels, groups: channels[0] % groups == channels[1] % groups == 0)]
+    matters: list[Any] = [_pad_matters, _dilation_matters]
     if transposed:
         axes["output_padding"] = [False, True]
-    return op(name, axes=axes, dynamic=DYNAMIC, require=rules, fixed=fixed, invalid=[past_fp16("weight")])(record)
+        matters += [_output_padding_matters, lambda dtype: dtype != "bf16"]  # bf16 is converted in another way
+    more: dict[str, Any] = {"invalid": [past_fp16("weight")], "variants": _convolution_variants(name)}
+    return op(name, axes=axes, dynamic=DYNAMIC, require=rules, fixed=fixed, matters=matters, **more)(record)
 
 
 conv2d = convolution(
@@ -78,6 +152,7 @@ def pads_of(pad: Sequence[int], rank: int) -> list[tuple[int, int]]:
     return [(pad[i], pad[i]) if len(pad) == rank else (pad[2 * i], pad[2 * i + 1]) for i in range(rank)]
 
 
+@undefined
 def windows_touch_input(kernel: Any, stride: Any, pad: Any, ceil: bool, padding: str) -> bool:
     """Return whether every window overlaps the input. A window entirely in the padding has no defined result."""
     pads = pads_of(pad, len(kernel)) if padding == "EXPLICIT" else [(0, 0)] * len(kernel)
@@ -86,7 +161,19 @@ def windows_touch_input(kernel: Any, stride: Any, pad: Any, ceil: bool, padding:
     )
 
 
-def pooling(name: str, fixed: Sequence[Fixed] = ()) -> Op:
+def _window_matters(window: str, stride: Sequence[int], pad: Sequence[int], exclusive: bool) -> bool:
+    return window == "sliding" or (max(stride) == 1 and set(pad) == {1} and exclusive)
+
+
+def _divisor_matters(kind: str, exclusive: bool) -> bool:
+    return kind == "avg" or exclusive
+
+
+def _ceil_matters(ceil: bool, stride: Sequence[int]) -> bool:
+    return max(stride) > 1 or not ceil
+
+
+def pooling(name: str, fixed: Sequence[Fixed] = (), variants: Sequence[Variant] = ()) -> Op:
     """Return the record of `pool2d` or `pool3d`."""
 
     def record(case: Setup) -> Any:
@@ -111,7 +198,11 @@ def pooling(name: str, fixed: Sequence[Fixed] = ()) -> Op:
     rules: list[Any] = [windows_touch_input]
     rules.append(lambda window, padding, ceil: window == "sliding" or (padding, ceil) == ("EXPLICIT", False))
     rules.append(lambda window, kind: (window, kind) != ("adaptive", "max"))  # Paddle has a separate op for that
-    return op(name, axes=axes, dtypes=FLOATS, dynamic=DYNAMIC, require=rules, fixed=fixed)(record)
+    more: dict[str, Any] = {
+        "variants": variants,
+        "matters": [_pad_matters, _window_matters, _divisor_matters, _ceil_matters],
+    }
+    return op(name, axes=axes, dtypes=FLOATS, dynamic=DYNAMIC, require=rules, fixed=fixed, **more)(record)
 
 
 HALVING = {"kernel": (2, 2), "stride": (2, 2), "pad": (0, 0), "ceil": True}
@@ -129,19 +220,61 @@ pool2d = pooling(
         Fixed("adaptive_uneven", {"window": "adaptive"}, ["fp32"]),
         Fixed("resnet_stem", {"kind": "max", "stride": (2, 2)}),
     ],
+    [
+        # Bins that divide both extents, one or neither; one bin along an axis; and more bins than pixels.
+        Variant(
+            "bins",
+            values={"window": "adaptive", "size": (6, 10)},
+            over={"kernel": [(3, 2), (3, 4), (4, 5), (1, 5), (4, 1), (1, 1), (8, 13)]},
+        ),
+        Variant("bins", values={"window": "adaptive", "size": (6, 10), "kernel": (3, 2), "dynamic": "nd"}),
+        # The divisor of a last window that is cut short depends on all of these.
+        Variant(
+            "last_window",
+            values={"ceil": True, "kernel": (4, 5), "stride": (2, 3)},
+            over={
+                "dynamic": ["", "nd"],
+                "pad": [(1, 1), (0, 2), (1, 0, 2, 1), (0, 2, 1, 2)],
+                "exclusive": [True, False],
+            },
+        ),
+        Variant(
+            "small_input",
+            values={"kernel": (5, 4), "stride": (3, 2), "size": (2, 2)},
+            over={"pad": [(1, 1), (1, 0, 0, 1)], "kind": ["avg", "max"]},
+        ),
+        LongAxis(
+            at=lambda n: {"size": (2, n)},
+            lengths=[PAST_FP16],
+            values={"dtype": "fp16", "window": "adaptive", "kernel": (2, 5)},
+        ),
+        refusable_tensor("kernel_size"),
+    ],
 )
-pool3d = pooling("pool3d")
+pool3d = pooling(
+    "pool3d", variants=[Variant("bins", values={"window": "adaptive"}, over={"kernel": [(2, 5, 7), (4, 2, 3)]})]
+)
 
 
 @op(
     "unfold",
-    axes={name: PLANE[name] for name in ("kernel", "stride", "pad")} | {"dilation": [(1, 1), (2, 1)]},
+    axes={name: PLANE[name] for name in ("kernel", "stride", "pad")} | {"dilation": [(1, 1), (2, 1)], "size": [(6, 7)]},
     dtypes=FLOATS,
     dynamic=DYNAMIC,
     routes=["lowered", "plugin"],
     marks=["generic_plugin"],
     exact=True,
+    variants=[
+        Variant("unequal", values={"kernel": (2, 3), "stride": (3, 2), "dilation": (1, 3), "pad": (2, 1, 0, 3)}),
+        LongAxis(at=lambda n: {"size": (1, n)}, values={"kernel": (1, 2), "pad": (0, 1)}),
+        LongAxis(
+            at=lambda n: {"size": (1, n // 8)},
+            lengths=[PAST_FP32],
+            values={"dtype": "fp16", "kernel": (1, 2), "pad": (0, 1)},
+            routes=["plugin"],
+        ),
+    ],
 )
 def unfold(case: Setup) -> Any:
-    x = case.input("x", image(case, 2, (6, 7), least=(5, 5))) * 2.0
+    x = case.input("x", image(case, 2, case.size, least=(5, 5))) * 2.0
     return F.unfold(x, list(case.kernel), list(case.stride), list(case.pad), list(case.dilation)) * -0.5

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from conformance.ops import Fill, Fixed, Invalid, Setup, normal, op, paddle, uniform
+from conformance.ops import Fill, Fixed, Invalid, Setup, normal, op, paddle, undefined, uniform
+from conformance.ops.dcnv2_variants import VARIANTS
 from conformance.ops.families import past_fp16
 from conformance.precision import Array, Shape
 
@@ -81,6 +82,12 @@ INVALID = [
     Invalid("zero_stride", "stride", attributes={"strides": [0, 1]}),
     Invalid("zero_dilation", "dilation", attributes={"dilations": [1, 0]}),
     Invalid("kernel_past_input", "kernel", attributes={"dilations": [5, 1]}),
+    Invalid("kernel_past_width", "kernel", attributes={"dilations": [1, 6]}),
+    Invalid("negative_padding", "paddings must", attributes={"paddings": [0, -1]}),
+    Invalid("three_strides", "strides must", attributes={"strides": [1, 1, 1]}),
+    Invalid("zero_groups", "groups", attributes={"groups": 0}),
+    Invalid("zero_deformable_groups", "deformable_groups", attributes={"deformable_groups": 0}),
+    Invalid("output_channels", "output channels", {"channels": (3, 5)}, attributes={"groups": 3}),
     past_fp16("weight"),
 ]
 
@@ -118,13 +125,15 @@ def offsets(case: Setup, image: Shape) -> Fill:
     axes=AXES,
     dynamic=["n", "nhw"],
     require=[
-        lambda channels, groups: channels[0] % groups == channels[1] % groups == 0,
-        lambda channels, dgroups: channels[0] % dgroups == channels[1] % dgroups == 0,  # Paddle requires both
-        lambda size, kernel, pad, dilation: size[0] + 2 * pad[0] > dilation[0] * (kernel[0] - 1),
+        undefined(lambda channels, groups: channels[0] % groups == channels[1] % groups == 0),
+        # Paddle requires both.
+        undefined(lambda channels, dgroups: channels[0] % dgroups == channels[1] % dgroups == 0),
+        undefined(lambda size, kernel, pad, dilation: size[0] + 2 * pad[0] > dilation[0] * (kernel[0] - 1)),
     ],
     fixed=FIXED,
     invalid=INVALID,
     routes=["lowered", "plugin"],
+    variants=VARIANTS,
 )
 def dcnv2(case: Setup) -> Any:
     reach = [d * (k - 1) + 1 - 2 * p for d, k, p in zip(case.dilation, case.kernel, case.pad, strict=True)]

@@ -7,7 +7,21 @@ import numpy as np
 
 from conformance.matrix.fingerprint import AxisNames
 from conformance.matrix.record import Op
-from conformance.ops import FLOATS, INTEGERS, Fill, Fixed, Invalid, Setup, integers, normal, op, paddle
+from conformance.ops import (
+    FLOATS,
+    INTEGERS,
+    Fill,
+    Fixed,
+    Invalid,
+    Setup,
+    TensorAttributes,
+    Variant,
+    integers,
+    normal,
+    op,
+    paddle,
+    undefined,
+)
 from conformance.precision import Array, Shape
 
 NUMBERS = (*FLOATS, *INTEGERS)
@@ -63,17 +77,20 @@ def moved(case: Setup, shape: Sequence[int], name: str = "x") -> Any:
     return case.input(name, shape, wide(case))
 
 
+@undefined
 def fits(shape: Shape, axis: Any) -> bool:
     """Return whether `axis`, or each axis in a tuple, exists in `shape` with none named twice. For `require`."""
     axes = [] if axis is None else list(axis) if isinstance(axis, tuple) else [axis]
     return all(-len(shape) <= a < len(shape) for a in axes) and len({a % len(shape) for a in axes}) == len(axes)
 
 
+@undefined
 def can_vary(shape: Shape, dynamic: str) -> bool:
     """Return False for a dynamic scalar, which has no extent to vary. For `require`."""
     return bool(shape) or not dynamic
 
 
+@undefined
 def can_hold(dtype: str, data: str) -> bool:
     """Return whether `dtype` can represent the kind of data that `data` names. For `require`."""
     return dtype in FLOATS or data == "usual" or (data == "large" and dtype != "bool")
@@ -90,8 +107,9 @@ def unary(
     require: Sequence[Callable[..., bool]] = (),
     fixed: Sequence[Fixed] = (),
     exact: bool = False,
+    **more: Any,
 ) -> Op:
-    """Return the record of the elementwise op `call(x, **axes)`, tested at ranks from 0 to 5."""
+    """Return the record of the elementwise op `call(x, **axes)`, tested at ranks from 0 to 5. `more` goes to `op`."""
     names = AxisNames(axes or {})
 
     def record(case: Setup) -> Any:
@@ -100,7 +118,7 @@ def unary(
 
     rules: list[Callable[..., bool]] = [can_vary, can_hold, *require]
     every = {"shape": SHAPES, "data": data, **(axes or {})}
-    return op(name, axes=every, dtypes=dtypes, dynamic=DYNAMIC, require=rules, fixed=fixed, exact=exact)(record)
+    return op(name, axes=every, dtypes=dtypes, dynamic=DYNAMIC, require=rules, fixed=fixed, exact=exact, **more)(record)
 
 
 def broadcast(case: Setup) -> tuple[Shape, Shape]:
@@ -129,19 +147,19 @@ def binary(
     dtypes: Sequence[str] = NUMBERS,
     require: Sequence[Callable[..., bool]] = (),
     exact: bool = False,
+    **more: Any,
 ) -> Op:
-    """Return the record of the elementwise op `call(x, y)`, tested with every form of broadcasting."""
+    """Return the record of the elementwise op `call(x, y)` in every form of broadcasting. `more` goes to `op`."""
 
     def record(case: Setup) -> Any:
         (left, right), (first, second) = broadcast(case), fills(case)
         x = case.input("x", left, first)
         return call(x, (case.weight if case.form == "weight" else case.input)("y", right, second))
 
-    rules = [can_hold, lambda form, dynamic: form != "scalars" or not dynamic, *require]
+    rules = [can_hold, undefined(lambda form, dynamic: form != "scalars" or not dynamic), *require]
     rules.append(lambda form, dtype: form != "weight" or dtype in FLOATS)
-    return op(name, axes={"form": FORMS, "data": data}, dtypes=dtypes, dynamic=DYNAMIC, require=rules, exact=exact)(
-        record
-    )
+    axes = {"form": FORMS, "data": data}
+    return op(name, axes=axes, dtypes=dtypes, dynamic=DYNAMIC, require=rules, exact=exact, **more)(record)
 
 
 def in_layout(case: Setup, shape: Sequence[int]) -> Shape:
@@ -168,6 +186,11 @@ def raw(name: str, inputs: Mapping[str, Any], attributes: Mapping[str, Any], res
     output = helper.create_variable_for_type_inference(next(iter(given.values())).dtype)
     helper.append_op(type=old or name, inputs=given, outputs={result: output}, attrs=dict(attributes))
     return output
+
+
+def refusable_tensor(*operands: str, **values: Any) -> Variant:
+    """Return one case in which these attributes are tensors. A target may need them constant, and refuse it."""
+    return TensorAttributes(f"tensor_{operands[0]}", operands=operands, over=(), values=values, may_refuse=True)
 
 
 def past_fp16(weight: str, **values: Any) -> Invalid:

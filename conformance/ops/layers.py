@@ -4,7 +4,23 @@ from typing import Any
 
 import numpy as np
 
-from conformance.ops import FLOATS, F, Fixed, Setup, normal, op, paddle, uniform
+from conformance.ops import (
+    FLOATS,
+    ComputedWeights,
+    ConstantOperands,
+    F,
+    Fixed,
+    LongAxis,
+    NhwcRegion,
+    ReusedValues,
+    Setup,
+    Variant,
+    normal,
+    op,
+    paddle,
+    undefined,
+    uniform,
+)
 from conformance.ops.families import DYNAMIC, image, in_layout, past_fp16
 
 SIZES = {"NCHW": (4, 5), "NHWC": (4, 5), "NCL": (7,), "NLC": (7,), "NCDHW": (2, 3, 4), "NDHWC": (2, 3, 4), "NC": ()}
@@ -19,12 +35,35 @@ def affine(case: Setup, size: int) -> dict[str, Any]:
     return {"weight": weight, "bias": case.weight("shift", (size,)) if case.shift else None, "epsilon": case.epsilon}
 
 
+def _batch_norm_in_mode(case: Setup) -> Any:
+    """Call batch_norm with the two flags that together say whether it uses the batch's own statistics."""
+    use_global_stats, trainable_statistics = map(bool, case.flags)
+    statistics = [case.weight(name, (5,), uniform(0.5, 2.0)) for name in ("mean", "variance", "scale", "shift")]
+    case.sums(24)
+    settings = (True, 0.9, case.epsilon, "NCHW", use_global_stats, trainable_statistics)
+    return paddle._C_ops.batch_norm(case.input("x", (2, 5, 3, 4)), *statistics, *settings)[0]
+
+
+def _prelu_for_each_element(case: Setup) -> Any:
+    return paddle._C_ops.prelu(case.input("x", (2, 3, 3, 3)), case.weight("slope", (1, 3, 3, 3)), "NCHW", "element")
+
+
+_IN_REGION = NhwcRegion(over={"layout": ["NCHW", "NHWC"]})
+
+
 @op(
     "batch_norm",
     axes={"layout": list(SIZES), **AFFINE},
     dtypes=FLOATS,
     dynamic=DYNAMIC,
     fixed=[Fixed("statistics"), Fixed("nhwc", {"layout": "NHWC"}, ["fp32"])],
+    variants=[
+        ComputedWeights(values={"epsilon": 0.3}, over=["scale", "shift"]),
+        ComputedWeights(values={"dtype": "fp16"}, over={"layout": ["NHWC", "NC"]}),
+        _IN_REGION,
+        Variant("inference", call=_batch_norm_in_mode, over={"flags": [(0, 0), (1, 0), (1, 1)]}),
+        Variant("training", call=_batch_norm_in_mode, values={"flags": (0, 1)}, may_refuse=True),
+    ],
 )
 def batch_norm(case: Setup) -> Any:
     x = case.input("x", in_layout(case, image(case, 5, SIZES[case.layout])))
@@ -38,8 +77,13 @@ def batch_norm(case: Setup) -> Any:
     | {"epsilon": [1e-5, 9e-4]},  # Paddle rejects an epsilon above 0.001
     dtypes=FLOATS,
     dynamic=DYNAMIC,
-    require=[lambda shape, axes: len(shape) > axes],
+    require=[undefined(lambda shape, axes: len(shape) > axes)],
     fixed=[Fixed("wide_values", {"shape": (2, 3, 768), "data": "wide"})],
+    variants=[
+        ComputedWeights(values={"axes": 2}),
+        Variant("three_axes", values={"shape": (2, 3, 4, 5), "axes": 3}),
+        LongAxis(at=lambda n: {"shape": (2, n)}, values={"dtype": "fp16", "scale": False, "shift": False}),
+    ],
 )
 def layer_norm(case: Setup) -> Any:
     normalized = case.shape[-case.axes :]
@@ -53,6 +97,7 @@ def layer_norm(case: Setup) -> Any:
     axes={"layout": list(SIZES)[:6], "groups": [2, 1, 6], "data": list(SPREADS), **AFFINE},
     dtypes=FLOATS,
     dynamic=DYNAMIC,
+    variants=[ComputedWeights(), _IN_REGION],
 )
 def group_norm(case: Setup) -> Any:
     shape = image(case, 6, SIZES[case.layout], least=(4, 3, 2))
@@ -66,6 +111,7 @@ def group_norm(case: Setup) -> Any:
     axes={"layout": ["NCHW", "NCL", "NCDHW"], "data": list(SPREADS), **AFFINE},
     dtypes=FLOATS,
     dynamic=DYNAMIC,
+    variants=[ComputedWeights()],
 )
 def instance_norm(case: Setup) -> Any:
     shape, given = image(case, 3, SIZES[case.layout], least=(4, 3, 2)), affine(case, 3)
@@ -73,7 +119,13 @@ def instance_norm(case: Setup) -> Any:
     return F.instance_norm(case.input("x", shape, SPREADS[case.data]), eps=given.pop("epsilon"), **given)
 
 
-@op("prelu", axes={"layout": list(SIZES), "slopes": [5, 1]}, dtypes=FLOATS, dynamic=DYNAMIC)
+@op(
+    "prelu",
+    axes={"layout": list(SIZES), "slopes": [5, 1]},
+    dtypes=FLOATS,
+    dynamic=DYNAMIC,
+    variants=[ComputedWeights(), _IN_REGION, Variant("element", call=_prelu_for_each_element, may_refuse=True)],
+)
 def prelu(case: Setup) -> Any:
     x = case.input("x", in_layout(case, image(case, 5, SIZES[case.layout])))
     return F.prelu(x, case.weight("slope", (case.slopes,)), case.layout)
@@ -91,6 +143,13 @@ def prelu(case: Setup) -> Any:
     dynamic=DYNAMIC,
     fixed=[Fixed("sum4608", {"depth": 4608})],
     invalid=[past_fp16("y", constant=True)],
+    variants=[
+        ConstantOperands(
+            over={"ranks": [(2, 2), (4, 3), (1, 2)], "transpose_x": [False, True], "transpose_y": [False, True]}
+        ),
+        ReusedValues(values={"constant": True, "transpose_y": True}),
+        NhwcRegion(values={"ranks": (4, 3)}),
+    ],
 )
 def matmul(case: Setup) -> Any:
     def operand(rank: int, outer: int, first: bool, batch: tuple[int, ...]) -> tuple[int, ...]:
@@ -122,7 +181,12 @@ EQUATIONS = {
 }
 
 
-@op("einsum", axes={"equation": list(EQUATIONS)}, dynamic=DYNAMIC)
+@op(
+    "einsum",
+    axes={"equation": list(EQUATIONS)},
+    dynamic=DYNAMIC,
+    variants=[NhwcRegion(values={"equation": "attention"})],
+)
 def einsum(case: Setup) -> Any:
     sizes = dict(zip("nhijk", case.dims((2, 2, 3, 4, 9)), strict=True))
     operands = EQUATIONS[case.equation].partition("->")[0].replace("...", "ni").split(",")

@@ -7,7 +7,7 @@ of a channels-first region, and each graph limits their number.
 from collections.abc import Callable
 from typing import Any
 
-from conformance.ops import FLOATS, F, Fixed, Setup, normal, op, paddle, uniform
+from conformance.ops import FLOATS, F, Fixed, Setup, Variant, normal, op, paddle, uniform
 from conformance.ops.families import DYNAMIC
 
 CHANNELS = 4
@@ -92,6 +92,48 @@ GRAPHS = [
 ]
 
 
+def _meeting_the_region(case: Setup) -> Any:
+    """Put one op between two convolutions. Each form meets the region's edge in another way."""
+
+    def conv(x: Any, name: str) -> Any:
+        return F.conv2d(x, case.weight(name, (CHANNELS, CHANNELS, 1, 1), normal(0.5)), data_format="NHWC")
+
+    n, height, width = case.dims((2, 3, 5) if case.dynamic else (CHANNELS,) * 3)
+    y = conv(case.input("x", (n, height, width, CHANNELS)), "first")
+    others = {
+        "left": (n, height, width, CHANNELS),
+        "joined": (n, height, width, CHANNELS),
+        "pixels": (n, height, width, 1),
+        "rows": (height, 1, 1),
+        "images": (n, 1, 1, CHANNELS),
+        "plane": (width, CHANNELS),
+    }
+    case.transposes(2)
+    if case.form in others:
+        other = case.input("other", others[case.form])
+        if case.form in ("left", "joined", "plane") or (case.dynamic and case.form == "pixels"):
+            case.transposes(3)
+        y = paddle.concat([other, y], 2) if case.form == "joined" else other - y
+    elif case.form == "own_transposes":
+        y = F.pad(y.transpose([0, 3, 1, 2]), [1, 0, 0, 2]).transpose([0, 2, 3, 1])
+    elif case.form == "shape":
+        y = F.interpolate(y, paddle.shape(y)[1:3] + 1, data_format="NHWC")
+    elif case.form == "with_itself":
+        y = paddle.concat([y * y, y], 1)
+    elif case.form == "two_ranks":
+        case.transposes(5)
+        line = F.prelu(case.input("line", (height, width, CHANNELS)), case.weight("slope", (CHANNELS,)), "NHWC")
+        y = y - line
+    elif case.form == "higher_rank":
+        case.transposes(4)
+        y = (y - case.input("other", (CHANNELS, 1, 1, 1, CHANNELS))).sum(0)
+    return conv(y, "second")
+
+
+_FORMS = ["left", "joined", "pixels", "rows", "images", "plane", "own_transposes", "shape", "with_itself"]
+_FORMS += ["two_ranks", "higher_rank"]
+
+
 @op(
     "nhwc_region",
     axes={"graph": [each.__name__ for each in GRAPHS], "layout": ["NHWC"]},
@@ -100,6 +142,7 @@ GRAPHS = [
     fixed=[Fixed("residual", tier="smoke"), Fixed("computed_filter", {"graph": "computed_filter"})],
     marks=["nhwc_pass"],
     deep=True,
+    variants=[Variant("edge", call=_meeting_the_region, over={"dynamic": ["", "nd"], "form": _FORMS})],
 )
 def nhwc_region(case: Setup) -> Any:
     names = (f"filter{index}" for index in range(9))

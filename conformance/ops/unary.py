@@ -1,10 +1,53 @@
 """Records of elementwise ops on one tensor."""
 
-from conformance.ops import FLOATS, INTEGERS, F, Fixed, paddle, uniform
-from conformance.ops.families import EVERY, FINITE, NUMBERS, ORDERED, quarters, unary
+from collections.abc import Sequence
+from typing import Any
+
+from conformance.matrix.record import Op
+from conformance.ops import (
+    FLOATS,
+    INTEGERS,
+    ConstantOperands,
+    Excluded,
+    F,
+    Fixed,
+    Invalid,
+    NhwcRegion,
+    ReusedValues,
+    Setup,
+    TensorAttributes,
+    Variant,
+    families,
+    paddle,
+    undefined,
+    uniform,
+)
+from conformance.ops.families import EVERY, FINITE, NUMBERS, ORDERED, quarters, raw, refusable_tensor
 
 POSITIVE = uniform(0.05, 9.0)
 USUAL = ["usual"]
+_MANY = {"shape": (400,)}
+"""Enough elements for a rare value to be among them."""
+_ON_MANY = [ConstantOperands(values=_MANY), ReusedValues(values=_MANY)]
+
+
+def unary(*arguments: Any, variants: Sequence[Variant] = (), **more: Any) -> Op:
+    """Return the record of an op that works in any layout."""
+    return families.unary(*arguments, variants=[NhwcRegion(any_layout=True), *variants], **more)
+
+
+def _round_to_decimals(case: Setup) -> Any:
+    return paddle.round(case.input("x", case.shape), decimals=1)
+
+
+def _mish_with_threshold(case: Setup) -> Any:
+    return raw("mish", {"X": case.input("x", case.shape, uniform(-3.0, 3.0))}, {"threshold": 1.03})
+
+
+def _full_like_in_other_dtype(case: Setup) -> Any:
+    x = case.input("x", case.dims(case.shape))
+    return paddle.concat([paddle.full_like(x, case.value, case.to), x.astype(case.to)])
+
 
 abs_ = unary("abs", lambda x: paddle.abs(x), dtypes=NUMBERS, exact=True)
 acosh = unary("acosh", lambda x: paddle.acosh(x), fill=uniform(1.05, 9.0))
@@ -15,7 +58,17 @@ cosh = unary("cosh", lambda x: paddle.cosh(x))
 erf = unary("erf", lambda x: paddle.erf(x))
 exp = unary("exp", lambda x: paddle.exp(x))
 log = unary("log", lambda x: paddle.log(x), fill=POSITIVE)
-pow_ = unary("pow", lambda x, y: paddle.pow(x, y), {"y": [2.0, 3.0, -1.0, 0.5]}, data=FINITE)
+pow_ = unary(
+    "pow",
+    lambda x, y: paddle.pow(x, y),
+    {"y": [2.0, 3.0, -1.0, 0.5]},
+    data=FINITE,
+    variants=[
+        Variant("exponents", over={"y": [1.0, 4.0, -2.0, -3.0]}),
+        Variant("roots", over={"y": [2.5, -0.5, 3.25]}, fills={"x": POSITIVE}),
+        Variant("integers", values={"dtype": "int32"}, over={"y": [2.0, 3.0]}),
+    ],
+)
 reciprocal = unary("reciprocal", lambda x: paddle.reciprocal(x))
 rsqrt = unary("rsqrt", lambda x: paddle.rsqrt(x), fill=POSITIVE)
 sin = unary("sin", lambda x: paddle.sin(x))
@@ -27,10 +80,33 @@ tanh = unary("tanh", lambda x: paddle.tanh(x))
 # These ops are discontinuous. Their inputs are already rounded to the dtype, so each has exactly one correct result.
 ceil = unary("ceil", lambda x: paddle.ceil(x), fill=quarters, exact=True)
 floor = unary("floor", lambda x: paddle.floor(x), fill=quarters, exact=True)
-round_ = unary("round", lambda x: paddle.round(x), fill=quarters, exact=True)
+round_ = unary(
+    "round",
+    lambda x: paddle.round(x),
+    fill=quarters,
+    exact=True,
+    variants=[
+        Variant("decimals", call=_round_to_decimals, may_refuse=True),
+        Variant("halves", values=_MANY),
+    ],
+)
 sign = unary("sign", lambda x: paddle.sign(x), fill=quarters, data=ORDERED, dtypes=NUMBERS, exact=True)
-isnan = unary("isnan", lambda x: paddle.isnan(x), data=["nonfinite", "large"], exact=True)
-logical_not = unary("logical_not", lambda x: paddle.logical_not(x), fill=quarters, data=USUAL, dtypes=EVERY, exact=True)
+isnan = unary(
+    "isnan",
+    lambda x: paddle.isnan(x),
+    data=["nonfinite", "large"],
+    exact=True,
+    variants=_ON_MANY,
+)
+logical_not = unary(
+    "logical_not",
+    lambda x: paddle.logical_not(x),
+    fill=quarters,
+    data=USUAL,
+    dtypes=EVERY,
+    exact=True,
+    variants=_ON_MANY,
+)
 bitwise_not = unary("bitwise_not", lambda x: paddle.bitwise_not(x), data=FINITE, dtypes=[*INTEGERS, "bool"], exact=True)
 
 relu = unary("relu", lambda x: F.relu(x), data=ORDERED, exact=True)
@@ -42,7 +118,7 @@ gelu = unary("gelu", lambda x, approximate: F.gelu(x, approximate), {"approximat
 hardswish = unary("hardswish", lambda x: F.hardswish(x), data=FINITE)
 leaky_relu = unary("leaky_relu", lambda x, slope: F.leaky_relu(x, slope), {"slope": [0.1, 1.5, -0.3]}, data=FINITE)
 logsigmoid = unary("logsigmoid", lambda x: F.log_sigmoid(x), data=FINITE)
-mish = unary("mish", lambda x: F.mish(x), data=FINITE)
+mish = unary("mish", lambda x: F.mish(x), data=FINITE, variants=[Variant("threshold", call=_mish_with_threshold)])
 silu = unary("silu", lambda x: F.silu(x), data=FINITE)
 swish = unary("swish", lambda x: F.swish(x), data=FINITE)
 tanh_shrink = unary("tanh_shrink", lambda x: F.tanhshrink(x))
@@ -68,7 +144,7 @@ thresholded_relu = unary(
     {"threshold": [0.75, -1.0], "value": [0.0, -2.5]},
     fill=quarters,
     data=FINITE,
-    fixed=[Fixed("value", {"value": -2.5}, ["fp32"])],
+    fixed=[Fixed("value", {"value": -2.5}, ["fp32"]), Fixed("at_threshold", _MANY, ["fp32"])],
     exact=True,
 )
 
@@ -82,7 +158,13 @@ cast = unary(
     dtypes=EVERY,
     require=[
         lambda dtype, to: dtype != to and not (dtype in FLOATS and to == "float32"),
-        lambda dtype, to, data: (dtype, to, data) != ("int64", "int32", "large"),
+        undefined(lambda dtype, to, data: (dtype, to, data) != ("int64", "int32", "large")),
+    ],
+    variants=[
+        ConstantOperands(
+            values=_MANY, over={"dtype": ["fp32", "int32", "bool"], "to": ["int32", "int64", "bool", "float32"]}
+        ),
+        ConstantOperands(values={"dtype": "int32", "data": "large", "to": "int64"}),
     ],
     exact=True,
 )
@@ -94,16 +176,48 @@ clip = unary(
     dtypes=NUMBERS,
     # Paddle replaces an omitted bound with the limit of int32, even for int64.
     require=[lambda dtype, low, high: dtype != "int64" or None not in (low, high)],
+    fixed=[
+        Fixed("fractions", {"low": -0.3, "high": 0.7}, FLOATS),
+        Fixed("negative_bounds", {"low": -3, "high": -1}, ["fp32", "int32"]),
+        Fixed("zero_bound", {"low": 0, "high": None}, ["fp32"]),
+        Fixed("large_bounds", {"low": -8192, "high": 16384, "data": "large", "shape": (200,)}, FLOATS),
+        Fixed("bounds_past_fp16", {"low": -1e5, "high": 1e5, "data": "large"}, ["fp16"]),
+        Fixed("bounds_past_fp32", {"low": -(2**28), "high": 2**27, "data": "large"}, ["int32"]),
+        Fixed("bounds_past_int32", {"low": -(2**43), "high": 2**44, "data": "large"}, ["int64"]),
+    ],
+    variants=[
+        TensorAttributes(operands=["min", "max"]),
+        TensorAttributes(
+            operands=["min", "max"], values={"dtype": "int32"}, over={"low": [-1, None], "high": [3, None]}
+        ),
+        TensorAttributes("tensor_min", operands=["min"], over={"dtype": ["fp16"]}),
+        TensorAttributes("tensor_max", operands=["max"], over={"dtype": ["fp16"]}),
+    ],
     exact=True,
 )
 dropout = unary(
     "dropout",
     lambda x, p, mode: F.dropout(x, p, training=False, mode=mode),
     {"p": [0.3, 0.75], "mode": ["downscale_in_infer", "upscale_in_train"]},
-    require=[lambda shape, mode: len(shape) > 1 or mode == "upscale_in_train"],  # Paddle's kernel requires this
+    require=[undefined(lambda shape, mode: len(shape) > 1 or mode == "upscale_in_train")],
+    variants=[refusable_tensor("p")],
+    invalid=[Invalid("training", "training", attributes={"is_test": False})],  # no engine can draw Paddle's mask
 )
 full_like = unary(
-    "full_like", lambda x, value: paddle.full_like(x, value), {"value": [7, -3]}, data=USUAL, dtypes=NUMBERS, exact=True
+    "full_like",
+    lambda x, value: paddle.full_like(x, value),
+    {"value": [7, -3]},
+    data=USUAL,
+    dtypes=NUMBERS,
+    exact=True,
+    variants=[
+        TensorAttributes(operands=["value"], over={"dtype": ["fp32", "int32"]}),
+        Variant(
+            "other_dtype",
+            call=_full_like_in_other_dtype,
+            over={"value": [0, 1, -2.75], "to": ["float32", "int32"]},
+        ),
+    ],
 )
 scale = unary(
     "scale",
@@ -111,8 +225,25 @@ scale = unary(
     {"factor": [-3.0, 2.0, 0.3], "bias": [2.0, 0.0], "after": [True, False]},
     dtypes=NUMBERS,
     require=[lambda dtype, factor: dtype in FLOATS or factor != 0.3],
+    without=[Excluded],  # as an integer, that factor is 0
     fixed=[
         Fixed("last_op_adds", {"factor": 1.0}, ["fp32"]),  # Paddle drops such an op when it saves a program
         Fixed("large_integers", {"data": "large"}, ["int32"]),
+    ],
+    variants=[
+        TensorAttributes(operands=["scale"]),
+        TensorAttributes(operands=["scale"], over={"dtype": ["fp16", "int32"], "after": [True, False]}),
+        ConstantOperands(over=["after"]),
+        Variant("fractions", values={"dtype": "int32", "factor": 2.6, "bias": -1.7}, over=["after"]),
+        Variant(
+            "fractions",
+            values={"dtype": "fp16"},
+            over={"factor": [0.5, -1.0], "bias": [0.0, -0.3], "after": [True, False]},
+        ),
+        Variant(
+            "factor_past_fp16", values={"dtype": "fp16", "factor": 1e5, "bias": 0.0}, fills={"x": uniform(-0.5, 0.5)}
+        ),
+        Variant("factor_below_fp16", values={"dtype": "fp16", "factor": 1e-7, "bias": 0.0, "data": "large"}),
+        Variant("sum_past_fp16", values={"dtype": "fp16", "factor": 0.5, "bias": 6e4, "after": False, "data": "large"}),
     ],
 )

@@ -76,13 +76,14 @@ class _Evaluation:
     def expectations(self) -> list[Expected]:
         record, precision = self._config.op, self._config.precision
         exact = self.exact = self._run()
-        if record.jumps:
+        is_exact = record.exact or self._config.rounds_once
+        if record.jumps and not self._config.rounds_once:
             pairs = [self._opposites() for _ in range(PERTURBED_RUNS)]
             return [
                 budget.measure_discontinuous(output, [(up[i], down[i]) for up, down in pairs], precision)
                 for i, output in enumerate(exact)
             ]
-        rounded = [not record.exact and is_float(output.dtype.name) for output in exact]
+        rounded = [not is_exact and is_float(output.dtype.name) for output in exact]
         if any(rounded):
             perturbed = [self._run(self._perturb) for _ in range(PERTURBED_RUNS)]
             values_only = self._run(lambda d, array: array if d.coordinate else self._perturb(d, array))
@@ -143,6 +144,6 @@ class _Evaluation:
                 array = np.asarray(change(declared, array)) if change else array
             return paddle.to_tensor(array)
 
-        self.setup = Setup(self._config.values, self._point, make)
         with paddle.no_grad():
-            return [np.array(output.numpy()) for output in tracing.listed(self._config.op.call(self.setup))]
+            self.setup, outputs = self._config.call(self._point, make)
+        return [np.array(output.numpy()) for output in outputs]

@@ -10,7 +10,10 @@ import paddle
 
 from conformance.matrix.case import Config
 from conformance.matrix.setup import Declared, Setup
+from conformance.matrix.variants.base import listed
 from conformance.precision import Shape, is_float
+
+__all__ = ["declarations", "listed", "save", "static"]
 
 
 @contextlib.contextmanager
@@ -38,9 +41,8 @@ def declarations(config: Config, point: str) -> tuple[Setup, dict[str, Declared]
         first_declaration = tensors.setdefault(declared.name, declared)
         return _placeholder(first_declaration, declared.shape)
 
-    setup = Setup(config.values, point, make_tensor)
     with static():
-        config.op.call(setup)
+        setup, _ = config.call(point, make_tensor)
     return setup, tensors
 
 
@@ -57,17 +59,14 @@ def save(config: Config, points: Sequence[Mapping[str, Declared]]) -> bytes:
         return tensor
 
     with tempfile.TemporaryDirectory() as folder, static() as (main, startup):
-        outputs = listed(config.op.call(Setup(config.values, "opt", make_tensor)))
+        _, outputs = config.call("opt", make_tensor)
+        if config.variant:
+            config.variant.edit(main)
         executor = paddle.static.Executor(paddle.CPUPlace())
         executor.run(startup)
         paddle.static.save_inference_model(f"{folder}/model", inputs, outputs, executor, program=main)
         # With FLAGS_enable_pir_api=0, Paddle writes the format of 2.x.
         return next(path for path in Path(folder).iterdir() if path.suffix in (".json", ".pdmodel")).read_bytes()
-
-
-def listed(outputs: Any) -> list[Any]:
-    """Return a record's outputs as a list, whether it returned one tensor or several."""
-    return list(outputs) if isinstance(outputs, list | tuple) else [outputs]
 
 
 def _placeholder(declared: Declared, shape: Shape) -> Any:

@@ -40,8 +40,12 @@ class MatrixSelection(Selection):
     def cases(self, target: Target, op: str) -> Iterator[Case]:
         """Yield the op's cases in all tiers."""
         for config in (self.catalog.configs(op) | self._fixed.get(op, {})).values():
-            for route in target.routes(config.op):
+            for route in filter(config.runs_on, target.routes(config.op)):
                 yield Case(config, route)
+
+    def jobs_of(self, target: Target, case: Case) -> list[Job]:
+        jobs = super().jobs_of(target, case)
+        return [job for job in jobs if job.check == "convert"] if case.config.may_refuse else jobs
 
     def final_notes(self) -> list[str]:
         return [*self.notes, *self.stale_rules()]
@@ -120,7 +124,7 @@ def may_select(expression: str, op: Op, ops: Container[str]) -> bool:
         match node:
             case ast.Name(name) if name in ops:
                 return name == op.name
-            case ast.Name(name) if name == registry.FUZZ or (name in MARKS and name not in op.marks):
+            case ast.Name(name) if name == registry.FUZZ or (name in MARKS and name not in op.all_marks):
                 return False
             case ast.Name("plugin" | "lowered" | "contract" | "contract_gpu") if not op.routes:
                 return False

@@ -1,0 +1,53 @@
+"""Records of ops that create a tensor. Each result is joined to an input, since an engine needs one."""
+
+from typing import Any
+
+import numpy as np
+
+from conformance.ops import ConstantOperands, NhwcRegion, Setup, op, paddle
+from conformance.ops.families import EVERY, moved
+
+_NO_OPERANDS = [ConstantOperands, NhwcRegion]
+
+
+def _numbers(case: Setup, count: int) -> np.ndarray:
+    """Return different numbers that need all of the dtype: fractions, or integers that fp32 cannot hold."""
+    steps = np.arange(count)
+    by_dtype = {"bool": steps % 3 == 0, "int32": 2**29 + 1 - steps, "int64": -(2**45) - 1 + steps}
+    return by_dtype.get(case.dtype, steps * 0.375 - 1.125)
+
+
+def _before(created: Any, x: Any) -> Any:
+    return paddle.concat([created, x])
+
+
+@op("full", dtypes=EVERY, exact=True, without=_NO_OPERANDS)
+def full(case: Setup) -> Any:
+    x = moved(case, (2, 3))
+    return _before(paddle.full([4, 3], _numbers(case, 1).item(), x.dtype), x)
+
+
+@op("assign_value", dtypes=EVERY, exact=True, without=_NO_OPERANDS)
+def assign_value(case: Setup) -> Any:
+    x = moved(case, (2, 3))
+    return _before(paddle.assign(_numbers(case, 12).reshape(4, 3).astype(x.dtype.name.lower())), x)
+
+
+@op(
+    "full_with_tensor",
+    axes={"value": ["number", "tensor"]},
+    dtypes=["fp32", "fp16", "int32"],
+    dynamic=["nd"],
+    exact=True,
+    without=_NO_OPERANDS,
+)
+def full_with_tensor(case: Setup) -> Any:
+    x = moved(case, case.dims((2, 3)))
+    value = moved(case, (1,), "value") if case.value == "tensor" else -7
+    return _before(paddle.full([4, paddle.shape(x)[1]], value, x.dtype), x)
+
+
+@op("share_data", dtypes=["fp32", "fp16", "int32"], exact=True, variants=[NhwcRegion(any_layout=True)])
+def share_data(case: Setup) -> Any:
+    x = moved(case, case.dims((2, 3, 4, 5)))
+    return x if paddle.in_dynamic_mode() else paddle._C_ops.share_data_(x)
