@@ -16,6 +16,8 @@ def convert(run: CaseRun, result: Result) -> None:
     if run.case.config.invalid:
         _expect_refusal(run, run.case.config.invalid, result)
         return
+    if run.case.config.may_refuse and _is_refused(run, result):
+        return
     target, converted = run.target, run.converted
     if not supports(target, RunsOnCpu):
         raise NotRun(f"{run.target.name} has no graph that runs on a CPU")
@@ -25,6 +27,20 @@ def convert(run: CaseRun, result: Result) -> None:
     run.record(compare(outputs, run.reference.sequence, arithmetic), result)
     run.check_precision(result)
     _count_transposes(run, result)
+
+
+def _is_refused(run: CaseRun, result: Result) -> bool:
+    """Return whether the target refuses a case that it need not support."""
+    try:
+        run.converted  # noqa: B018  (reading it runs the stage)
+    except (InvalidProgram, Unsupported) as refusal:
+        result.reason = f"refused: {refusal}"
+        return True
+    except Finding as finding:
+        if finding.symptom == "reference" and run.case.config.is_excluded:
+            raise NotRun("Paddle rejects what a `require` rule excludes: wrap the rule in `undefined`") from None
+        raise
+    return False
 
 
 def _count_transposes(run: CaseRun, result: Result) -> None:

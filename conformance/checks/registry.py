@@ -88,7 +88,8 @@ def _new_result(run: CaseRun, check: str) -> Result:
     result.dtype = config.values["dtype"]
     result.route = case.route
     if (spelled_out := config.op.id_of(config.values)) != config.id:  # a fixed case has a name in place of its axes
-        result.axes = "-".join(filter(None, [spelled_out.partition("-")[2], case.route]))
+        variant = config.variant.name if config.variant else None
+        result.axes = "-".join(filter(None, [spelled_out.partition("-")[2], case.route, variant]))
     return result
 
 

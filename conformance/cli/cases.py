@@ -95,8 +95,8 @@ def _ops(options: argparse.Namespace) -> int:
     print("| --- | --- | --- | --- | --- | --- |")
     for name, op in sorted(records.ops.items()):
         configs = records.configs(name).values()
-        cases_per_config = max(len(op.routes), 1)
-        case_counts = [sum(config.in_tier(tier) for config in configs) * cases_per_config for tier in TIERS[1:]]
+        cases = [config for config in configs for route in op.routes or [""] if config.runs_on(route)]
+        case_counts = [sum(config.in_tier(tier) for config in cases) for tier in TIERS[1:]]
         axes = [f"{axis} ({len(values)})" for axis, values in op.axes.items() if axis != "dtype" and len(values) > 1]
         cells = [f"`{name}`", " ".join(op.axes["dtype"]), ", ".join(axes), " ".join(op.routes), *map(str, case_counts)]
         print(f"| {' | '.join(cells)} |")

@@ -38,7 +38,8 @@ def write(selection: Selection, jobs: Sequence[Job], path: Path) -> list[str]:
         try:
             reference = store.get(config)
         except Finding as finding:
-            if not any(rule.symptom == "reference" and rule.selects(config.id) for rule in selection.rules):
+            is_known = any(rule.symptom == "reference" and rule.selects(config.id) for rule in selection.rules)
+            if not (is_known or config.is_excluded):
                 unexpected.append(f"{config.id}: {finding}")
             return config, finding, {}
         if files := store.dependencies(config):
