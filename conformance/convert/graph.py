@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -30,6 +30,19 @@ _RESULT_DTYPES = {
 }
 """The ONNX ops whose output dtype does not depend on their inputs."""
 
+_LONGEST_CONSTANT_RANGE = 2**20
+"""A longer run of consecutive integers is computed by the engine, so that it does not fill the plan."""
+
+
+class Assumption(NamedTuple):
+    """Says that a dynamic extent is 1 at all of the engine's shapes, or at none of them."""
+
+    tensor: str
+    axis: int
+    is_one: bool
+    otherwise: str
+    """The reason for refusing the program if that is false."""
+
 
 class Graph:
     """An ONNX graph under construction, for an engine of the given precision."""
@@ -40,6 +53,7 @@ class Graph:
         """The ONNX tensor of each program value that has been converted."""
         self.measures: dict[Value, Term] = {}
         """The values computed from shapes alone. Floats stay in fp32, since fp16 skips integers above 2,048."""
+        self.assumptions: list[Assumption] = []
         self._nodes: list[onnx.NodeProto] = []
         self._constants: list[onnx.TensorProto] = []
         self._plugin_outputs: list[onnx.ValueInfoProto] = []
@@ -138,7 +152,9 @@ class Graph:
 
     def range(self, count: Extent) -> Term:
         """Return the int64 vector 0, 1, ..., `count` - 1."""
-        return self.term(np.arange(count)) if isinstance(count, int) else self.op("Range", 0, count, 1)
+        if isinstance(count, int) and count <= _LONGEST_CONSTANT_RANGE:
+            return self.term(np.arange(count))
+        return self.op("Range", 0, count, 1)
 
     def plugin(
         self,

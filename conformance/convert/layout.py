@@ -24,7 +24,7 @@ POINTWISE = {
     *("dropout", "elu", "erf", "exp", "floor", "full_like", "gelu", "hardsigmoid", "hardswish", "isnan"),
     *("leaky_relu", "log", "logical_not", "logsigmoid", "mish", "pow", "reciprocal", "relu", "relu6", "round"),
     *("rsqrt", "scale", "selu", "sigmoid", "sign", "silu", "sin", "sinh", "softplus", "sqrt", "square", "stanh"),
-    *("swish", "tanh", "tanh_shrink", "thresholded_relu"),
+    *("share_data", "swish", "tanh", "tanh_shrink", "thresholded_relu"),
 }
 """Elementwise ops on their first input. Any other inputs are scalars."""
 
@@ -32,7 +32,7 @@ BROADCASTING = {
     "add",
     *("divide", "elementwise_pow", "floor_divide", "maximum", "minimum", "multiply", "remainder", "subtract", "where"),
     *("equal", "greater_equal", "greater_than", "less_equal", "less_than", "not_equal"),
-    *("logical_and", "logical_or", "logical_xor"),
+    *("bitwise_and", "bitwise_or", "bitwise_xor", "logical_and", "logical_or", "logical_xor"),
 }
 """Elementwise ops whose inputs are broadcast against each other, so all of them must be switched."""
 
@@ -130,7 +130,7 @@ class _RegionRewriter:
 
         Return None if the axes are not constant, or if the op changes the rank.
         """
-        location = ALONG_AXES[node.kind]
+        location = "axis" if "axis" in node.attributes else ALONG_AXES[node.kind]  # older programs have an attribute
         axes = known(node.inputs[location] if isinstance(location, int) else node[location])
         if axes is None or any(value.rank != rank for value in node.outputs):
             return None

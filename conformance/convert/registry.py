@@ -6,7 +6,7 @@ import importlib
 import inspect
 import pkgutil
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
@@ -14,13 +14,13 @@ from typing import Any, TypeVar
 import onnx
 
 from conformance import paths
-from conformance.convert import layout, ops
+from conformance.convert import assumptions, layout, ops
 from conformance.convert.fold import fold_constants
 from conformance.convert.graph import Graph
 from conformance.convert.term import Term
 from conformance.errors import BadInput, Crash, Unsupported
 from conformance.folders import Folder
-from conformance.precision import Precision
+from conformance.precision import Precision, Shape
 from conformance.program.model import Node, Program
 
 Converter = Callable[[Graph, Node], Term | Sequence[Term]]
@@ -99,8 +99,13 @@ def converters(route: str = "lowered") -> dict[str, Converter]:
     return {kind: function for on in ("lowered", route) for (kind, at), function in _CONVERTERS.items() if at == on}
 
 
-def to_onnx(program: Program, precision: Precision, route: str = "lowered") -> onnx.ModelProto:
-    """Convert the program. If any op cannot be converted, one `Unsupported` names them all."""
+def to_onnx(
+    program: Program, precision: Precision, route: str = "lowered", shapes: Mapping[str, Sequence[Shape]] | None = None
+) -> onnx.ModelProto:
+    """Convert the program. If any op cannot be converted, one `Unsupported` names them all.
+
+    `shapes` has the smallest, optimal and largest shape of each input. Without it, assumptions about them go unchecked.
+    """
     table = converters(route)
     fold_constants(program)
     for on, apply in _PASSES:
@@ -121,7 +126,9 @@ def to_onnx(program: Program, precision: Precision, route: str = "lowered") -> o
             graph.terms.update({value: Term(graph, value.name, graph.dtype(value) or "bool") for value in node.outputs})
     if refusals:
         raise Unsupported("; ".join(f"{what} ({count} ops)" if count > 1 else what for what, count in refusals.items()))
-    return graph.model(program.inputs, program.outputs)
+    model = graph.model(program.inputs, program.outputs)
+    assumptions.check(model, graph.assumptions, shapes or {})
+    return model
 
 
 def _convert(graph: Graph, node: Node, convert: Converter) -> None:

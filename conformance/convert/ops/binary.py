@@ -8,6 +8,7 @@ from conformance.precision import is_float
 from conformance.program.model import Node
 
 _ARITHMETIC = {"add": "Add", "subtract": "Sub", "multiply": "Mul", "divide": "Div", "maximum": "Max", "minimum": "Min"}
+_BOOLEAN_ARITHMETIC = {"add": "Or", "multiply": "And"}
 _COMPARISONS = {
     "equal": "Equal",
     "not_equal": "Equal",
@@ -22,13 +23,17 @@ _COMPARISONS = {
 def arithmetic(graph: Graph, node: Node) -> Term:
     dtype = graph.dtype(node.outputs[0])
     operands = [graph.cast(value, dtype) for value in node.inputs]
+    if dtype == "bool" and node.kind in _BOOLEAN_ARITHMETIC:
+        return graph.op(_BOOLEAN_ARITHMETIC[node.kind], *operands)
     return graph.op(_ARITHMETIC[node.kind], *operands)
 
 
 @converter(*_COMPARISONS)
 def comparison(graph: Graph, node: Node) -> Term:
     x, y = map(graph.term, node.inputs)
-    result = ~x.then("Xor", y) if x.dtype == "bool" else x.then(_COMPARISONS[node.kind], y.to(x.dtype))
+    if x.dtype == "bool":  # TensorRT compares no booleans
+        x = x.to("int32")
+    result = x.then(_COMPARISONS[node.kind], y.to(x.dtype))
     return ~result if node.kind == "not_equal" else result
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from conformance.convert.graph import Extent, Graph, fixed, known
+from conformance.convert.graph import Assumption, Extent, Graph, fixed, known
 from conformance.convert.registry import converter
 from conformance.convert.term import Term
 from conformance.errors import Unsupported
@@ -59,19 +59,28 @@ def flatten(graph: Graph, node: Node) -> Term:
 
 @converter("squeeze")
 def squeeze(graph: Graph, node: Node) -> Term:
-    """Convert squeeze. Paddle keeps a listed axis whose extent is not 1, so the output rank tells how many go."""
-    x = node.inputs[0]
-    dropped_count = x.rank - node.outputs[0].rank
-    candidates = []
-    if dropped_count:
-        listed_axes = fixed(node.inputs[1], "axis") or range(x.rank)
-        candidates = sorted({axis % x.rank for axis in listed_axes})
-    # Try the axes with a static extent of 1 first, and then the dynamic ones as well.
-    for droppable_extents in ([1], [1, -1]):
-        axes = [axis for axis in candidates if x.shape[axis] in droppable_extents]
-        if len(axes) == dropped_count:
-            return graph.op("Squeeze", x, axes) if axes else graph.term(x)
-    raise Unsupported("which axes it drops depends on a dynamic extent")
+    """Convert squeeze. Paddle drops a listed axis only if its extent is 1, which for a dynamic one may change.
+
+    An engine's ranks are fixed. So the dynamic axes are taken to stay or go as the saved program's output rank says.
+    """
+    x = graph.term(node.inputs[0])
+    shape = node.inputs[0].shape
+    listed_axes = _squeezed_axes(node)
+    dropped = [axis for axis in listed_axes if shape[axis] == 1]
+    dynamic = [axis for axis in listed_axes if shape[axis] == -1]
+    drops_dynamic = len(shape) - len(dropped) > node.outputs[0].rank
+    reason = "squeeze: the rank of its result depends on whether a dynamic extent is 1"
+    graph.assumptions += [Assumption(x.name, axis, drops_dynamic, reason) for axis in dynamic]
+    if drops_dynamic:
+        dropped = sorted(dropped + dynamic)
+    return x.then("Squeeze", dropped) if dropped else x
+
+
+def _squeezed_axes(node: Node) -> list[int]:
+    """Return the axes that squeeze may drop, in order. An empty list of axes stands for all."""
+    rank = node.inputs[0].rank
+    listed_axes = fixed(node.inputs[1], "axis")
+    return [axis for axis in range(rank) if not listed_axes or axis in listed_axes or axis - rank in listed_axes]
 
 
 @converter("unsqueeze")
@@ -152,7 +161,7 @@ def set_value(graph: Graph, node: Node) -> Term:
     if node["none_axes"]:
         raise Unsupported("an index that adds an axis is not converted")
     if node.kind == "set_value":
-        value = graph.constant(np.reshape(node["values"], node["shape"]).squeeze(), graph.dtype(x))
+        value = graph.constant(np.reshape(node["values"], node["shape"]), graph.dtype(x))
     else:
         value = graph.term(node.inputs[1])
     extents = graph.extents(x)
@@ -233,7 +242,8 @@ def roll(graph: Graph, node: Node) -> Term:
     for axis, shift in zip(node["axis"] or [0], shifts, strict=True):
         size = extents[axis]
         # Adding a multiple of the size keeps the indices non-negative, which the modulo below relies on.
-        indices = graph.range(size) + (size * abs(shift) - shift)
+        offset = -shift % size if isinstance(size, int) else size * abs(shift) - shift
+        indices = graph.range(size) + offset
         result = result.then("Gather", indices - indices // size * size, axis=axis)
     return result if node["axis"] else result.then("Reshape", graph.op("Shape", x))
 

@@ -36,6 +36,7 @@ def reduction(graph: Graph, node: Node) -> Term:
 @converter("all", "any")
 def truth(graph: Graph, node: Node) -> Term:
     """Convert `all` to the minimum and `any` to the maximum of the booleans, taken as integers."""
+    node.outputs[0].dtype = "bool"  # the saved program declares the input's dtype, but Paddle's kernel gives booleans
     x = graph.cast(node.inputs[0], "bool").to("int32")
     axes = _reduced_axes(node.inputs[0], node["axis"])
     return reduce("Min" if node.kind == "all" else "Max", x, axes, node["keepdim"])
@@ -78,8 +79,9 @@ def cumsum(graph: Graph, node: Node) -> Term:
     if node["flatten"] or not node.inputs[0].rank:
         x = x.reshape(-1)
         axis = 0
-    axis %= max(node.outputs[0].rank, 1)
-    return x.then("CumSum", axis, exclusive=int(node["exclusive"]), reverse=int(node["reverse"]))
+    axis %= max(node.inputs[0].rank, 1)
+    sums = x.then("CumSum", axis, exclusive=int(node["exclusive"]), reverse=int(node["reverse"]))
+    return sums if node.outputs[0].rank else sums.reshape()
 
 
 @converter("argmax", "argmin")

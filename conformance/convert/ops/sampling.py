@@ -6,7 +6,7 @@ from conformance.convert.graph import Extent, Graph, fixed, known
 from conformance.convert.ops.movement import cut
 from conformance.convert.registry import converter
 from conformance.convert.term import Term
-from conformance.errors import InvalidProgram
+from conformance.errors import InvalidProgram, Unsupported
 from conformance.program.model import Node
 
 
@@ -36,6 +36,8 @@ def _output_size(graph: Graph, node: Node) -> tuple[list[Extent], list[float]]:
 def resize(graph: Graph, node: Node) -> Term:
     """Convert an interpolation to Resize where its positions are exact, and otherwise to Gathers along each axis."""
     x = node.inputs[0]
+    if x.rank != 4:
+        raise Unsupported("only images of two dimensions are resized")
     nearest = node.kind == "nearest_interp"
     align_corners = node["align_corners"]
     output_size, scales = _output_size(graph, node)
@@ -47,6 +49,9 @@ def resize(graph: Graph, node: Node) -> Term:
         transformation = "half_pixel" if half_pixel else "asymmetric"
         return graph.op("Resize", x, None, factors, coordinate_transformation_mode=transformation, **mode)
 
+    # Paddle copies an image whose size stays the same, though scale factors a little above 1 would move its pixels.
+    may_stay = bool(scales) and all(1 <= scale < 2 for scale in scales)
+    growth = graph.term(sum(output_size) - sum(graph.extents(x)[2:])) if may_stay else None
     result = graph.term(x) if nearest else graph.wide(x)
     for axis, (input_extent, output_extent) in enumerate(zip(graph.extents(x)[2:], output_size, strict=True), 2):
         # Output pixel i reads the input at (2 * i * step + start) / (2 * denominator). The arithmetic is in
@@ -58,6 +63,8 @@ def resize(graph: Graph, node: Node) -> Term:
             denominator = (target - 1).at_least(1)
         elif scales:
             denominator, step = map(graph.term, float(scales[axis - 2]).as_integer_ratio())
+            if growth:
+                step = step.where(growth > 0, denominator)
         else:
             step = size
             denominator = target
