@@ -24,7 +24,7 @@ class Builtin(OnnxTarget):
 
         registry.load(self.folders)
         program = model.read(source.program, source.weights)
-        return registry.to_onnx(program, source.precision, source.route or "lowered").SerializeToString()
+        return registry.to_onnx(program, source.precision, source.route or "lowered", source.shapes).SerializeToString()
 
     def notes(self) -> list[str]:
         from conformance.convert import registry
