@@ -154,7 +154,9 @@ OTHERS = [
         lowering("unary", "if is_exact else graph.wide(x)", 'if is_exact else graph.cast(x, "float32")'),
     ),
     subtle(
-        "a remainder takes the dividend's sign", "remainder", lowering("binary", " | ((remainder > 0) & (y < 0))", "")
+        "a remainder takes the dividend's sign",
+        "remainder",
+        lowering("binary", 'remainder * y.then("Sign") < 0', "(remainder < 0) & (y > 0)"),
     ),
     subtle(
         "not_equal finds NaN equal to all",

@@ -61,7 +61,7 @@ def division(graph: Graph, node: Node) -> Term:
     x, y = map(graph.wide, node.inputs)
     quotient = (x / y).then("Round") if is_float(x.dtype) else x // y
     remainder = x - quotient * y
-    wrong_sign = ((remainder < 0) & (y > 0)) | ((remainder > 0) & (y < 0))
+    wrong_sign = remainder * y.then("Sign") < 0  # TensorRT-RTX 1.6 cannot build a comparison of two constant scalars
     correction = wrong_sign.to(x.dtype)
     if node.kind == "floor_divide":
         return quotient - correction
