@@ -76,6 +76,8 @@ def _convolution_variants(name: str) -> list[Variant]:
     variants: list[Variant] = [ComputedWeights()]
     if name == "conv2d":
         variants.append(Variant("dynamic_filter", call=_with_dynamic_filter, values={"dynamic": "nd"}, may_refuse=True))
+    if name == "depthwise_conv2d_transpose":
+        variants.append(refusable_tensor("output_size"))
     if name == "conv3d_transpose":
         variants.append(Variant("output_size", call=_with_output_size, values={"extra": (2, 0, 1)}))
     if name == "conv2d_transpose":

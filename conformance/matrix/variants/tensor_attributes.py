@@ -36,7 +36,7 @@ class TensorAttributes(Variant):
         first_input = next(op.result(0) for op in ops if op.name() == "pd_op.data")
         unused = set(self.operands)
         for op in ops:
-            for name, operand in _constant_attributes(op):
+            for name, operand in constant_attributes(op):
                 if name in self.operands:
                     unused.discard(name)
                     paddle.pir.set_insertion_point(op)
@@ -46,7 +46,7 @@ class TensorAttributes(Variant):
             raise ValueError(f"no op of the program has a constant attribute {min(unused)!r} that may be a tensor")
 
 
-def _constant_attributes(op: Any) -> list[tuple[str, Any]]:
+def constant_attributes(op: Any) -> list[tuple[str, Any]]:
     """Return the name and the operand of each of the op's inputs that a constant attribute feeds."""
     if not op.name().startswith("pd_op."):
         return []
