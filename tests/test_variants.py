@@ -143,8 +143,8 @@ def test_a_users_record_gets_the_usual_variants(checkout):
 
 def test_a_plugins_record_also_gets_tails_and_a_long_batch(pytestconfig):
     configs = catalog.load(folders.discover([pytestconfig.rootpath / "docs/examples/lerp"])).configs("lerp")
-    assert len(configs["lerp-tails-fp16-dyn_n"].points) == 9
-    assert configs["lerp-long_batch-fp16-static"].in_tier("pr")
+    assert len(configs["lerp-tails-fp32-dyn_n"].points) == 9
+    assert configs["lerp-long_batch-fp32-static"].in_tier("pr")
 
 
 def attributes_that_may_be_tensors():

@@ -151,10 +151,9 @@ class Op:
             return list(self.variants)
         usual: list[Variant] = [ConstantOperands(), ReusedValues(), NhwcRegion()]
         usual += [Excluded(broken_rule=rule) for rule in self.require if not is_undefined(rule)]
-        letters = "".join(self.axes["dynamic"])
-        if "plugin" in self.routes and letters:
+        if "plugin" in self.routes:
             usual.append(Tails(routes=["plugin"]))
-        if "plugin" in self.routes and "n" in letters:
+        if "plugin" in self.routes and "n" in "".join(self.axes["dynamic"]):
             usual.append(LongBatch(routes=["plugin"]))
         stated = {*map(type, self.variants), *self.without}
         return [*self.variants, *(variant for variant in usual if type(variant) not in stated)]

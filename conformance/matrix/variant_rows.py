@@ -16,6 +16,9 @@ _MOST_CHANGES = 2
 
 def rows(op: Op, variant: Variant) -> Iterator[tuple[dict[str, Any], str]]:
     """Yield the axis values and the tier of each of the variant's cases. Values may come again in `nightly`."""
+    defaults = variant.defaults({axis: values for axis, values in op.axes.items() if axis not in op.added})
+    if defaults is None:
+        return
     combinations = variant.combinations(op.axes)
     tiers = [variant.tier] * len(combinations)
     if variant.widens_in_nightly and not (variant.call or variant.may_refuse):
@@ -25,7 +28,7 @@ def rows(op: Op, variant: Variant) -> Iterator[tuple[dict[str, Any], str]]:
         combinations += wider
         tiers += ["nightly"] * len(wider)
     for combination, tier in zip(combinations, tiers, strict=True):
-        if values := _completed(op, variant, {**variant.values, **combination}):
+        if values := _completed(op, variant, defaults, {**variant.values, **combination}):
             yield values, tier
 
 
@@ -39,14 +42,11 @@ def id_of(op: Op, variant: Variant, values: AxisValues) -> str:
     return "-".join([op.name, variant.name, *labels])
 
 
-def _completed(op: Op, variant: Variant, given: AxisValues) -> dict[str, Any] | None:
+def _completed(op: Op, variant: Variant, defaults: AxisValues, given: AxisValues) -> dict[str, Any] | None:
     """Return the plainest values of all axes that include `given` and satisfy the rules, or None if there are none."""
-    preferred = {axis: values[0] for axis, values in op.axes.items()} | {**variant.defaults(op.axes), **given}
-    if variant.call:
-        return preferred
-    rules = [(axes, rule) for axes, rule in op.rules if rule is not getattr(variant, "broken_rule", None)]
-    # A variant needs its kind of shapes, so `dynamic` is never changed to satisfy a rule.
-    free = [axis for axis in op.axes if axis not in (*given, "dynamic") and any(axis in axes for axes, _ in rules)]
+    preferred = {axis: values[0] for axis, values in op.axes.items()} | {**defaults, **given}
+    rules = [(axes, rule) for axes, rule in op.rules if variant.obeys(rule)]
+    free = [axis for axis in op.axes if axis not in given and any(axis in axes for axes, _ in rules)]
     for count in range(_MOST_CHANGES + 1):
         for axes in itertools.combinations(free, count):
             for changes in itertools.product(*(op.axes[axis] for axis in axes)):

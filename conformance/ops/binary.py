@@ -174,7 +174,7 @@ bitwise_xor = logic("bitwise_xor", ["bool"])
     variants=[
         _IN_REGION,
         NhwcRegion(over={"form": ["trailing", "mutual"]}),
-        Variant("large_integers", values={"dtype": "int64", "data": "large"}),
+        Variant("large_integers", values={"dtype": "int64"}, fills=dict.fromkeys("xy", integers(-(2**45), 2**45))),
     ],
 )
 def where(case: Setup) -> Any:

@@ -160,8 +160,13 @@ VARIANTS = [
     NhwcRegion(values={"layout": "NHWC"}),
     ReusedValues(),
     # The widths go through every remainder of a strip, and of a tile of pixels.
-    Tails(count=49, values={"dynamic": "w", "size": (3, 1)}, over={"channels": [(8, 3), (3, 2)]}, routes=_PLUGIN),
-    LongBatch(values={"size": (1, 2), **_ROW}, over={"channels": [(8, 1), (1, 2)]}, routes=_PLUGIN),
+    Tails(
+        count=49,
+        values={"dtype": "fp16", "dynamic": "w", "size": (3, 1)},
+        over={"channels": [(8, 3), (3, 2)]},
+        routes=_PLUGIN,
+    ),
+    LongBatch(values={"dtype": "fp16", "size": (1, 2), **_ROW}, over={"channels": [(8, 1), (1, 2)]}, routes=_PLUGIN),
     LongAxis(at=lambda n: {"size": (1, n)}, values={"dtype": "fp16", "channels": (8, 2), **_ROW}, routes=_PLUGIN),
     LongAxis(
         at=lambda n: {"size": (n // 4096, 4096)},

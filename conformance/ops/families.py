@@ -188,6 +188,11 @@ def raw(name: str, inputs: Mapping[str, Any], attributes: Mapping[str, Any], res
     return output
 
 
+def as_tensors(*operands: str, name: str = "tensor_attributes", over: Any = None, **values: Any) -> Variant:
+    """Return cases in which these attributes are tensors, and all extents are dynamic."""
+    return TensorAttributes(name, operands=operands, over=over, values={"dynamic": "nd", **values})
+
+
 def refusable_tensor(*operands: str, **values: Any) -> Variant:
     """Return one case in which these attributes are tensors. A target may need them constant, and refuse it."""
     return TensorAttributes(f"tensor_{operands[0]}", operands=operands, over=(), values=values, may_refuse=True)

@@ -29,6 +29,7 @@ from conformance.ops.families import (
     EVERY,
     NUMBERS,
     SHAPES,
+    as_tensors,
     can_vary,
     fits,
     image,
@@ -43,10 +44,10 @@ _EVERY_AXIS = [0, 1, 2, 3, -1, -2, -3, -4]
 _EACH_AS_CONSTANT = ConstantOperands(over=None)
 
 
-def _as_tensors(*operands: str, over: Any = None) -> list[Variant]:
+def _as_tensors_and_lists(*operands: str, over: Any = None) -> list[Variant]:
     """Return the variants that give these attributes as one tensor each, and as lists of tensors."""
     return [
-        TensorAttributes(operands=operands, over=over),
+        as_tensors(*operands, over=over),
         TensorAttributes("tensor_lists", operands=operands, as_lists=True),
     ]
 
@@ -65,7 +66,7 @@ def moves(name: str, axes: dict[str, Any], *require: Any, dtypes: Any = EVERY, *
     {"to": ["flat", "keep_two", "split_last", "add_ones", "computed", "tensor"]},
     variants=[
         _EACH_AS_CONSTANT,
-        TensorAttributes(operands=["shape"], over={"to": ["flat", "keep_two", "split_last", "add_ones"]}),
+        as_tensors("shape", over={"to": ["flat", "keep_two", "split_last", "add_ones"]}),
         TensorAttributes("tensor_lists", operands=["shape"], as_lists=True, over={"to": ["keep_two", "split_last"]}),
         NhwcRegion(over={"to": ["split_last", "tensor"]}),
     ],
@@ -216,8 +217,8 @@ def unbind(case: Setup) -> Any:
         Fixed("end_past_extent", {"dynamic": "nd", "span": (2, 1000)}, ["fp32"]),
     ],
     variants=[
-        *_as_tensors("starts", "ends", over=["axes", "span"]),
-        TensorAttributes("tensor_starts", operands=["starts"], over=["span"]),
+        *_as_tensors_and_lists("starts", "ends", over=["axes", "span"]),
+        as_tensors("starts", name="tensor_starts", over=["span"]),
         ConstantOperands(over={"axes": [(1,), (2, 0)]}),
         NhwcRegion(
             any_layout=True,
@@ -244,7 +245,7 @@ def slice_(case: Setup) -> Any:
     "getitem",
     {"index": ["first", "last", "middle", "all", "mixed"]},
     variants=[
-        TensorAttributes(operands=["starts", "ends"]),
+        as_tensors("starts", "ends"),
         NhwcRegion(over={"index": ["middle", "last", "mixed"]}),
         Variant("kept_axis", call=other.slice_with_kept_axis),
     ],
@@ -260,7 +261,7 @@ def getitem(case: Setup) -> Any:
     "strided_slice",
     {"axes": [(1,), (0,), (2, 0)], "span": [(0, 5, 2), (1, 1000, 3), (-1, 0, -1), (-2, -1000, -2), (1000, 1, -3)]},
     variants=[
-        TensorAttributes(operands=["starts", "ends"]),
+        as_tensors("starts", "ends"),
         NhwcRegion(over={"axes": [(1,), (2,)]}),
         Variant("each_axis", call=other.strided_slice_each_axis, over={"dynamic": ["", "nd"]}),
         refusable_tensor("strides"),
@@ -287,7 +288,7 @@ def assignment(name: str, tensor: bool) -> Op:
 
     call = other.assign_tensor if tensor else other.assign_numbers
     variants = [
-        TensorAttributes(operands=["starts", "ends"]),
+        as_tensors("starts", "ends"),
         Variant("broadcast", call=call, over={"form": list(other.ASSIGNMENTS)}),
         Variant("new_axis", call=call, values={"form": "new_axis"}, may_refuse=True),
         refusable_tensor("steps"),
@@ -308,7 +309,7 @@ set_value, set_value_with_tensor = assignment("set_value", False), assignment("s
     "tile",
     {"shape": [(2, 3), (3,), (2, 1, 3, 2)], "times": [(2, 3), (2,), (1, 1), (2, 1, 1, 2, 1)]},
     fixed=[Fixed("new_axis", {"shape": (3,)}, ["fp32"])],
-    variants=[*_as_tensors("repeat_times", over=["shape", "times"]), ConstantOperands(over=["times"])],
+    variants=[*_as_tensors_and_lists("repeat_times", over=["shape", "times"]), ConstantOperands(over=["times"])],
 )
 def tile(case: Setup) -> Any:
     return paddle.tile(moved(case, case.dims(case.shape)), list(case.times))
@@ -318,7 +319,7 @@ def tile(case: Setup) -> Any:
     "expand",
     {"to": [(-1, 4, -1), (2, -1, 3, -1), (-1, 1, -1), "computed"]},
     variants=[
-        TensorAttributes(operands=["shape"], over={"to": [(-1, 4, -1), (2, -1, 3, -1), (-1, 1, -1)]}),
+        as_tensors("shape", over={"to": [(-1, 4, -1), (2, -1, 3, -1), (-1, 1, -1)]}),
         TensorAttributes("tensor_lists", operands=["shape"], as_lists=True, over={"to": [(-1, 4, -1), (2, -1, 3, -1)]}),
     ],
 )
@@ -455,7 +456,7 @@ def numel(case: Setup) -> Any:
     {"start": [0, -3], "step": [1, 2, -1], "shape": [(5,)]},
     dtypes=[*FLOATS, *INTEGERS],
     variants=[
-        TensorAttributes(operands=["start", "step"], over={"dtype": ["fp32", "int32"], "start": [-3], "step": [2, -1]}),
+        as_tensors("start", "step", over={"dtype": ["fp32", "int32"], "start": [-3], "step": [2, -1]}),
         LongAxis(at=_long_vector, lengths=[PAST_FP16], values={"dtype": "fp16"}, over={"dynamic": ["", "n"]}),
         Variant("uneven", call=other.arange_uneven, over={"dtype": ["fp32", "int64"], "step": [3, -4]}),
         Variant("uneven", call=other.arange_uneven, over={"step": [0.75, -1.25]}),

@@ -15,14 +15,13 @@ from conformance.ops import (
     NhwcRegion,
     ReusedValues,
     Setup,
-    TensorAttributes,
     Variant,
     families,
     paddle,
     undefined,
     uniform,
 )
-from conformance.ops.families import EVERY, FINITE, NUMBERS, ORDERED, quarters, raw, refusable_tensor
+from conformance.ops.families import EVERY, FINITE, NUMBERS, ORDERED, as_tensors, quarters, raw, refusable_tensor
 
 POSITIVE = uniform(0.05, 9.0)
 USUAL = ["usual"]
@@ -186,12 +185,10 @@ clip = unary(
         Fixed("bounds_past_int32", {"low": -(2**43), "high": 2**44, "data": "large"}, ["int64"]),
     ],
     variants=[
-        TensorAttributes(operands=["min", "max"]),
-        TensorAttributes(
-            operands=["min", "max"], values={"dtype": "int32"}, over={"low": [-1, None], "high": [3, None]}
-        ),
-        TensorAttributes("tensor_min", operands=["min"], over={"dtype": ["fp16"]}),
-        TensorAttributes("tensor_max", operands=["max"], over={"dtype": ["fp16"]}),
+        as_tensors("min", "max"),
+        as_tensors("min", "max", dtype="int32", over={"low": [-1, None], "high": [3, None]}),
+        as_tensors("min", name="tensor_min", over={"dtype": ["fp16"]}),
+        as_tensors("max", name="tensor_max", over={"dtype": ["fp16"]}),
     ],
     exact=True,
 )
@@ -211,7 +208,7 @@ full_like = unary(
     dtypes=NUMBERS,
     exact=True,
     variants=[
-        TensorAttributes(operands=["value"], over={"dtype": ["fp32", "int32"]}),
+        as_tensors("value", over={"dtype": ["fp32", "int32"]}),
         Variant(
             "other_dtype",
             call=_full_like_in_other_dtype,
@@ -231,8 +228,8 @@ scale = unary(
         Fixed("large_integers", {"data": "large"}, ["int32"]),
     ],
     variants=[
-        TensorAttributes(operands=["scale"]),
-        TensorAttributes(operands=["scale"], over={"dtype": ["fp16", "int32"], "after": [True, False]}),
+        as_tensors("scale"),
+        as_tensors("scale", over={"dtype": ["fp16", "int32"], "after": [True, False]}),
         ConstantOperands(over=["after"]),
         Variant("fractions", values={"dtype": "int32", "factor": 2.6, "bias": -1.7}, over=["after"]),
         Variant(

@@ -51,9 +51,13 @@ class Variant:
     widens_in_nightly: ClassVar[bool] = False
     """Whether the nightly tier adds a case for each dtype, and for each value of each attribute."""
 
-    def defaults(self, axes: Axes) -> AxisValues:
-        """Return the axis values that the variant prefers to the first ones, where the record's rules allow them."""
+    def defaults(self, axes: Axes) -> AxisValues | None:
+        """Return the axis values that the variant prefers to the first ones, or None if the record has none for it."""
         return {}
+
+    def obeys(self, rule: Callable[..., bool]) -> bool:
+        """Return whether the cases must satisfy one of the record's `require` rules."""
+        return self.call is None
 
     def combinations(self, axes: Axes) -> list[AxisValues]:
         """Return the axis values that tell the cases of the variant's own tier apart."""

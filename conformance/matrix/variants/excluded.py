@@ -29,6 +29,9 @@ class Excluded(Variant):
     broken_rule: Callable[..., bool] = field(kw_only=True)
     mark = "excluded_values"
 
+    def obeys(self, rule: Callable[..., bool]) -> bool:
+        return rule is not self.broken_rule
+
     def combinations(self, axes: Axes) -> list[AxisValues]:
         every = Variant(self.name, over=list(inspect.signature(self.broken_rule).parameters)).combinations(axes)
         return [values for values in every if not self.broken_rule(*values.values())]

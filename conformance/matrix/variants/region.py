@@ -27,9 +27,11 @@ class NhwcRegion(Variant):
     mark = "nhwc_pass"
     widens_in_nightly = True
 
-    def defaults(self, axes: Axes) -> AxisValues:
-        shapes = [shape for shape in axes.get("shape", ()) if isinstance(shape, tuple) and len(shape) >= 3]
-        return {"shape": shapes[0]} if shapes else {}
+    def defaults(self, axes: Axes) -> AxisValues | None:
+        shapes = [shape for shape in axes.get("shape", ()) if isinstance(shape, tuple)]
+        if not shapes or "shape" in self.values:
+            return {}
+        return next(({"shape": shape} for shape in shapes if len(shape) >= 3), None)
 
     def combinations(self, axes: Axes) -> list[AxisValues]:
         """Unless `over` says otherwise, return each value of the record's `axis`."""

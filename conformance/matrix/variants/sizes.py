@@ -65,9 +65,6 @@ class LongBatch(Variant):
     name: str = "long_batch"
     mark = "long_axis"
 
-    def defaults(self, axes: Axes) -> AxisValues:
-        return {"dtype": "fp16"} if "fp16" in axes["dtype"] else {}
-
     def run(self, call: Call, values: AxisValues, point: str, make: Make) -> tuple[Setup, Any]:
         elements = _elements_of_first_tensor(call, values, point)
         lengths = [length for length in (PAST_UINT16, PAST_FP16, 131) if length * elements <= _BATCH_ELEMENTS]
@@ -101,8 +98,10 @@ class Tails(Variant):
     """The number of sizes. They start at the least that the record allows, on the last letter of `dynamic`."""
     mark = "long_axis"
 
-    def defaults(self, axes: Axes) -> AxisValues:
-        return {"dynamic": axes["dynamic"][-1]} | ({"dtype": "fp16"} if "fp16" in axes["dtype"] else {})
+    def combinations(self, axes: Axes) -> list[AxisValues]:
+        others = super().combinations(axes)
+        letter_sets = [self.values["dynamic"]] if "dynamic" in self.values else axes["dynamic"][1:]
+        return [{"dynamic": letters, **values} for letters in letter_sets for values in others]
 
     def facts(self) -> tuple[Any, ...]:
         return (self.count,)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from conformance.matrix.lazy import paddle
-from conformance.matrix.variants.base import Axes, AxisValues, Variant
+from conformance.matrix.variants.base import Axes, Variant
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,9 +24,6 @@ class TensorAttributes(Variant):
     """Whether several integers come as a list of tensors, as in a Paddle 2.x model. Every other one stays constant."""
     mark = "tensor_attributes"
     widens_in_nightly = True
-
-    def defaults(self, axes: Axes) -> AxisValues:
-        return {} if self.as_lists else {"dynamic": axes["dynamic"][-1]}
 
     def facts(self) -> tuple[Any, ...]:
         return list(self.operands), self.as_lists
