@@ -205,7 +205,8 @@ def softmax(case: Setup) -> Any:
         Fixed("reverse", {"shape": (3,), "reverse": True}, ["fp32"]),
     ],
     variants=[
-        _IN_REGION,
+        # Paddle's executor runs the op in place there, and an exclusive sum then gives zeros.
+        NhwcRegion(values={"exclusive": False}, over={"axis": [1, -1]}),
         LongAxis(at=_long_rows, lengths=[PAST_FP16], over={"dtype": ["fp16", "int32"]}),
         Variant("large_integers", values={"dtype": "int64"}, fills={"x": integers(-(2**45), 2**45)}),
         Variant("scalar", call=_cumsum_of_scalar),

@@ -74,5 +74,8 @@ def _placeholder(declared: Declared, shape: Shape) -> Any:
     dtype = "float32" if is_float(declared.dtype) else declared.dtype
     if declared.is_weight:
         zero = paddle.nn.initializer.Constant()
-        return paddle.create_parameter(list(shape), dtype, name=declared.name, default_initializer=zero)
+        parameter = paddle.create_parameter(list(shape), dtype, name=declared.name, default_initializer=zero)
+        if dtype == "bool":  # some ops refuse booleans that have a gradient
+            parameter.stop_gradient = True
+        return parameter
     return paddle.static.data(declared.name, list(shape), dtype)

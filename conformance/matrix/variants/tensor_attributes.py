@@ -31,16 +31,15 @@ class TensorAttributes(Variant):
     def edit(self, program: Any) -> None:
         ops = program.global_block().ops
         first_input = next(op.result(0) for op in ops if op.name() == "pd_op.data")
-        unused = set(self.operands)
+        input_names = {name for op in ops if op.name().startswith("pd_op.") for name in op.get_input_names()}
+        if unknown := sorted(set(self.operands) - input_names):
+            raise ValueError(f"no op has an operand {unknown[0]!r}; there are {', '.join(sorted(input_names))}")
         for op in ops:
             for name, operand in constant_attributes(op):
                 if name in self.operands:
-                    unused.discard(name)
                     paddle.pir.set_insertion_point(op)
                     operand.set_source(_computed(operand.source(), first_input, self.as_lists))
         paddle.pir.reset_insertion_point_to_end()
-        if unused:
-            raise ValueError(f"no op of the program has a constant attribute {min(unused)!r} that may be a tensor")
 
 
 def constant_attributes(op: Any) -> list[tuple[str, Any]]:
