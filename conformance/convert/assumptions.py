@@ -27,8 +27,8 @@ def _inferred_shapes(model: onnx.ModelProto, input_shapes: Mapping[str, Shape]) 
     static = onnx.ModelProto()
     static.CopyFrom(model)
     for info in static.graph.input:
-        for dimension, extent in zip(info.type.tensor_type.shape.dim, input_shapes.get(info.name, ()), strict=False):
-            dimension.dim_value = extent
+        for axis, extent in enumerate(input_shapes[info.name]):
+            info.type.tensor_type.shape.dim[axis].dim_value = extent
     graph = onnx.shape_inference.infer_shapes(static, data_prop=True).graph
     return {
         info.name: [dimension.dim_value for dimension in info.type.tensor_type.shape.dim]

@@ -24,12 +24,6 @@ Operand = Value | Term | Array | Sequence[int] | int | None
 Extent = Any
 """The size of one axis: an integer if it is static, and otherwise a `Term` that holds one int64."""
 
-_RESULT_DTYPES = {
-    **dict.fromkeys(("Equal", "Greater", "GreaterOrEqual", "IsNaN", "Less", "LessOrEqual"), "bool"),
-    **dict.fromkeys(("ArgMax", "ArgMin", "Shape", "Size"), "int64"),
-}
-"""The ONNX ops whose output dtype does not depend on their inputs."""
-
 _LONGEST_CONSTANT_RANGE = 2**20
 """A longer run of consecutive integers is computed by the engine, so that it does not fill the plan."""
 
@@ -114,12 +108,10 @@ class Graph:
         """Add an ONNX node with `count` outputs, and return them."""
         operands = [Term(self, "", "") if operand is None else self.term(operand) for operand in inputs]
         name = self._unique_name(kind)
-        data_input = operands[1] if kind == "Where" else operands[0]  # the first input of Where is its condition
-        dtype = dtype_of(attributes["to"]) if kind == "Cast" else _RESULT_DTYPES.get(kind, data_input.dtype)
         outputs = []
         for index in range(count):
-            holds_indices = kind == "TopK" and index == 1
-            outputs.append(Term(self, f"{name}:{index}", "int64" if holds_indices else dtype))
+            dtype = dtype_of(attributes["to"]) if kind == "Cast" else _output_dtype(kind, index, operands)
+            outputs.append(Term(self, f"{name}:{index}", dtype))
         input_names = [operand.name for operand in operands]
         output_names = [output.name for output in outputs]
         self._nodes.append(helper.make_node(kind, input_names, output_names, name, **attributes))
@@ -231,6 +223,20 @@ class Graph:
 
     def _unique_name(self, kind: str) -> str:
         return f"/{kind}_{next(self._name_counter)}"
+
+
+def _output_dtype(kind: str, index: int, operands: Sequence[Term]) -> str:
+    """Return the dtype that ONNX's schema gives an output of the op. If it does not tell, return the first input's."""
+    if onnx.defs.has(kind):
+        schema = onnx.defs.get_schema(kind)
+        output = schema.outputs[: index + 1][-1]  # the last one may stand for any number of outputs
+        for position, operand in enumerate(operands[: len(schema.inputs)]):
+            if schema.inputs[position].type_str == output.type_str:
+                return operand.dtype
+        for dtype in ("bool", "int64"):
+            if output.types == {f"tensor({dtype})"}:
+                return dtype
+    return operands[0].dtype
 
 
 def listed(results: Term | Sequence[Term]) -> Sequence[Term]:

@@ -60,6 +60,8 @@ def _with_output_size(case: Setup) -> Any:
     wanted = [(n - 1) * s + (k - 1) * d + 1 - sum(pad) + extra for n, k, s, d, pad, extra in per_axis]
     case.sums(6 * int(np.prod(kernel)))
     x = case.input("x", image(case, 6, size, least=size))
+    if "d" in case.dynamic:  # the size must stay the same, though the program does not know it
+        x = x[:, :, : size[0], : size[1]]
     weight = case.weight("weight", (6, 2, *kernel), normal(0.2))
     function = F.conv3d_transpose if rank == 3 else F.conv2d_transpose
     padding = [amount for pad in pads for amount in pad]
@@ -92,6 +94,9 @@ def _convolution_variants(name: str) -> list[Variant]:
                 over={"dynamic": [""], "extra": [(1, 2)]},
                 may_refuse=True,
             ),
+            ComputedWeights(values={"stride": (2, 2)}),
+            ComputedWeights(values={"dilation": (2, 1)}),
+            Variant("output_size", call=_with_output_size, values={"dynamic": "nd", "extra": (1, 2)}, may_refuse=True),
             ComputedWeights(values={"dtype": "bf16"}, may_refuse=True),
             ComputedWeights(values={"stride": (2, 2), "dilation": (2, 1)}, may_refuse=True),
         ]

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from conformance.ops import ConstantOperands, NhwcRegion, Setup, op, paddle
+from conformance.ops import ConstantOperands, NhwcRegion, Setup, Variant, op, paddle
 from conformance.ops.families import EVERY, moved
 
 _NO_OPERANDS = [ConstantOperands, NhwcRegion]
@@ -27,7 +27,21 @@ def full(case: Setup) -> Any:
     return _before(paddle.full([4, 3], _numbers(case, 1).item(), x.dtype), x)
 
 
-@op("assign_value", dtypes=EVERY, exact=True, without=_NO_OPERANDS)
+def _folded_into_attribute(case: Setup) -> Any:
+    """Compute the shifts of a roll from constants. A converter needs their values, so it must fold every step."""
+    first = paddle.assign(np.array([[1.5, -2.5]], "float32")).transpose([1, 0]).astype("int64").squeeze(1)
+    second = paddle.assign(paddle.full([2], 3, "int64"))
+    shifts = paddle.stack([first, second], 1).unsqueeze(0).reshape([4])
+    return paddle._C_ops.roll(moved(case, (4, 5, 6, 7)), shifts, [0, 1, 2, 3])
+
+
+@op(
+    "assign_value",
+    dtypes=EVERY,
+    exact=True,
+    variants=[Variant("folded", call=_folded_into_attribute)],
+    without=_NO_OPERANDS,
+)
 def assign_value(case: Setup) -> Any:
     x = moved(case, (2, 3))
     return _before(paddle.assign(_numbers(case, 12).reshape(4, 3).astype(x.dtype.name.lower())), x)

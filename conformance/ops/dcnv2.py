@@ -88,6 +88,7 @@ INVALID = [
     Invalid("zero_groups", "groups", attributes={"groups": 0}),
     Invalid("zero_deformable_groups", "deformable_groups", attributes={"deformable_groups": 0}),
     Invalid("output_channels", "output channels", {"channels": (3, 5)}, attributes={"groups": 3}),
+    Invalid("offset_rank", "4 axes", shapes={"offset": (1, 18, 70)}),
     past_fp16("weight"),
 ]
 

@@ -9,6 +9,7 @@ from conformance.ops import (
     ComputedWeights,
     F,
     Fill,
+    HiddenShapes,
     LongAxis,
     LongBatch,
     NhwcRegion,
@@ -108,9 +109,9 @@ def _convolve(case: Setup, x: Any, offset: Any, mask: Any) -> Any:
 
 
 def _followed_by(case: Setup) -> Any:
-    """Follow the op with a bias, or with something like one that must not be fused as one."""
+    """Follow the op with something like a bias, which must not be fused as one."""
     y = _convolve(case, case.input("x", (2, 4, 4, 4)), case.input("offset", (2, 4, 4, 4), coordinate=4), None)
-    shapes = {"width": (4,), "height": (1, 1, 4, 1), "three_axes": (4, 1, 1), "pixels": (1, 4, 4, 4)}
+    shapes = {"width": (4,), "height": (1, 1, 4, 1), "pixels": (1, 4, 4, 4)}
     declare = case.input if case.next == "input" else case.weight
     bias = declare("bias", shapes.get(case.next, (1, 4, 1, 1)))
     if case.next == "subtracted":
@@ -119,7 +120,7 @@ def _followed_by(case: Setup) -> Any:
         return y + bias, y
     if case.next == "used":
         return y + bias, F.relu(y)
-    return bias + y if case.next == "left" else y + bias
+    return y + bias
 
 
 def _between_transposes(case: Setup) -> Any:
@@ -138,7 +139,10 @@ def _between_transposes(case: Setup) -> Any:
     elif case.but == "relu":
         x = F.relu(x)
     y = _convolve(case, x, activation("offset", 4, coordinate=4), activation("mask", 2))
-    if case.but in ("nothing", "scaled"):
+    if case.but.startswith("bias"):  # the last transpose can be fused only if the bias is
+        bias = case.weight("bias", (4, 1, 1) if case.but == "bias_left" else (1, 4, 1, 1))
+        y = bias + y if case.but == "bias_left" else y + bias
+    if case.but in ("nothing", "scaled", "bias_left", "bias_right"):
         case.transposes(0)
     if case.but == "plain_output":
         return y
@@ -146,8 +150,8 @@ def _between_transposes(case: Setup) -> Any:
     return (output, y) if case.but == "returned" else output
 
 
-_NEXT = ["left", "three_axes", "width", "height", "pixels", "input", "subtracted", "returned", "used"]
-_BUT = ["nothing", "scaled", "relu", "returned", "turned_x", "turned_output"]
+_NEXT = ["width", "height", "pixels", "input", "subtracted", "returned", "used"]
+_BUT = ["nothing", "scaled", "bias_left", "bias_right", "relu", "returned", "turned_x", "turned_output"]
 _BUT += ["plain_x", "plain_offset", "plain_mask", "plain_output"]
 
 VARIANTS = [
@@ -158,6 +162,7 @@ VARIANTS = [
     ComputedWeights(routes=["lowered"]),
     ComputedWeights("computed_filter", routes=_PLUGIN, may_refuse=True),
     NhwcRegion(values={"layout": "NHWC"}),
+    HiddenShapes(),
     ReusedValues(),
     # The widths go through every remainder of a strip, and of a tile of pixels.
     Tails(

@@ -116,8 +116,9 @@ def _meeting_the_region(case: Setup) -> Any:
         y = paddle.concat([other, y], 2) if case.form == "joined" else other - y
     elif case.form == "own_transposes":
         y = F.pad(y.transpose([0, 3, 1, 2]), [1, 0, 0, 2]).transpose([0, 2, 3, 1])
-    elif case.form == "shape":
-        y = F.interpolate(y, paddle.shape(y)[1:3] + 1, data_format="NHWC")
+    elif case.form in ("shape", "older_shape"):
+        shape = paddle.shape(y) if case.form == "shape" else paddle._C_ops.shape(y)
+        y = F.interpolate(y, shape[1:3] + 1, data_format="NHWC")
     elif case.form == "with_itself":
         y = paddle.concat([y * y, y], 1)
     elif case.form == "two_ranks":
@@ -131,7 +132,7 @@ def _meeting_the_region(case: Setup) -> Any:
 
 
 _FORMS = ["left", "joined", "pixels", "rows", "images", "plane", "own_transposes", "shape", "with_itself"]
-_FORMS += ["two_ranks", "higher_rank"]
+_FORMS += ["older_shape", "two_ranks", "higher_rank"]
 
 
 @op(

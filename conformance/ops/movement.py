@@ -431,7 +431,12 @@ def temporal_shift(case: Setup) -> Any:
     variants=[
         NhwcRegion(values={"dynamic": "nd"}, over={"shape": [(2, 3, 4), (2, 3, 4, 5), (2, 3, 4, 5, 6)]}),
         LongAxis(at=lambda n: {"shape": (2, n)}, values={"dtype": "fp16"}),
-        Variant("arithmetic", call=other.shape_arithmetic, over={"dtype": ["fp16", "bf16"], "dynamic": ["", "nd"]}),
+        Variant(
+            "arithmetic",
+            call=other.shape_arithmetic,
+            values={"dtype": "fp16"},
+            over={"dynamic": ["", "nd"], "older": [False, True]},
+        ),
     ],
 )
 def shape(case: Setup) -> Any:

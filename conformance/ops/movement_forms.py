@@ -96,7 +96,8 @@ def shift_dynamic_channels(case: Setup) -> Any:
 def shape_arithmetic(case: Setup) -> Any:
     """Compute sizes in floats, as detectors do for their strides. They are too large for fp16 to hold them exactly."""
     x = moved(case, (2, case.extent("d", PAST_FP16, PAST_FP16 - 2)))
-    sizes = paddle.shape(x).astype("float32")
+    shape = paddle._C_ops.shape(x) if case.older else paddle.shape(x)  # older models have an op that gives int32
+    sizes = shape.astype("float32")
     width = paddle.floor(sizes[1] * 3.0 + paddle.to_tensor(4097.0, "float32"))
     count = paddle.numel(x).astype("float32") + 1.0
     scaled = x[:, :3] * (sizes[0] * 2.0).astype(x.dtype)

@@ -148,7 +148,7 @@ def _norm_of_all_elements(case: Setup) -> Any:
     variants=[
         NhwcRegion(values={"keepdim": True, "axis": 1}),
         Variant("as_vector", call=_norm_of_all_elements, over={"p": [2.0, 3.0], "keepdim": [False, True]}),
-        Variant("orders", over={"p": [0.5, 1.5, -1.0, -2.5], "data": FINITE}),
+        Variant("orders", over={"p": [0.5, 1.5, -0.5, -2.5], "data": FINITE}),
         Variant("high_order", values={"data": "large"}, over={"p": [12.0, -12.0]}),
         Variant("zeros", over={"p": [0.0, 2.0, 3.0]}, fills={"x": _sparse}),
         LongAxis(at=_long_rows, values={"dtype": "fp16"}, over={"p": [2.0, 3.0]}),

@@ -10,6 +10,7 @@ from conformance.ops import (
     PAST_FP16,
     F,
     Fixed,
+    HiddenShapes,
     Invalid,
     LongAxis,
     NhwcRegion,
@@ -138,6 +139,7 @@ def _sample_many(case: Setup) -> Any:
 
 
 _GRID_SAMPLE_VARIANTS = [
+    HiddenShapes(),
     Variant(
         "far",
         call=_sample_many,

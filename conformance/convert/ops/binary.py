@@ -8,7 +8,6 @@ from conformance.precision import is_float
 from conformance.program.model import Node
 
 _ARITHMETIC = {"add": "Add", "subtract": "Sub", "multiply": "Mul", "divide": "Div", "maximum": "Max", "minimum": "Min"}
-_BOOLEAN_ARITHMETIC = {"add": "Or", "multiply": "And"}
 _COMPARISONS = {
     "equal": "Equal",
     "not_equal": "Equal",
@@ -22,10 +21,12 @@ _COMPARISONS = {
 @converter(*_ARITHMETIC)
 def arithmetic(graph: Graph, node: Node) -> Term:
     dtype = graph.dtype(node.outputs[0])
-    operands = [graph.cast(value, dtype) for value in node.inputs]
-    if dtype == "bool" and node.kind in _BOOLEAN_ARITHMETIC:
-        return graph.op(_BOOLEAN_ARITHMETIC[node.kind], *operands)
-    return graph.op(_ARITHMETIC[node.kind], *operands)
+    x, y = (graph.cast(value, dtype) for value in node.inputs)
+    if dtype == "bool" and node.kind == "add":
+        return x | y
+    if dtype == "bool" and node.kind == "multiply":
+        return x & y
+    return x.then(_ARITHMETIC[node.kind], y)
 
 
 @converter(*_COMPARISONS)

@@ -186,7 +186,7 @@ def pool(graph: Graph, node: Node) -> Term:
         if layer_can_pad:
             return graph.op("MaxPool", x, pads=static_pads, **window)
         return padded(graph.term(x), _BATCH_AND_CHANNEL_PADS + pads, -math.inf).then("MaxPool", **window)
-    if layer_can_pad and not node["ceil_mode"]:
+    if layer_can_pad:
         return graph.op("AveragePool", x, pads=static_pads, count_include_pad=int(not node["exclusive"]), **window)
 
     # Divide by the pooled value of a mask that is 1 wherever an element counts toward the divisor. The input always

@@ -9,8 +9,6 @@ from conformance.program.model import Node, Value
 def _wrap_negative(graph: Graph, index: Value, extents: Term) -> Term:
     """Return `index` as int64, with `extents` added to negative entries. Some TensorRT layers do not accept those."""
     indices = graph.cast(index, "int64")
-    if index.constant is not None and (index.constant >= 0).all():
-        return indices
     return indices.where(indices >= 0, indices + extents)
 
 

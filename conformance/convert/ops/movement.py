@@ -119,7 +119,7 @@ def split(graph: Graph, node: Node) -> list[Term]:
         # A section of -1 takes whatever the others leave.
         sections = fixed(node.inputs[1], "sections")
         sum_of_others = sum(sections) + 1
-        sizes = [graph.extent(x, axis) - sum_of_others if section < 0 else section for section in sections]
+        sizes = [graph.extent(x, axis) - sum_of_others if section == -1 else section for section in sections]
     else:
         sizes = [graph.extent(x, axis) // node["num"]] * node["num"]
     boundaries = [0, *itertools.accumulate(sizes)]

@@ -79,7 +79,8 @@ def cumsum(graph: Graph, node: Node) -> Term:
     if node["flatten"] or not node.inputs[0].rank:
         x = x.reshape(-1)
         axis = 0
-    axis %= max(node.inputs[0].rank, 1)
+    else:
+        axis %= node.inputs[0].rank
     sums = x.then("CumSum", axis, exclusive=int(node["exclusive"]), reverse=int(node["reverse"]))
     return sums if node.outputs[0].rank else sums.reshape()
 
@@ -97,7 +98,6 @@ def position(graph: Graph, node: Node) -> Term:
     flattened = node["flatten"] or not x.rank
     if flattened:
         term = term.reshape(-1)
-        axis = 0
         extents = [math.prod(extents)]
     axis %= len(extents)
     trailing_ones = [1] * (len(extents) - 1 - axis)

@@ -75,7 +75,7 @@ def resize(graph: Graph, node: Node) -> Term:
         elif nearest and align_corners:
             start = denominator  # adds half a pixel, so that the division rounds to nearest
         numerators = (graph.op("Range", 0, target, 1) * step * 2 + start).at_least(0)
-        low_index = (numerators // (denominator * 2)).at_most(size - 1)
+        low_index = numerators // (denominator * 2)
         low_pixels = result.then("Gather", low_index, axis=axis)
         if nearest:
             result = low_pixels
@@ -120,7 +120,7 @@ def yolo_box(graph: Graph, node: Node) -> list[Term]:
     _, channels, height, width = graph.extents(x)
     iou_channels = anchor_count if node["iou_aware"] else 0
     expected_channels = iou_channels + anchor_count * (5 + classes)
-    if x.shape[1] not in (-1, expected_channels):
+    if channels != expected_channels:  # Paddle requires that extent to be static
         raise InvalidProgram(
             f"yolo_box: x has {x.shape[1]} channels, and the anchors and classes need {expected_channels}"
         )

@@ -2,6 +2,7 @@
 
 from conformance.matrix.variants.base import Variant
 from conformance.matrix.variants.excluded import Excluded, undefined
+from conformance.matrix.variants.hidden_shapes import HiddenShapes
 from conformance.matrix.variants.operands import ComputedWeights, ConstantOperands, ReusedValues
 from conformance.matrix.variants.region import NhwcRegion
 from conformance.matrix.variants.sizes import LongAxis, LongBatch, Tails
@@ -11,6 +12,7 @@ __all__ = [
     "ComputedWeights",
     "ConstantOperands",
     "Excluded",
+    "HiddenShapes",
     "LongAxis",
     "LongBatch",
     "NhwcRegion",

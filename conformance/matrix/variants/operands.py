@@ -19,7 +19,7 @@ class ConstantOperands(Variant):
     widens_in_nightly = True
 
     def run(self, call: Call, values: AxisValues, point: str, make: Make) -> tuple[Setup, Any]:
-        case, outputs, operands = _call_and_list_operands(call, values, point, make)
+        case, outputs, operands = call_and_list_operands(call, values, point, make)
         inputs = [declared.name for declared in operands if not declared.is_weight]
         choices = [[name] for name in inputs]
         if len(inputs) > 1:
@@ -37,7 +37,7 @@ class ComputedWeights(Variant):
     mark = "constant_operands"
 
     def run(self, call: Call, values: AxisValues, point: str, make: Make) -> tuple[Setup, Any]:
-        case, outputs, operands = _call_and_list_operands(call, values, point, make)
+        case, outputs, operands = call_and_list_operands(call, values, point, make)
         weights = [declared.name for declared in operands if declared.is_weight]
         for number, name in enumerate(weights, 1):
             outputs += _call_with_swapped_kinds(call, values, point, make, [name], number)
@@ -83,9 +83,10 @@ class ReusedValues(Variant):
         return case, outputs
 
 
-def _call_and_list_operands(
+def call_and_list_operands(
     call: Call, values: AxisValues, point: str, make: Make
 ) -> tuple[Setup, list[Any], list[Declared]]:
+    """Call the record as it is. Return its `Setup`, its outputs, and the tensors that it declared."""
     operands = []
 
     def make_and_list(declared: Declared) -> Any:
