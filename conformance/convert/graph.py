@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -24,11 +24,18 @@ Operand = Value | Term | Array | Sequence[int] | int | None
 Extent = Any
 """The size of one axis: an integer if it is static, and otherwise a `Term` that holds one int64."""
 
-_RESULT_DTYPES = {
-    **dict.fromkeys(("Equal", "Greater", "GreaterOrEqual", "IsNaN", "Less", "LessOrEqual"), "bool"),
-    **dict.fromkeys(("ArgMax", "ArgMin", "Shape", "Size"), "int64"),
-}
-"""The ONNX ops whose output dtype does not depend on their inputs."""
+_LONGEST_CONSTANT_RANGE = 2**20
+"""A longer run of consecutive integers is computed by the engine, so that it does not fill the plan."""
+
+
+class Assumption(NamedTuple):
+    """Says that a dynamic extent is 1 at all of the engine's shapes, or at none of them."""
+
+    tensor: str
+    axis: int
+    is_one: bool
+    otherwise: str
+    """The reason for refusing the program if that is false."""
 
 
 class Graph:
@@ -40,6 +47,7 @@ class Graph:
         """The ONNX tensor of each program value that has been converted."""
         self.measures: dict[Value, Term] = {}
         """The values computed from shapes alone. Floats stay in fp32, since fp16 skips integers above 2,048."""
+        self.assumptions: list[Assumption] = []
         self._nodes: list[onnx.NodeProto] = []
         self._constants: list[onnx.TensorProto] = []
         self._plugin_outputs: list[onnx.ValueInfoProto] = []
@@ -100,12 +108,10 @@ class Graph:
         """Add an ONNX node with `count` outputs, and return them."""
         operands = [Term(self, "", "") if operand is None else self.term(operand) for operand in inputs]
         name = self._unique_name(kind)
-        data_input = operands[1] if kind == "Where" else operands[0]  # the first input of Where is its condition
-        dtype = dtype_of(attributes["to"]) if kind == "Cast" else _RESULT_DTYPES.get(kind, data_input.dtype)
         outputs = []
         for index in range(count):
-            holds_indices = kind == "TopK" and index == 1
-            outputs.append(Term(self, f"{name}:{index}", "int64" if holds_indices else dtype))
+            dtype = dtype_of(attributes["to"]) if kind == "Cast" else _output_dtype(kind, index, operands)
+            outputs.append(Term(self, f"{name}:{index}", dtype))
         input_names = [operand.name for operand in operands]
         output_names = [output.name for output in outputs]
         self._nodes.append(helper.make_node(kind, input_names, output_names, name, **attributes))
@@ -138,7 +144,9 @@ class Graph:
 
     def range(self, count: Extent) -> Term:
         """Return the int64 vector 0, 1, ..., `count` - 1."""
-        return self.term(np.arange(count)) if isinstance(count, int) else self.op("Range", 0, count, 1)
+        if isinstance(count, int) and count <= _LONGEST_CONSTANT_RANGE:
+            return self.term(np.arange(count))
+        return self.op("Range", 0, count, 1)
 
     def plugin(
         self,
@@ -215,6 +223,20 @@ class Graph:
 
     def _unique_name(self, kind: str) -> str:
         return f"/{kind}_{next(self._name_counter)}"
+
+
+def _output_dtype(kind: str, index: int, operands: Sequence[Term]) -> str:
+    """Return the dtype that ONNX's schema gives an output of the op. If it does not tell, return the first input's."""
+    if onnx.defs.has(kind):
+        schema = onnx.defs.get_schema(kind)
+        output = schema.outputs[: index + 1][-1]  # the last one may stand for any number of outputs
+        for position, operand in enumerate(operands[: len(schema.inputs)]):
+            if schema.inputs[position].type_str == output.type_str:
+                return operand.dtype
+        for dtype in ("bool", "int64"):
+            if output.types == {f"tensor({dtype})"}:
+                return dtype
+    return operands[0].dtype
 
 
 def listed(results: Term | Sequence[Term]) -> Sequence[Term]:

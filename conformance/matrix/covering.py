@@ -4,18 +4,20 @@ A generator rearranges every row when an axis gains a value. So the rows are kep
 starts from them and adds only what is not yet covered.
 """
 
+import dataclasses
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from conformance.archive import check_format
 from conformance.errors import BadInput
+from conformance.matrix import triples
 from conformance.matrix.fingerprint import fingerprint
 from conformance.matrix.record import TIERS, Op
+from conformance.matrix.variants.base import INPUT_AXES
 
-FORMAT = 1
-_NON_ATTRIBUTE_AXES = ("dtype", "dynamic", "shape", "data")
-"""These axes describe an op's inputs. Every other axis is taken for an attribute of the op."""
+FORMAT = 2
+"""Version 2 added the line `added`. A file that needs no such line is still written as version 1."""
 
 Rows = dict[tuple[str, ...], str]
 """Maps each row, which has a label for each axis, to the lowest tier that includes it."""
@@ -36,13 +38,32 @@ def is_current(op: Op, lock: Path) -> bool:
 def write(op: Op, lock: Path) -> None:
     """Create the lock file, or bring it up to date."""
     lines = [f"{tier} {'-'.join(row)}" for row, tier in rows(op, lock).items()]
+    added = with_added_axes(op, lock).added
     header = [
         "# Written by `conformance lock`.",
-        f"format {FORMAT}",
+        f"format {FORMAT if added else 1}",
         f"stamp {_stamp(op)}",
         "axes " + "-".join(op.axes),
     ]
+    if added:
+        header.append("added " + " ".join(f"{axis}={first}" for axis, first in added.items()))
     lock.write_text("\n".join([*header, *lines, ""]), encoding="utf-8")
+
+
+def with_added_axes(op: Op, lock: Path) -> Op:
+    """Return the record, with `added` set to the axes that it has gained since it was first locked."""
+    header = _read_header(lock)
+    if "axes" not in header:
+        return op
+    locked_axes = header["axes"].split("-")
+    recorded = dict(entry.partition("=")[::2] for entry in header.get("added", "").split())
+    added = {}
+    for axis, labels in op.labels.items():
+        if axis not in locked_axes:
+            added[axis] = next(iter(labels))
+        elif axis in recorded:
+            added[axis] = recorded[axis]
+    return op if added == op.added else dataclasses.replace(op, added=added)
 
 
 def values_of(op: Op, row: Mapping[str, str]) -> dict[str, Any]:
@@ -52,7 +73,21 @@ def values_of(op: Op, row: Mapping[str, str]) -> dict[str, Any]:
 
 def _stamp(op: Op) -> str:
     """Return a hash of the record's axis labels and constraints."""
-    return fingerprint({axis: list(labels) for axis, labels in op.labels.items()}, list(op.require))
+    for_triples = [list(op.matters)] if triples.attributes(op) else []
+    return fingerprint({axis: list(labels) for axis, labels in op.labels.items()}, list(op.require), *for_triples)
+
+
+def _read_header(lock: Path) -> dict[str, str]:
+    """Return the lines before the first row, by their first words. `_read_lock` reports what is wrong with a file."""
+    header: dict[str, str] = {}
+    if lock.is_file():
+        with lock.open(encoding="utf-8-sig", errors="replace") as lines:
+            for line in lines:
+                keyword, _, rest = line.strip().partition(" ")
+                if keyword in TIERS:
+                    break
+                header[keyword] = rest
+    return header
 
 
 def _read_lock(op: Op, lock: Path) -> tuple[str | None, Rows]:
@@ -76,7 +111,7 @@ def _read_lock(op: Op, lock: Path) -> tuple[str | None, Rows]:
             labels_exist = all(label in op.labels[axis] for axis, label in row.items())
             if labels_exist and op.allows(values_of(op, row)):
                 locked.setdefault(tuple(row.values()), keyword)
-        elif keyword and not keyword.startswith("#"):
+        elif keyword not in ("", "added") and not keyword.startswith("#"):
             raise BadInput(f"{lock}:{line_number}: not a line of a lock file; restore the file from version control")
     return header.get("stamp"), locked
 
@@ -85,7 +120,7 @@ def _extend(op: Op, locked: Rows) -> Rows:
     """Return the locked rows and enough new ones: `smoke` covers every value, `pr` every pair, `nightly` every triple.
 
     A plugin has a kernel for each dtype, so an op with a plugin gets every pair in each dtype. Any other op also gets
-    one row for each value of each attribute.
+    one row for each value of each attribute. `pr` also covers every triple of attributes.
     """
     if op.only_fixed:
         return {}
@@ -99,6 +134,8 @@ def _extend(op: Op, locked: Rows) -> Rows:
             _add_covering_rows(op, extended, "pr", strength=2, dtypes=[dtype])
     else:
         _add_covering_rows(op, extended, "pr", strength=2, dtypes=dtypes)
+    for row in triples.missing_rows(op, [row for row, tier in extended.items() if tier != "nightly"]):
+        extended[row] = "pr"
     _add_covering_rows(op, extended, "nightly", strength=3, dtypes=dtypes)
     return extended
 
@@ -111,7 +148,7 @@ def _add_attribute_rows(op: Op, table: Rows) -> None:
     """
     first_labels = {axis: next(iter(labels)) for axis, labels in op.labels.items()}
     for axis, labels in op.labels.items():
-        if axis in _NON_ATTRIBUTE_AXES:
+        if axis in INPUT_AXES:
             continue
         for label in labels:
             labels_by_axis = first_labels | {axis: label}

@@ -21,14 +21,20 @@ _COMPARISONS = {
 @converter(*_ARITHMETIC)
 def arithmetic(graph: Graph, node: Node) -> Term:
     dtype = graph.dtype(node.outputs[0])
-    operands = [graph.cast(value, dtype) for value in node.inputs]
-    return graph.op(_ARITHMETIC[node.kind], *operands)
+    x, y = (graph.cast(value, dtype) for value in node.inputs)
+    if dtype == "bool" and node.kind == "add":
+        return x | y
+    if dtype == "bool" and node.kind == "multiply":
+        return x & y
+    return x.then(_ARITHMETIC[node.kind], y)
 
 
 @converter(*_COMPARISONS)
 def comparison(graph: Graph, node: Node) -> Term:
     x, y = map(graph.term, node.inputs)
-    result = ~x.then("Xor", y) if x.dtype == "bool" else x.then(_COMPARISONS[node.kind], y.to(x.dtype))
+    if x.dtype == "bool":  # TensorRT compares no booleans
+        x = x.to("int32")
+    result = x.then(_COMPARISONS[node.kind], y.to(x.dtype))
     return ~result if node.kind == "not_equal" else result
 
 
@@ -56,7 +62,7 @@ def division(graph: Graph, node: Node) -> Term:
     x, y = map(graph.wide, node.inputs)
     quotient = (x / y).then("Round") if is_float(x.dtype) else x // y
     remainder = x - quotient * y
-    wrong_sign = ((remainder < 0) & (y > 0)) | ((remainder > 0) & (y < 0))
+    wrong_sign = remainder * y.then("Sign") < 0  # TensorRT-RTX 1.6 cannot build a comparison of two constant scalars
     correction = wrong_sign.to(x.dtype)
     if node.kind == "floor_divide":
         return quotient - correction
