@@ -170,7 +170,7 @@ class CaseRun:
         """Make a pass inconclusive if zeros or a constant would have passed too."""
         points, config = self.reference.points, self.case.config
         blind = self._once("evidence", lambda: blind_outputs(points, self.arithmetic))
-        if len(blind) == len(points[0].outputs) and not getattr(config, "has_constant_answer", False):
+        if len(blind) == len(points[0].outputs) and not config.has_constant_answer:
             names = ", ".join(tensor.name for tensor in points[0].inputs)
             remedy = f"Use --inputs to give {names} {blind[0].advice}"
             result.outcome = "inconclusive"

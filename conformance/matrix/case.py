@@ -78,6 +78,13 @@ class Config:
         return self.variant is not None and self.variant.exact
 
     @property
+    def has_constant_answer(self) -> bool:
+        """Return whether the point of the case is a constant, empty or NaN answer."""
+        if self.variant and (self.variant.constant or self.variant.call):
+            return self.variant.constant
+        return self.op.has_constant_answer(self.values)
+
+    @property
     def precision(self) -> Precision:
         return PRECISIONS.get(self.values["dtype"], PRECISIONS["fp32"])
 

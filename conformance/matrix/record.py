@@ -5,11 +5,12 @@ import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 from conformance.errors import BadInput, Finding, InvalidProgram, Unsupported, exception_has_type
 from conformance.matrix.fingerprint import fingerprint
 from conformance.matrix.setup import Setup
+from conformance.matrix.values import Fill
 from conformance.matrix.variants import (
     ConstantOperands,
     Excluded,
@@ -35,6 +36,8 @@ MARKS = {
     "tensor_attributes": "attributes that are given as tensors",
 }
 """The markers that a record or a variant can give its cases, beside the record's name."""
+
+Picks = Literal["label", "rows"]
 
 
 @dataclass(frozen=True)
@@ -93,6 +96,11 @@ class Op:
     variants: Sequence[Variant] = ()
     without: Sequence[type[Variant]] = ()
     matters: Sequence[Callable[..., bool]] = ()
+    constant: Sequence[Callable[..., bool]] = ()
+    second_fill: Fill | None = None
+    saved_as: str | None = None
+    steps: bool = False
+    picks: Picks | None = None
     added: Mapping[str, str] = field(default_factory=dict)
     """The axes that the record gained after it was first locked, each with the label of its first value at that time.
 
@@ -114,7 +122,9 @@ class Op:
                 raise BadInput(f"{self.name}: the variant {variant.name!r} needs another lower-case identifier as name")
             if not variant.call:
                 case_axes += [*variant.values, *(variant.over or ())]
-        rule_axes = [axis for axes, _ in (*self.rules, *self.matters_rules) for axis in axes]
+        rule_axes = [
+            axis for axes, _ in (*self.rules, *self.matters_rules, *_with_axes(self.constant)) for axis in axes
+        ]
         dtypes = [*self.axes["dtype"], *(dtype for case in self.fixed for dtype in case.dtypes)]
         self._require_known("axis", case_axes + rule_axes, self.axes)
         self._require_known("dtype", dtypes, DTYPES)
@@ -195,6 +205,9 @@ class Op:
         ]
         return "-".join([self.name, *labels])
 
+    def has_constant_answer(self, values: Mapping[str, Any]) -> bool:
+        return any(rule(*(values[axis] for axis in axes)) for axes, rule in _with_axes(self.constant))
+
     def allows(self, values: Mapping[str, Any]) -> bool:
         """Return whether the axis values satisfy all of the record's constraints."""
         return all(rule(*(values[axis] for axis in axes)) for axes, rule in self.rules)
@@ -218,6 +231,11 @@ def op(
     variants: Sequence[Variant] = (),
     without: Sequence[type[Variant]] = (),
     matters: Sequence[Callable[..., bool]] = (),
+    constant: Sequence[Callable[..., bool]] = (),
+    second_fill: Fill | None = None,
+    saved_as: str | None = None,
+    steps: bool = False,
+    picks: Picks | None = None,
 ) -> Callable[[Callable[[Setup], Any]], Op]:
     """Return a decorator that makes a record from a function which declares a case's tensors and calls Paddle on them.
 
@@ -231,12 +249,20 @@ def op(
     `variants` lists further ways to run the op, and `without` the kinds of usual variant that it cannot run in.
     `matters` lists functions like those of `require`. Each returns False if one of the values hides another, as a
     global pool hides its strides. Such a case does not count toward the triples of the `pr` tier.
+    `constant` lists such functions too. Each returns True for cases whose point is a constant, empty or NaN answer.
+    `second_fill` fills every tensor of a case whose own fills keep giving an answer that a constant would pass for.
+
+    The budget of a model reads the last three:
+    `saved_as` is the op's name in a saved program, if that is not `name`.
+    `steps` says that an `exact` op is a step function, so that the rounding of earlier ops can make it jump.
+    `picks` says that the op picks by value: a `label` as argmax does, or `rows` as top-k does.
     """
     all_axes = {"dtype": dtypes, "dynamic": ("", *dynamic), **(axes or {})}
 
     def make_record(call: Callable[[Setup], Any]) -> Op:
         settings = (require, fixed, invalid, routes, exact, jumps, deep, marks, only_fixed)
-        return Op(name, call, all_axes, *settings, variants=variants, without=without, matters=matters)
+        cases = (variants, without, matters, constant, second_fill)
+        return Op(name, call, all_axes, *settings, *cases, saved_as=saved_as, steps=steps, picks=picks)
 
     return make_record
 

@@ -88,6 +88,11 @@ def _neighbours(random: np.random.RandomState, shape: Shape) -> Array:
     return 1 + random.randint(0, 4, shape) * 2.0**-23
 
 
+def _few_large(random: np.random.RandomState, shape: Shape) -> Array:
+    """Draw from so few values that some pairs are equal. Zero is among them, so that booleans vary too."""
+    return random.choice([0, 24576, 49152, -49152], shape)
+
+
 def _fractions(random: np.random.RandomState, shape: Shape) -> Array:
     """Draw zeros, and values that would be zero as integers."""
     return random.choice([0, 0, 0.25, -0.5], shape)
@@ -102,7 +107,13 @@ def comparison(name: str, dtypes: Any = NUMBERS) -> Any:
     if "bool" not in dtypes:
         variants.append(_BOOLEANS)
     return binary(
-        name, lambda x, y: getattr(paddle, name)(x, y), variants, fills=often_equal, dtypes=dtypes, exact=True
+        name,
+        lambda x, y: getattr(paddle, name)(x, y),
+        variants,
+        fills=often_equal,
+        dtypes=dtypes,
+        exact=True,
+        second_fill=_few_large,
     )
 
 
@@ -122,6 +133,7 @@ def division(name: str) -> Any:
         data=FINITE,
         require=rules,
         exact=True,
+        steps=True,
     )
 
 

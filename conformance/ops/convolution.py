@@ -208,6 +208,7 @@ def pooling(name: str, fixed: Sequence[Fixed] = (), variants: Sequence[Variant] 
     more: dict[str, Any] = {
         "variants": variants,
         "matters": [_pad_matters, _window_matters, _divisor_matters, _ceil_matters],
+        "constant": [lambda size: size == (400, 400)],  # the mean of so many pixels must not overflow
     }
     return op(name, axes=axes, dtypes=FLOATS, dynamic=DYNAMIC, require=rules, fixed=fixed, **more)(record)
 

@@ -135,6 +135,7 @@ def offsets(case: Setup, image: Shape) -> Fill:
     invalid=INVALID,
     routes=["lowered", "plugin"],
     variants=VARIANTS,
+    saved_as="deformable_conv",
 )
 def dcnv2(case: Setup) -> Any:
     reach = [d * (k - 1) + 1 - 2 * p for d, k, p in zip(case.dilation, case.kernel, case.pad, strict=True)]

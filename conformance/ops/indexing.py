@@ -137,6 +137,7 @@ def embedding(case: Setup) -> Any:
 @op(
     "one_hot",
     axes={"shape": [(2, 3), (7,), (2, 3, 1)], "classes": [5, 1, 33]},
+    constant=[lambda classes: classes == 1],
     dtypes=INTEGERS,
     dynamic=DYNAMIC,
     exact=True,

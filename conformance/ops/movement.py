@@ -333,6 +333,7 @@ def expand(case: Setup) -> Any:
     "expand_as",
     {"source": ["middle", "vector", "scalar", "same"]},
     variants=[Variant("target_shape", call=other.expand_to_target_shape)],
+    constant=[lambda source: source == "scalar"],
 )
 def expand_as(case: Setup) -> Any:
     a, b, c = case.dims((2, 3, 4))
@@ -428,6 +429,7 @@ def temporal_shift(case: Setup) -> Any:
 @moves(
     "shape",
     {"shape": [each for each in SHAPES if each]},
+    saved_as="shape64",
     variants=[
         NhwcRegion(values={"dynamic": "nd"}, over={"shape": [(2, 3, 4), (2, 3, 4, 5), (2, 3, 4, 5, 6)]}),
         LongAxis(at=lambda n: {"shape": (2, n)}, values={"dtype": "fp16"}),

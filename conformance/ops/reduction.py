@@ -52,6 +52,11 @@ def mostly(truth: bool) -> Fill:
     return lambda random, shape: (random.random_sample(shape) < 0.9) == truth
 
 
+def _any_density(random: np.random.RandomState, shape: Shape) -> Array:
+    """Draw booleans that are all alike, or nearly so."""
+    return random.random_sample(shape) < random.choice([0, 0.03, 0.97, 1])
+
+
 def _long_rows(length: int) -> dict[str, Any]:
     return {"shape": (4, length) if length < PAST_FP32 else (length,), "axis": -1}
 
@@ -118,6 +123,8 @@ def reduction(name: str, dtypes: Sequence[str], data: Sequence[str], exact: bool
     fixed = [LONG] * ("fp16" in dtypes)
     fixed += [Fixed("past_int32", {"shape": (2, 5000), "data": "large"}, ["int32"])] * (name == "sum")
     more: dict[str, Any] = {"fixed": fixed, "exact": exact, "variants": _reduction_variants(name)}
+    if name in ("all", "any"):
+        more["second_fill"] = _any_density
     return op(name, axes=axes, dtypes=dtypes, dynamic=DYNAMIC, require=rules, **more)(record)
 
 
@@ -145,6 +152,7 @@ def _norm_of_all_elements(case: Setup) -> Any:
     require=[fits],
     fixed=[Fixed("infinity", {"shape": (3,), "p": np.inf}, ["fp32"])],
     matters=[lambda p: p != 0],  # with no zeros in the data, that norm is one constant
+    second_fill=_sparse,
     variants=[
         NhwcRegion(values={"keepdim": True, "axis": 1}),
         Variant("as_vector", call=_norm_of_all_elements, over={"p": [2.0, 3.0], "keepdim": [False, True]}),
@@ -252,7 +260,8 @@ def position(name: str) -> Op:
         _CLOSE_INTEGERS,
         refusable_tensor("axis"),
     ]
-    return op(name, axes=axes, dtypes=NUMBERS, dynamic=DYNAMIC, require=[fits], exact=True, variants=variants)(record)
+    more: dict[str, Any] = {"exact": True, "picks": "label", "variants": variants}
+    return op(name, axes=axes, dtypes=NUMBERS, dynamic=DYNAMIC, require=[fits], **more)(record)
 
 
 argmax, argmin = position("argmax"), position("argmin")
@@ -270,6 +279,7 @@ def _sorted_values(case: Setup) -> Any:
     dynamic=DYNAMIC,
     require=[fits],
     exact=True,
+    picks="rows",
     fixed=[Fixed("long", {"shape": (2047,)}, ["fp16"])],
     variants=[_IN_REGION, _CLOSE_INTEGERS, Variant("values", call=_sorted_values, over=["descending"])],
 )
@@ -284,6 +294,7 @@ def argsort(case: Setup) -> Any:
     dynamic=DYNAMIC,
     require=[fits],
     exact=True,
+    picks="rows",
     fixed=[Fixed("whole_axis", {"k": 5}, ["fp32"]), Fixed("many", {"shape": (2047,), "k": 1100}, ["fp16"])],
     variants=[
         _IN_REGION,

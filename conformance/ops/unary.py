@@ -1,7 +1,10 @@
 """Records of elementwise ops on one tensor."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
+
+import numpy as np
 
 from conformance.matrix.record import Op
 from conformance.ops import (
@@ -22,6 +25,7 @@ from conformance.ops import (
     uniform,
 )
 from conformance.ops.families import EVERY, FINITE, NUMBERS, ORDERED, as_tensors, quarters, raw, refusable_tensor
+from conformance.precision import Array, Shape
 
 POSITIVE = uniform(0.05, 9.0)
 USUAL = ["usual"]
@@ -33,6 +37,12 @@ _ON_MANY = [ConstantOperands(values=_MANY), ReusedValues(values=_MANY)]
 def unary(*arguments: Any, variants: Sequence[Variant] = (), **more: Any) -> Op:
     """Return the record of an op that works in any layout."""
     return families.unary(*arguments, variants=[NhwcRegion(any_layout=True), *variants], **more)
+
+
+def _partly_large(random: np.random.RandomState, shape: Shape) -> Array:
+    """Draw small values with a few large ones, for a function that a rounding of any large input changes entirely."""
+    share = 0.3 if math.prod(shape) > 1 else 0.0
+    return np.where(random.random_sample(shape) < share, families.large(random, shape), random.normal(0, 2, shape))
 
 
 def _round_to_decimals(case: Setup) -> Any:
@@ -52,8 +62,8 @@ abs_ = unary("abs", lambda x: paddle.abs(x), dtypes=NUMBERS, exact=True)
 acosh = unary("acosh", lambda x: paddle.acosh(x), fill=uniform(1.05, 9.0))
 asinh = unary("asinh", lambda x: paddle.asinh(x))
 atanh = unary("atanh", lambda x: paddle.atanh(x), fill=uniform(-0.95, 0.95), data=["usual", "nonfinite"])
-cos = unary("cos", lambda x: paddle.cos(x))
-cosh = unary("cosh", lambda x: paddle.cosh(x))
+cos = unary("cos", lambda x: paddle.cos(x), second_fill=_partly_large)
+cosh = unary("cosh", lambda x: paddle.cosh(x), second_fill=_partly_large)
 erf = unary("erf", lambda x: paddle.erf(x))
 exp = unary("exp", lambda x: paddle.exp(x))
 log = unary("log", lambda x: paddle.log(x), fill=POSITIVE)
@@ -70,30 +80,32 @@ pow_ = unary(
 )
 reciprocal = unary("reciprocal", lambda x: paddle.reciprocal(x))
 rsqrt = unary("rsqrt", lambda x: paddle.rsqrt(x), fill=POSITIVE)
-sin = unary("sin", lambda x: paddle.sin(x))
-sinh = unary("sinh", lambda x: paddle.sinh(x))
+sin = unary("sin", lambda x: paddle.sin(x), second_fill=_partly_large)
+sinh = unary("sinh", lambda x: paddle.sinh(x), second_fill=_partly_large)
 sqrt = unary("sqrt", lambda x: paddle.sqrt(x), fill=POSITIVE)
 square = unary("square", lambda x: paddle.square(x))
 tanh = unary("tanh", lambda x: paddle.tanh(x))
 
 # These ops are discontinuous. Their inputs are already rounded to the dtype, so each has exactly one correct result.
-ceil = unary("ceil", lambda x: paddle.ceil(x), fill=quarters, exact=True)
-floor = unary("floor", lambda x: paddle.floor(x), fill=quarters, exact=True)
+ceil = unary("ceil", lambda x: paddle.ceil(x), fill=quarters, exact=True, steps=True)
+floor = unary("floor", lambda x: paddle.floor(x), fill=quarters, exact=True, steps=True)
 round_ = unary(
     "round",
     lambda x: paddle.round(x),
     fill=quarters,
     exact=True,
+    steps=True,
     variants=[
         Variant("decimals", call=_round_to_decimals, may_refuse=True),
         Variant("halves", values=_MANY),
     ],
 )
-sign = unary("sign", lambda x: paddle.sign(x), fill=quarters, data=ORDERED, dtypes=NUMBERS, exact=True)
+sign = unary("sign", lambda x: paddle.sign(x), fill=quarters, data=ORDERED, dtypes=NUMBERS, exact=True, steps=True)
 isnan = unary(
     "isnan",
     lambda x: paddle.isnan(x),
     data=["nonfinite", "large"],
+    constant=[lambda data: data == "large"],  # no large value may become NaN
     exact=True,
     variants=_ON_MANY,
 )
@@ -145,6 +157,7 @@ thresholded_relu = unary(
     data=FINITE,
     fixed=[Fixed("value", {"value": -2.5}, ["fp32"]), Fixed("at_threshold", _MANY, ["fp32"])],
     exact=True,
+    steps=True,
 )
 
 assign = unary("assign", lambda x: paddle.assign(x), dtypes=EVERY, exact=True)
@@ -165,6 +178,7 @@ cast = unary(
         ),
         ConstantOperands(values={"dtype": "int32", "data": "large", "to": "int64"}),
     ],
+    constant=[lambda data, to: (data, to) == ("large", "bool")],  # no large value may become False
     exact=True,
 )
 clip = unary(
@@ -207,6 +221,7 @@ full_like = unary(
     data=USUAL,
     dtypes=NUMBERS,
     exact=True,
+    constant=[lambda: True],
     variants=[
         as_tensors("value", over={"dtype": ["fp32", "int32"]}),
         Variant(

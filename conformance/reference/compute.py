@@ -11,7 +11,7 @@ from conformance.errors import Finding
 from conformance.matrix.case import Config
 from conformance.matrix.point import Point, Tensor
 from conformance.matrix.setup import Declared, Setup
-from conformance.matrix.values import generator, seed_of
+from conformance.matrix.values import Fill, generator, seed_of
 from conformance.oracle import budget, sensitivity
 from conformance.oracle.expected import Expected
 from conformance.precision import Array, is_float
@@ -25,8 +25,9 @@ _FEW = 16
 Change = Callable[[Declared, Array], Array]
 
 
-def compute(config: Config, seed: int) -> Reference:
-    runs = [_Evaluation(config, seed, point) for point in config.points]
+def compute(config: Config, seed: int, fill: Fill | None = None) -> Reference:
+    """Return the case's reference. `fill` replaces the fill of every tensor."""
+    runs = [_Evaluation(config, seed, point, fill) for point in config.points]
     if config.op.deep:
         for run in runs:
             run.declare()
@@ -63,8 +64,8 @@ class _Evaluation:
     setup: Setup
     exact: list[Array]
 
-    def __init__(self, config: Config, seed: int, point: str) -> None:
-        self._config, self._seed, self._point = config, seed, point
+    def __init__(self, config: Config, seed: int, point: str, fill: Fill | None) -> None:
+        self._config, self._seed, self._point, self._fill = config, seed, point, fill
         self._random = generator(seed_of(config.id, seed, point))
         self.declared: dict[str, Declared] = {}
         self._tensors: dict[str, Tensor] = {}
@@ -106,7 +107,7 @@ class _Evaluation:
         """Return each output's RMS sensitivity over other random inputs, as a large output would show it."""
         moves = []
         for draw in range(PERTURBED_RUNS + 1):
-            other = _Evaluation(self._config, seed_of(self._seed, draw), self._point)
+            other = _Evaluation(self._config, seed_of(self._seed, draw), self._point, self._fill)
             exact, *perturbed = (other._run(change) for change in (None, other._perturb, other._perturb))
             moves.append(
                 [
@@ -140,7 +141,8 @@ class _Evaluation:
         if name not in self._tensors:
             seed = seed_of(self._config.id, self._seed, name, "" if declared.is_weight else self._point)
             self.declared[name] = declared
-            self._tensors[name] = Tensor.generate(name, declared.shape, declared.dtype, declared.fill, seed)
+            fill = self._fill or declared.fill
+            self._tensors[name] = Tensor.generate(name, declared.shape, declared.dtype, fill, seed)
         return self._tensors[name]
 
     def _run(self, change: Change | None = None) -> list[Array]:

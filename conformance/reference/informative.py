@@ -1,5 +1,7 @@
 """Draws a case's data again until its answer is worth comparing. Only the reference worker imports this module."""
 
+import math
+
 from conformance.matrix.case import Config
 from conformance.matrix.values import seed_of
 from conformance.oracle.budget import Arithmetic, default_accumulator
@@ -8,6 +10,10 @@ from conformance.reference import compute as one_draw
 from conformance.reference.data import Reference
 
 MOST_DRAWS = 24
+MOST_SMALL_DRAWS = 240
+"""The limit for a case with so few elements that a draw costs little, and that chance decides the answer."""
+_SMALL = 256
+_OWN_DRAWS = 8
 
 
 def compute(config: Config, seed: int) -> Reference:
@@ -16,15 +22,12 @@ def compute(config: Config, seed: int) -> Reference:
     By chance, the ReLU of a scalar is zero half of the time, and that shows nothing about a converter.
     """
     first = one_draw.compute(config, seed)
-    if (
-        config.invalid
-        or config.op.deep
-        or getattr(config, "has_constant_answer", False)
-        or _shows_something(first, config)
-    ):
+    if config.invalid or config.op.deep or config.has_constant_answer or _shows_something(first, config):
         return first
-    for draw in range(1, MOST_DRAWS):
-        reference = one_draw.compute(config, seed_of(seed, "draw", draw))
+    elements = sum(math.prod(tensor.shape) for tensor in [*first.weights, *first.points[0].inputs])
+    for draw in range(1, MOST_SMALL_DRAWS if elements <= _SMALL else MOST_DRAWS):
+        fill = config.op.second_fill if draw >= _OWN_DRAWS else None
+        reference = one_draw.compute(config, seed_of(seed, "draw", draw), fill)
         if _shows_something(reference, config):
             return reference
     return first

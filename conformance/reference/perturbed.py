@@ -40,7 +40,7 @@ class PerturbedProgram:
         """Return the outputs, with every weight and result perturbed by up to `amplitude` rounding errors."""
         try:
             return self._run(feeds, amplitude, seed)
-        except (RuntimeError, NotImplementedError) as error:
+        except (RuntimeError, NotImplementedError, ValueError) as error:  # one_hot, for one, gives only float32
             if self.computed_in != "float64" or "float64" not in str(error) or "kernel" not in str(error):
                 raise
         self._prepare("float32")

@@ -9,10 +9,6 @@ from conformance.precision import is_float
 from conformance.program.model import Node
 from conformance.reference import tracing
 
-_WRITTEN_AS = {"dcnv2": "deformable_conv", "getitem": "slice", "shape": "shape64"}
-_STEPS = {"ceil", "floor", "floor_divide", "remainder", "round", "sign", "thresholded_relu"}
-_PICKS = {"argmax": "label", "argmin": "label", "argsort": "rows", "topk": "rows"}
-
 
 @dataclass(frozen=True)
 class Traits:
@@ -37,16 +33,16 @@ def traits(node: Node) -> Traits:
     if node.attributes.get("pooling_type") == "max":
         return Traits(True, rounds=False)
     matrices = sum(is_float(operand.dtype) and operand.rank >= 2 for operand in node.operands)
-    jumps = record.jumps or record.name in _STEPS
+    jumps = record.jumps or record.steps
     rounds = not record.exact
-    return Traits(True, rounds, sums and rounds, sums and matrices >= 2, samples, jumps, _PICKS.get(record.name))
+    return Traits(True, rounds, sums and rounds, sums and matrices >= 2, samples, jumps, record.picks)
 
 
 @cache
 def _records() -> dict[str, Op]:
     """Return the suite's records of single ops, by the op's name in a saved program."""
     records = [record for record in catalog.load(()).ops.values() if not record.deep]
-    by_kind = {_WRITTEN_AS[record.name]: record for record in records if record.name in _WRITTEN_AS}
+    by_kind = {record.saved_as: record for record in records if record.saved_as}
     return by_kind | {record.name: record for record in records}
 
 

@@ -40,6 +40,8 @@ class Variant:
     """Replaces the fills of tensors, by name."""
     exact: bool = False
     """Whether these data make every step exact, so that the result must be the correctly rounded one."""
+    constant: bool = False
+    """Whether the point of the cases is a constant, empty or NaN answer."""
     routes: Sequence[str] = ()
     """The routes on which the cases run. By default, they run on all."""
     may_refuse: bool = False
