@@ -1,5 +1,6 @@
 """Data-flow analysis of a saved program, and slicing it into smaller programs."""
 
+import itertools
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
@@ -41,6 +42,16 @@ class Flow:
         live = (value for value in self.varying if self._defined_at[value] <= at < self._last_use.get(value, -1))
         return sorted(live, key=lambda value: value.number)
 
+    def live_at_cuts(self, cuts: Iterable[int]) -> Iterator[list[Value]]:
+        """Yield `live_after` for each of `cuts`, which ascend, in one pass over the program."""
+        live: list[Value] = []
+        for start, at in itertools.pairwise([-1, *cuts]):
+            live += [
+                value for node in self.nodes[start + 1 : at + 1] for value in node.outputs if value in self.varying
+            ]
+            live = [value for value in live if self._last_use.get(value, -1) > at]
+            yield list(live)
+
     def cuts(self) -> Iterator[int]:
         """Yield the positions at which the program can be cut: after an op on data, with no list of tensors live."""
         lists_live_until = -1
@@ -57,14 +68,14 @@ class Flow:
 
     def needed(self, outputs: Iterable[Value], inputs: Iterable[Value]) -> list[Node]:
         """Return the ops that compute `outputs` from `inputs`, in order."""
-        given = set(inputs)
-        wanted = set(outputs) - given
-        kept = []
-        for node in reversed(self.nodes):
-            if wanted.intersection(node.outputs):
-                wanted.update(set(node.operands) - given)
-                kept.append(node)
-        return kept[::-1]
+        seen, waiting, positions = set(inputs), list(outputs), set()
+        while waiting:
+            if (value := waiting.pop()) not in seen:
+                seen.add(value)
+                if (at := self._defined_at[value]) not in positions:
+                    positions.add(at)
+                    waiting += self.nodes[at].operands
+        return [self.nodes[at] for at in sorted(positions)]
 
     def part(self, outputs: Sequence[Value], inputs: Mapping[str, Value]) -> bytes:
         """Return a saved program with a feed for each of `inputs`, the `needed` ops, and a fetch for each output."""

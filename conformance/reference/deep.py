@@ -4,9 +4,10 @@ Paddle runs the program in float64. It then runs it again and again with every w
 rounding error, so the budget follows how this very model passes errors on. docs/budget.md has the method.
 """
 
+import contextlib
 import dataclasses
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -31,6 +32,8 @@ PROBES = 8
 _ROW_PROBES = (4 / 3, 8 / 3)
 """The errors with which further candidate rows are sought, as multiples of what an engine's may be."""
 _FEW = 16
+_FP32_GAIN = 256.0
+_NEAR = 1e-3
 
 Values = dict[Value, Array]
 
@@ -92,6 +95,10 @@ class Model:
         return self._load(self._flow.part(list(self._boundary.values()), self._flow.feeds))
 
     @cached_property
+    def _quick_head(self) -> PerturbedProgram:
+        return PerturbedProgram(self._head.program, self._weights, self._precision, quick=True)
+
+    @cached_property
     def _tail(self) -> PerturbedProgram:
         return self._load(self._flow.part(self._watched, self._boundary))
 
@@ -128,6 +135,26 @@ class Model:
         feeds = dict(zip(self._boundary, boundary, strict=True))
         return dict(zip(self._watched, self._tail.run(feeds, amplitude, seed_of(seed, "tail")), strict=True))
 
+    def _perturbing(
+        self, feeds: Mapping[str, Array], exact: Sequence[Array], amplitude: float
+    ) -> Callable[[int], list[Array]]:
+        """Return a function that gives, for a seed, the head's outputs with rounding errors of this amplitude.
+
+        Only their distance from the exact ones matters, and float32 measures that much sooner. Errors as small as
+        float32's own are made larger first, and their effect is scaled back.
+        """
+        gain = _FP32_GAIN if self._precision is budget.FP32 else 1.0
+        with contextlib.suppress(RuntimeError, ValueError, OSError):  # the ways in which a kernel of Paddle refuses
+            plain = self._quick_head.run(feeds)
+            if all(map(_is_near, plain, exact)):
+
+                def quickly(seed: int) -> list[Array]:
+                    run = self._quick_head.run(self._perturbed(feeds, gain * amplitude, seed), gain * amplitude, seed)
+                    return [_moved_alike(*arrays, 1 / gain) for arrays in zip(exact, plain, run, strict=True)]
+
+                return quickly
+        return lambda seed: self._head.run(self._perturbed(feeds, amplitude, seed), amplitude, seed)
+
     def _all_runs(self, feeds: Mapping[str, Array], seed: int) -> _Runs:
         boundary = self._head.run(feeds)
         runs = _Runs(self._finish(boundary))
@@ -137,17 +164,18 @@ class Model:
         # A reference in float32 has an error of its own, as large as that of an fp32 engine.
         scale = 2.0 if self.computed_in == "float32" and self._precision is budget.FP32 else 1.0
         wanted = set(self._flow.fetches)
+        perturbed_head = self._perturbing(feeds, boundary, scale)
 
         def amplified(perturbed: Sequence[Array], factor: float, seed: int) -> Values:
             """Run the tail alone, with the head's errors multiplied by `factor`."""
-            inputs = [_amplified(*each, factor) for each in zip(boundary, perturbed, strict=True)]
+            inputs = [_moved_alike(exact, exact, run, factor) for exact, run in zip(boundary, perturbed, strict=True)]
             return {
                 value: array for value, array in self._finish(inputs, factor * scale, seed).items() if value in wanted
             }
 
         for number in range(PERTURBED_RUNS):
             run_seed = seed_of(seed, number)
-            perturbed = self._head.run(self._perturbed(feeds, scale, run_seed), scale, run_seed)
+            perturbed = perturbed_head(run_seed)
             values = self._finish(perturbed, scale, run_seed)
             for value, labels in runs.labels.items():
                 if values[value].shape == runs.exact[value].shape:
@@ -249,8 +277,19 @@ def answers(
     return Reference(b"", [], points, 0, model.computed_in).pack()
 
 
-def _amplified(exact: Array, perturbed: Array, factor: float) -> Array:
+def _moved_alike(exact: Array, before: Array, after: Array, factor: float) -> Array:
+    """Return `exact`, moved by `factor` times the change from `before` to `after`."""
     if not is_float(exact.dtype.name):
         return exact
     with np.errstate(invalid="ignore"):
-        return exact + factor * budget.finite(perturbed - exact)
+        return exact + factor * budget.finite(after - before).astype(exact.dtype)
+
+
+def _is_near(quick: Array, exact: Array) -> bool:
+    """Return whether the run in float32 follows the exact one closely enough to stand in for it."""
+    if quick.shape != exact.shape or not is_float(exact.dtype.name):
+        return np.array_equal(quick, exact)
+    is_finite = np.isfinite(exact)
+    if not np.array_equal(is_finite, np.isfinite(quick)):
+        return False
+    return budget.rms(quick[is_finite] - exact[is_finite]) <= _NEAR * budget.rms(exact[is_finite])

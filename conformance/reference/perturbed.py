@@ -1,8 +1,10 @@
-"""Runs a saved program in float64, with rounding errors added. Only the reference worker imports this module."""
+"""Runs a saved program with rounding errors added. Only the reference worker imports this module."""
 
+import contextlib
+import itertools
 import math
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,23 +20,34 @@ from conformance.reference import tracing
 from conformance.reference.traits import Traits, traits
 
 _AMPLITUDE = "conformance_amplitude"
+_RESULT = "conformance_result"
 _UNKNOWN_TERMS = 1024
-_STAGE = 20
+_STAGE = 12
+_NOISE_BLOCK = 16381
+"""A prime, so that the blocks of a tensor's noise never line up with its rows or channels."""
 _TIE_BREAK = 1e-30
 
 
 def moved(array: Array, error: float, random: np.random.Generator) -> Array:
     """Return a float array with each element multiplied by a random factor within `1 ± error`."""
-    return array + array * ((random.random(array.shape, np.float32) - 0.5) * (2 * error)) if error else array
+    if not error:
+        return array
+    noise = random.random(array.shape, np.float32)
+    noise -= 0.5
+    noise *= 2 * error
+    return array + array * noise
 
 
 class PerturbedProgram:
-    def __init__(self, program: bytes, weights: Mapping[str, Array], precision: Precision) -> None:
+    """It computes in float64 if Paddle can. If `quick`, it computes in float32, with oneDNN's convolutions."""
+
+    def __init__(self, program: bytes, weights: Mapping[str, Array], precision: Precision, quick: bool = False) -> None:
         used = pir.parameters(program)
-        self._program = program
+        self.program = program
         self._weights = {name: array for name, array in weights.items() if name in used}
         self._precision = precision
-        self._prepare("float64")
+        self._quick = quick
+        self._prepare("float32" if quick else "float64")
 
     def run(self, feeds: Mapping[str, Array], amplitude: float = 0.0, seed: int = 0) -> list[Array]:
         """Return the outputs, with every weight and result perturbed by up to `amplitude` rounding errors."""
@@ -47,7 +60,7 @@ class PerturbedProgram:
         return self._run(feeds, amplitude, seed)
 
     def _prepare(self, dtype: str) -> None:
-        self.computed_in, self._flow = dtype, Flow(pir.retyped(self._program, dtype))
+        self.computed_in, self._flow = dtype, Flow(pir.retyped(self.program, dtype))
         self._scope = paddle.static.Scope()
         self._stages: dict[bool, list[_Stage]] = {}
 
@@ -55,7 +68,7 @@ class PerturbedProgram:
         random, flow = np.random.default_rng(seed), self._flow
         for name, array in self._weights.items():
             if is_float(array.dtype.name):
-                array = moved(array.astype(self.computed_in), amplitude * self._precision.unit, random)
+                array = moved(array.astype(self.computed_in, copy=False), amplitude * self._precision.unit, random)
             self._scope.var(name).get_tensor().set(array, paddle.CPUPlace())
         values = {
             value: feeds[name].astype(self.computed_in) if is_float(feeds[name].dtype.name) else feeds[name]
@@ -66,9 +79,10 @@ class PerturbedProgram:
         with tracing.static():
             for stage in stages:
                 given = {name: values[value] for name, value in stage.inputs.items()}
-                given |= {_AMPLITUDE: np.array(amplitude, self.computed_in)} if amplitude else {}
-                results = stage.executor.run(stage.program, given, stage.fetched, scope=self._scope)
-                values.update(zip(stage.outputs, map(np.array, results), strict=True))
+                given |= {_AMPLITUDE: np.array(amplitude, self.computed_in)} if stage.is_perturbed else {}
+                with _onednn(stage.is_convolution):
+                    results = stage.executor.run(stage.program, given, stage.fetched, scope=self._scope)
+                values.update(zip(stage.outputs, map(np.asarray, results), strict=True))
                 values = {value: values[value] for value in stage.kept}
         return [values[value] for value in flow.fetches]
 
@@ -76,18 +90,49 @@ class PerturbedProgram:
         """Cut the program into short stages, because Paddle's executor takes cubic time to plan a program."""
         if perturbed not in self._stages:
             flow, before, stages = self._flow, list(self._flow.feeds.values()), []
-            for after in [*map(flow.live_after, list(flow.cuts())[_STAGE::_STAGE]), flow.fetches]:
+            for after in [*flow.live_at_cuts(self._cuts()), flow.fetches]:
                 if outputs := [value for value in dict.fromkeys(after) if value not in before]:
-                    read = {value for node in flow.needed(outputs, before) for value in node.operands}
-                    stages.append(
-                        self._stage(named(value for value in before if value in read), outputs, after, perturbed)
-                    )
+                    stages += self._stages_between(before, outputs, after, perturbed)
                 before = after
             self._stages[perturbed] = stages
         return self._stages[perturbed]
 
-    def _stage(self, inputs: dict[str, Value], outputs: list[Value], kept: list[Value], perturbed: bool) -> "_Stage":
-        nodes = [(node, traits(node)) for node in self._flow.needed(outputs, inputs.values())]
+    def _cuts(self) -> list[int]:
+        cuts = list(self._flow.cuts())
+        chosen = set(cuts[_STAGE::_STAGE])
+        for before, at in itertools.pairwise([-1, *cuts]):
+            if self._is_quick_convolution(self._flow.nodes[at]):
+                chosen.update((before, at))
+        return sorted(chosen - {-1})
+
+    def _is_quick_convolution(self, node: Node) -> bool:
+        return self._quick and node.kind.endswith("conv2d") and node["data_format"] == "NCHW"
+
+    def _stages_between(
+        self, before: list[Value], outputs: list[Value], kept: list[Value], perturbed: bool
+    ) -> list["_Stage"]:
+        """Return the stages that compute `outputs`. oneDNN runs a whole stage, so a convolution's noise has its own."""
+        nodes = self._flow.needed(outputs, before)
+        read = {value for node in nodes for value in node.operands}
+        inputs = named(value for value in before if value in read)
+        computing = [node for node in nodes if node.kind != "p"]
+        if len(computing) != 1 or not self._is_quick_convolution(computing[0]):
+            return [self._stage(inputs, outputs, kept, perturbed)]
+        plain = self._stage(inputs, outputs, [*kept, *inputs.values()] if perturbed else kept, False)
+        stages = [plain._replace(is_convolution=True)]
+        return [*stages, self._stage(inputs, outputs, kept, True, only_noise=True)] if perturbed else stages
+
+    def _stage(
+        self,
+        inputs: dict[str, Value],
+        outputs: list[Value],
+        kept: list[Value],
+        perturbed: bool,
+        only_noise: bool = False,
+    ) -> "_Stage":
+        """With `only_noise`, the outputs of the stage's one op are fed too, and the op does not run again."""
+        nodes = self._flow.needed(outputs, inputs.values())
+        traits_of_nodes = [traits(node) for node in nodes]
         with tracing.static() as (program, _), tempfile.TemporaryDirectory() as folder:
             Path(folder, "model.json").write_bytes(self._flow.part(outputs, inputs))
             paddle.base.core.deserialize_pir_program(f"{folder}/model.json", program)
@@ -96,13 +141,18 @@ class PerturbedProgram:
             if perturbed:
                 paddle.pir.set_insertion_point(block.ops[0])
                 amplitude = paddle.static.data(_AMPLITUDE, [], self.computed_in)
-                for op, (node, of_op) in zip(ops, nodes, strict=True):
+                results = [paddle.static.data(_RESULT, outputs[0].shape, self.computed_in)] if only_noise else []
+                for op, node, of_op in zip(ops, nodes, traits_of_nodes, strict=True):
                     self._add_noise(op, node, of_op, amplitude)
                 paddle.pir.reset_insertion_point_to_end()
+                if only_noise:
+                    ops[-1].replace_all_uses_with(results)
+                    block.remove_op(ops[-1])
+                    inputs = inputs | {_RESULT: outputs[0]}
             fetched = [op.operand_source(0) for op in fetches]
             for op in fetches:
                 block.remove_op(op)
-        return _Stage(program, paddle.static.Executor(paddle.CPUPlace()), inputs, outputs, fetched, kept)
+        return _Stage(program, paddle.static.Executor(paddle.CPUPlace()), inputs, outputs, fetched, kept, perturbed)
 
     def _add_noise(self, op: Any, node: Node, of_op: Traits, amplitude: Any) -> None:
         """Insert noise after each float result of Paddle's `op`. `node` is the same op in the parsed program."""
@@ -147,7 +197,14 @@ class PerturbedProgram:
         return value + noise * amplitude * size
 
     def _noise(self, like: Any) -> Any:
-        return paddle.uniform(paddle.shape(like), self.computed_in, -1.0, 1.0)
+        """Return uniform noise from -1 to 1. Drawing is slow, so a large tensor repeats one block with random signs."""
+        shape = paddle.shape(like)
+        if min(like.shape, default=0) >= 0 and math.prod(like.shape) <= _NOISE_BLOCK:
+            return paddle.uniform(shape, self.computed_in, -1.0, 1.0)
+        count = paddle.numel(like)
+        block = paddle.uniform([1, count.clip(max=_NOISE_BLOCK)], self.computed_in, -1.0, 1.0)
+        signs = paddle.uniform([count // _NOISE_BLOCK + 1, 1], self.computed_in, -1.0, 1.0).sign()
+        return paddle.slice(paddle.matmul(signs, block).flatten(), [0], [0], [count]).reshape(shape)
 
     def _products(self, value: Any, op: Any, node: Node) -> tuple[Any, Any]:
         """Return the length of the op's sums of products, and the square of the typical partial sum.
@@ -180,6 +237,18 @@ class _Stage(NamedTuple):
     fetched: list[Any]
     kept: list[Value]
     """The values that later stages read."""
+    is_perturbed: bool
+    is_convolution: bool = False
+
+
+@contextlib.contextmanager
+def _onednn(wanted: bool) -> Iterator[None]:
+    """Let Paddle use oneDNN. It is several times as fast at convolutions, but other ops of it are less reliable."""
+    paddle.set_flags({"FLAGS_use_mkldnn": wanted})
+    try:
+        yield
+    finally:
+        paddle.set_flags({"FLAGS_use_mkldnn": False})
 
 
 def _reduced(node: Node) -> int:

@@ -25,7 +25,13 @@ from conformance.reference import dependencies
 from conformance.reference.data import Reference
 from conformance.workers import Worker
 
-_FLAGS = {"CUDA_VISIBLE_DEVICES": "", "FLAGS_enable_pir_in_executor_trace_run": "1"}  # ops in order, on one thread
+_FLAGS = {
+    "CUDA_VISIBLE_DEVICES": "",
+    "FLAGS_enable_pir_in_executor_trace_run": "1",  # ops in order, on one thread
+    # By default, glibc maps fresh pages for each large tensor, which takes longer than most ops do.
+    "MALLOC_MMAP_MAX_": "0",
+    "MALLOC_TRIM_THRESHOLD_": str(2**30),
+}
 _MODEL_TIME = 10
 """The reference of one of the suite's whole models may take this many time limits."""
 
