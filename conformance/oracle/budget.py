@@ -132,10 +132,12 @@ def _typical(expected: Expected, precision: Precision, slack: float = _SLICE_SLA
     typical = np.full(spread.shape, overall)
     if expected.steady:
         typical = np.minimum(typical, np.maximum(_BORROW * spread, precision.unit))
+    # A saturated element, such as a sigmoid's 1, does not move. It still shows what size the slice is rounded at.
+    squares = np.maximum(spread, precision.unit / 2 * np.abs(representable(expected))) ** 2
     for extent, index in zip(expected.shape, slices(expected), strict=True):
         if extent > 1 and spread.size >= _SMALLEST_SLICE * extent:
             counts = np.bincount(index)
-            of_slice = slack * np.sqrt(np.bincount(index, spread**2) / np.maximum(counts, 1))
+            of_slice = slack * np.sqrt(np.bincount(index, squares) / np.maximum(counts, 1))
             typical = np.minimum(typical, np.where(counts >= _SMALLEST_SLICE / 2, of_slice, np.inf)[index])
     return typical
 

@@ -145,7 +145,7 @@ class Model:
         """
         gain = _FP32_GAIN if self._precision is budget.FP32 else 1.0
         with contextlib.suppress(RuntimeError, ValueError, OSError):  # the ways in which a kernel of Paddle refuses
-            plain = self._quick_head.run(feeds)
+            plain = self._quick_head.run_once(feeds)
             if all(map(_is_near, plain, exact)):
 
                 def quickly(seed: int) -> list[Array]:
@@ -156,7 +156,7 @@ class Model:
         return lambda seed: self._head.run(self._perturbed(feeds, amplitude, seed), amplitude, seed)
 
     def _all_runs(self, feeds: Mapping[str, Array], seed: int) -> _Runs:
-        boundary = self._head.run(feeds)
+        boundary = self._head.run_once(feeds)
         runs = _Runs(self._finish(boundary))
         for index, value in enumerate(self._flow.fetches):
             limits.check_tensor(f"output {index}", runs.exact[value].shape)

@@ -59,6 +59,12 @@ class PerturbedProgram:
         self._prepare("float32")
         return self._run(feeds, amplitude, seed)
 
+    def run_once(self, feeds: Mapping[str, Array]) -> list[Array]:
+        """Return the exact outputs, and free the executors, which keep many of a large model's tensors."""
+        outputs = self.run(feeds)
+        self._stages, self._scope = {}, paddle.static.Scope()
+        return outputs
+
     def _prepare(self, dtype: str) -> None:
         self.computed_in, self._flow = dtype, Flow(pir.retyped(self.program, dtype))
         self._scope = paddle.static.Scope()
@@ -82,6 +88,8 @@ class PerturbedProgram:
                 given |= {_AMPLITUDE: np.array(amplitude, self.computed_in)} if stage.is_perturbed else {}
                 with _onednn(stage.is_convolution):
                     results = stage.executor.run(stage.program, given, stage.fetched, scope=self._scope)
+                for name in stage.inputs:
+                    self._scope.var(name).get_tensor()._clear()
                 values.update(zip(stage.outputs, map(np.asarray, results), strict=True))
                 values = {value: values[value] for value in stage.kept}
         return [values[value] for value in flow.fetches]

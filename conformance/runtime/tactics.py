@@ -69,7 +69,8 @@ def digest(*parts: object) -> str:
 def from_inspector(information: str) -> list[str]:
     """Return the tactic of each layer, from the engine inspector's JSON.
 
-    An engine that was built without detailed profiling has only the layers' names there, and so gives no tactics.
+    A fused layer that has no tactic's name is a generated kernel, which its own name describes. An engine that was
+    built without detailed profiling has only the layers' names there, and so gives no tactics.
     """
     try:  # not strictly, because a raw control character separates the names of fused layers
         layers = json.loads(information, strict=False).get("Layers", ())
@@ -77,6 +78,8 @@ def from_inspector(information: str) -> list[str]:
         return []
     tactics = []
     for layer in layers:
-        if isinstance(layer, dict) and (tactic := layer.get("TacticName") or layer.get("TacticValue")):
-            tactics.append(str(tactic))
+        if isinstance(layer, dict):
+            kernel = layer.get("Name") if layer.get("LayerType") == "runtime_fusion" else None
+            if tactic := layer.get("TacticName") or layer.get("TacticValue") or kernel:
+                tactics.append(str(tactic))
     return tactics

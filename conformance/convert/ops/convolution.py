@@ -182,6 +182,8 @@ def pool(graph: Graph, node: Node) -> Term:
     layer_can_pad = static_pads and all(
         before == after < kernel_size for (before, after), kernel_size in zip(pads, kernel, strict=True)
     )
+    if layer_can_pad and set(kernel) == {1}:  # TensorRT-RTX cannot load some means of a single element
+        return graph.op("MaxPool", x, **window)
     if is_max:
         if layer_can_pad:
             return graph.op("MaxPool", x, pads=static_pads, **window)
