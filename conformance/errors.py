@@ -101,6 +101,10 @@ class NotRun(CheckError):
     """The check cannot run here, because the machine or the target lacks something that it needs."""
 
 
+class NoLoweredForm(NotRun):
+    """A plugin node has nothing in standard ONNX that can stand in for it on a CPU."""
+
+
 class GpuLacksPrecision(NotRun):
     """The GPU works, but cannot compute in the case's precision. `--require-gpu` does not demand such a check."""
 

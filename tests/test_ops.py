@@ -1,5 +1,6 @@
 """The records, the converters, and what the docs say of them."""
 
+import importlib.util
 import json
 import re
 
@@ -21,8 +22,6 @@ from conformance.reference.store import PaddleStore
 from conformance.targets.builtin import Builtin
 from conftest import ROOT
 
-WRITTEN_AS = {"dcnv2": "deformable_conv", "getitem": "slice", "shape": "shape64"}
-
 
 def test_one_case_of_every_op_converts_and_builds_and_holds_that_op(workers, records):
     for name, record in records.ops.items():
@@ -32,16 +31,16 @@ def test_one_case_of_every_op_converts_and_builds_and_holds_that_op(workers, rec
             for check in ("convert", "build"):
                 assert (result := perform(case_run, check)).outcome == "passed", f"{result.case}: {result.reason}"
             kinds = {pir.kind_of(op).rstrip("_") for op in pir.ops_of(json.loads(case_run.reference.program))}
-            assert WRITTEN_AS.get(name, name) in kinds
+            assert (record.saved_as or name.replace("getitem", "slice")) in kinds
 
 
 def test_one_refusal_names_every_op_and_its_reason():
     x, a, b, c, d = (Value(name, "int32", (2,)) for name in "xabcd")
-    nodes = [Node("nonzero", [x], [a]), Node("lgamma", [a], [b]), Node("lgamma", [b], [c])]
+    nodes = [Node("array_length", [x], [a]), Node("lgamma", [a], [b]), Node("lgamma", [b], [c])]
     with pytest.raises(Unsupported) as refusal:
         registry.to_onnx(Program([x], [*nodes, Node("bitwise_or", [c, x], [d])], [d]), PRECISIONS["fp32"])
     assert str(refusal.value) == (
-        "nonzero: the shape of its result depends on the data; lgamma: there is no converter (2 ops); "
+        "array_length: TensorRT has no list of tensors that grows as it runs; lgamma: there is no converter (2 ops); "
         "bitwise_or: TensorRT has no layer for the bits of integers"
     )
 
@@ -77,15 +76,30 @@ def test_the_table_of_ops_is_the_generated_one(capsys):
     assert (ROOT / "docs/ops.md").read_text().endswith(capsys.readouterr().out), "append `conformance ops` to its intro"
 
 
+@pytest.mark.skipif(not importlib.util.find_spec("paddle2onnx"), reason="not-run: Paddle2ONNX is not installed")
+def test_each_op_of_paddle2onnx_has_a_record_or_a_reason_in_the_docs(workers, records):
+    listed = set(workers.builder(PRECISIONS["fp32"]).call(ops_of_paddle2onnx))
+    recorded = {*records.ops, *(record.saved_as for record in records.ops.values())}
+    table = (ROOT / "docs/ops.md").read_text().partition("## Ops with no record")[2].partition("## Records")[0]
+    explained = set(re.findall(r"`(\w+)`", table))
+    assert listed - recorded - explained == set() and not recorded & explained
+
+
+def ops_of_paddle2onnx():
+    import paddle2onnx
+
+    return paddle2onnx.paddle2onnx_cpp2py_export.get_all_supported_operators_pir()
+
+
 def test_the_documented_way_to_add_an_op(checkout):
     record, converter = re.findall(r"```python\n(.*?)```", (ROOT / "docs/extending.md").read_text(), re.DOTALL)[:2]
     assert len([line for line in (record + converter).splitlines() if line]) < 10
     (checkout.path / "conformance/ops/mine.py").write_text(record)
     (checkout.path / "conformance/convert/ops/mine.py").write_text(converter)
-    outcome = checkout.pytest("-m", "softsign and convert")
+    outcome = checkout.pytest("-m", "logit and convert")
     assert outcome.status == 0 and outcome.run.counts()["passed"] >= 15
-    checkout.edit("conformance/convert/ops/mine.py", "+ 1", "+ 1.01")  # and no cache hides an edit
-    assert checkout.pytest("-m", "softsign and convert", "-x").status == 1
+    checkout.edit("conformance/convert/ops/mine.py", "1 - x", "1.01 - x")  # and no cache hides an edit
+    assert checkout.pytest("-m", "logit and convert", "-x").status == 1
 
 
 def test_a_second_run_imports_no_paddle_until_the_record_changes(checkout):

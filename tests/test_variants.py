@@ -8,7 +8,7 @@ import pytest
 from conformance import catalog, folders
 from conformance.checks.case_run import CaseRun
 from conformance.checks.registry import perform
-from conformance.convert import fold, layout, registry
+from conformance.convert import fold, layout, registry, table
 from conformance.convert.graph import Graph, known
 from conformance.convert.ops import movement
 from conformance.errors import BadInput
@@ -40,7 +40,7 @@ def convert(workers, config):
 
 def replace_converter(monkeypatch, kind, function):
     registry.converters()
-    monkeypatch.setitem(registry._CONVERTERS, (kind, "lowered"), function)
+    monkeypatch.setitem(table._CONVERTERS, (kind, "lowered"), function)
 
 
 def computed_repeats_are_reversed(monkeypatch):

@@ -94,7 +94,7 @@ def test_a_first_run_in_which_nothing_ran_is_no_pass_and_no_baseline(cli, tmp_pa
 
 
 def test_our_converter_that_refuses_a_valid_case_fails(checkout):
-    checkout.edit("conformance/convert/registry.py", "if node.kind not in table:", "if True:")
+    checkout.edit("conformance/convert/registry.py", "if node.kind not in by_kind:", "if True:")
     outcome = checkout.pytest(ROLL, "-m", "convert")
     assert (outcome.status, outcome.of("convert").symptom) == (1, "refused")
 

@@ -1,5 +1,6 @@
 """Constant folding for the ops that create or rearrange constants, so that converters can read their values."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -13,6 +14,7 @@ _EVALUATORS: dict[str, Callable[[Node], Array]] = {
     "cast": lambda node: node.inputs[0].constant,
     "full": lambda node: np.full(node["shape"], node["value"]),
     "full_int_array": lambda node: np.array(node["value"]),
+    "linspace": lambda node: np.linspace(*(value.constant.item() for value in node.inputs)),
     "reshape": lambda node: node.inputs[0].constant,
     "squeeze": lambda node: node.inputs[0].constant,
     "stack": lambda node: np.stack([value.constant for value in node.inputs[0]], node["axis"]),
@@ -25,10 +27,15 @@ def fold_constants(program: Program) -> None:
     """Evaluate each foldable node, store the result in its output value, and remove the node from the program."""
     remaining = []
     for node in program.nodes:
+        for block in node.blocks:
+            fold_constants(block)
         foldable = node.kind in _EVALUATORS and all(value.constant is not None for value in node.operands)
-        if foldable and (result := node.outputs[0]).dtype and -1 not in result.shape:
+        if foldable and (result := node.outputs[0]).dtype and (-1 not in result.shape or node.kind == "linspace"):
             with np.errstate(over="ignore"):
-                result.constant = _EVALUATORS[node.kind](node).astype(result.dtype).reshape(result.shape)
+                array = _EVALUATORS[node.kind](node).astype(result.dtype)
+            if array.size != math.prod(result.shape):  # Paddle 2.x declares one shape for all values of a variable
+                result.shape = array.shape
+            result.constant = array.reshape(result.shape)
         else:
             remaining.append(node)
     program.nodes = remaining

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -9,6 +10,7 @@ import numpy as np
 import onnx
 from onnx import helper
 
+from conformance import padded, subgraphs
 from conformance.convert.term import Term
 from conformance.errors import Unsupported
 from conformance.precision import PRECISIONS, Array, Precision, is_float
@@ -47,7 +49,15 @@ class Graph:
         """The ONNX tensor of each program value that has been converted."""
         self.measures: dict[Value, Term] = {}
         """The values computed from shapes alone. Floats stay in fp32, since fp16 skips integers above 2,048."""
+        self.counts: dict[Value, Term] = {}
+        """For each padded value, the number of its real rows."""
         self.assumptions: list[Assumption] = []
+        self.from_floats: set[Value] = set()
+        """The values that are plain arithmetic on a float input. TensorRT refuses to take a shape from those."""
+        self.in_branch = False
+        """Whether a side of an `If` is being written."""
+        self.refusals = Counter[str]()
+        """The ops that could not be converted, each with the reason."""
         self._nodes: list[onnx.NodeProto] = []
         self._constants: list[onnx.TensorProto] = []
         self._plugin_outputs: list[onnx.ValueInfoProto] = []
@@ -138,6 +148,8 @@ class Graph:
         if numbers is not None:
             return self.term(numbers)
         if not isinstance(given, list):
+            if given in self.from_floats:
+                raise Unsupported("it takes a size or a position from an input of floats")
             return self.cast(given, "int64").then("Reshape", [-1])
         parts = [self.ints([item] if isinstance(item, int) else item) for item in given]
         return self.op("Concat", *parts, axis=0)
@@ -147,6 +159,34 @@ class Graph:
         if isinstance(count, int) and count <= _LONGEST_CONSTANT_RANGE:
             return self.term(np.arange(count))
         return self.op("Range", 0, count, 1)
+
+    def subgraph(
+        self, dtypes: Sequence[str], write: Callable[..., Sequence[Term]], scalars: int = 0
+    ) -> onnx.GraphProto:
+        """Return the body of an `If` or a `Loop`. `write` takes an argument of each dtype, and returns the results.
+
+        The first `scalars` arguments are declared to have no axes.
+        """
+        outer, self._nodes = self._nodes, []
+        try:
+            arguments = [Term(self, self._unique_name("argument"), dtype) for dtype in dtypes]
+            results = [result.then("Identity") for result in write(*arguments)]
+            nodes = subgraphs.live_nodes(self._nodes, {result.name for result in results})
+        finally:
+            self._nodes = outer
+        inputs = [
+            helper.make_tensor_value_info(term.name, onnx_type(term.dtype), [] if index < scalars else None)
+            for index, term in enumerate(arguments)
+        ]
+        outputs = [helper.make_tensor_value_info(term.name, onnx_type(term.dtype), None) for term in results]
+        return helper.make_graph(nodes, self._unique_name("body"), inputs, outputs)
+
+    def loop(self, condition: Term, start: Sequence[Term], step: Callable[..., Sequence[Term]]) -> list[Term]:
+        """Add a loop, and return its last values. `step` takes the values, and returns a condition and new values."""
+        dtypes = [term.dtype for term in start]
+        body = self.subgraph(["int64", "bool", *dtypes], lambda _number, _condition, *values: step(*values), scalars=2)
+        results = self.multi("Loop", len(start), None, condition, *start, body=body)
+        return [Term(self, result.name, dtype) for result, dtype in zip(results, dtypes, strict=True)]
 
     def plugin(
         self,
@@ -191,8 +231,11 @@ class Graph:
             self._functions.append(function)
         return [Term(self, result.name, self.dtype(value)) for result, value in zip(results, outputs, strict=True)]
 
-    def model(self, inputs: Sequence[Value], outputs: Sequence[Value]) -> onnx.ModelProto:
-        """Return the finished ONNX model, without the nodes and constants that no output depends on."""
+    def model(self, inputs: Sequence[Value], outputs: Sequence[Value], names: Sequence[str] = ()) -> onnx.ModelProto:
+        """Return the finished ONNX model, without the nodes and constants that no output depends on.
+
+        The outputs get `names`, where those differ from each other and from the inputs'.
+        """
         # TensorRT requires each output to be a distinct tensor that a layer computes. Others go through an Identity.
         intermediates = {name for node in self._nodes for name in node.output}
         output_infos: list[onnx.ValueInfoProto] = []
@@ -201,19 +244,22 @@ class Graph:
             output = term if term.name in intermediates else term.then("Identity")
             output_infos.append(self._value_info(output.name, value))
             intermediates.discard(term.name)
+        if len({*names, *(value.name for value in inputs)}) != len(outputs) + len(inputs):
+            names = [info.name for info in output_infos]
+        new_names = {info.name: name for info, name in zip(output_infos, names, strict=True)}
+        for value, name in zip(outputs, names, strict=True):
+            if value in self.counts:
+                count = self.counts[value].to("int32").reshape(1)
+                output_infos.append(helper.make_tensor_value_info(count.name, onnx_type(count.dtype), [1]))
+                new_names[count.name] = name + padded.COUNT
 
         needed = {info.name for info in output_infos}
-        live_nodes = []
-        for node in reversed(self._nodes):
-            if needed.intersection(node.output):
-                needed.update(node.input)
-                live_nodes.append(node)
-        live_nodes.reverse()
-
+        live_nodes = subgraphs.live_nodes(self._nodes, needed)
         input_infos = [self._value_info(value.name, value) for value in inputs]
         value_infos = [info for info in self._plugin_outputs if info.name in intermediates]
         constants = [tensor for tensor in self._constants if tensor.name in needed]
         graph = helper.make_graph(live_nodes, "paddle", input_infos, output_infos, constants, value_info=value_infos)
+        subgraphs.rename(graph, new_names)
         opsets = [helper.make_opsetid("", OPSET), helper.make_opsetid(PLUGIN_DOMAIN, 1)]
         return helper.make_model(graph, opset_imports=opsets, functions=self._functions, ir_version=10)
 

@@ -16,6 +16,7 @@ from conformance.program.model import Node, Program, Value
 SWITCHED = {
     *("conv2d", "conv2d_transpose", "conv3d", "conv3d_transpose", "depthwise_conv2d", "depthwise_conv2d_transpose"),
     *("batch_norm", "bilinear_interp", "group_norm", "nearest_interp", "pool2d", "pool3d", "prelu", "temporal_shift"),
+    *("bicubic_interp", "channel_shuffle", "linear_interp", "pixel_shuffle", "pixel_unshuffle", "trilinear_interp"),
 }
 """Ops with a `data_format`. It applies only to their first input, never to a filter, even a computed one."""
 
@@ -25,11 +26,14 @@ POINTWISE = {
     *("leaky_relu", "log", "logical_not", "logsigmoid", "mish", "pow", "reciprocal", "relu", "relu6", "round"),
     *("rsqrt", "scale", "selu", "sigmoid", "sign", "silu", "sin", "sinh", "softplus", "sqrt", "square", "stanh"),
     *("share_data", "swish", "tanh", "tanh_shrink", "thresholded_relu"),
+    *("acos", "asin", "atan", "expm1", "hardshrink", "hardtanh", "isfinite", "isinf", "log10", "log1p", "log2"),
+    *("softshrink", "softsign", "tan", "trunc"),
 }
 """Elementwise ops on their first input. Any other inputs are scalars."""
 
 BROADCASTING = {
     "add",
+    *("atan2", "masked_fill"),
     *("divide", "elementwise_pow", "floor_divide", "maximum", "minimum", "multiply", "remainder", "subtract", "where"),
     *("equal", "greater_equal", "greater_than", "less_equal", "less_than", "not_equal"),
     *("bitwise_and", "bitwise_or", "bitwise_xor", "logical_and", "logical_or", "logical_xor"),
@@ -38,7 +42,7 @@ BROADCASTING = {
 
 ALONG_AXES: dict[str, int | str] = {
     **{"concat": 1, "split": 2, "split_with_num": 1, "max": 1, "mean": 1, "min": 1, "sum": 1},
-    **{"softmax": "axis", "slice": "axes"},
+    **{"log_softmax": "axis", "softmax": "axis", "slice": "axes"},
 }
 """Ops that work along axes, each with the position of the input or the name of the attribute that holds the axes."""
 
@@ -74,7 +78,8 @@ class _RegionRewriter:
     def visit(self, node: Node) -> None:
         rank = node.outputs[0].rank if node.outputs else 0
         reads_region = rank > 2 and any(value in self._in_region and value.rank == rank for value in node.operands)
-        if node.kind in SWITCHED and node["data_format"].endswith("C") and rank > 2:
+        is_per_element = node.attributes.get("mode") == "element"  # the slopes of such a prelu have the layout too
+        if node.kind in SWITCHED and node["data_format"].endswith("C") and rank > 2 and not is_per_element:
             self._switch(node, [0], {"data_format": "NCHW"})
         elif reads_region and node.kind in POINTWISE:
             self._switch(node, [0])
@@ -128,11 +133,11 @@ class _RegionRewriter:
     def _with_remapped_axes(self, node: Node, rank: int) -> Node | None:
         """Return a copy of `node` whose axes refer to the channels-first layout.
 
-        Return None if the axes are not constant, or if the op changes the rank.
+        Return None if the axes are not constant.
         """
         location = "axis" if "axis" in node.attributes else ALONG_AXES[node.kind]  # older programs have an attribute
         axes = known(node.inputs[location] if isinstance(location, int) else node[location])
-        if axes is None or any(value.rank != rank for value in node.outputs):
+        if axes is None:
             return None
         new_axes = [_channels_last_perm(rank)[axis] for axis in axes]
         copy = dataclasses.replace(node, inputs=list(node.inputs))

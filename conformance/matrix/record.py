@@ -37,7 +37,7 @@ MARKS = {
 }
 """The markers that a record or a variant can give its cases, beside the record's name."""
 
-Picks = Literal["label", "rows"]
+Picks = Literal["label", "rows", "set"]
 
 
 @dataclass(frozen=True)
@@ -101,6 +101,7 @@ class Op:
     saved_as: str | None = None
     steps: bool = False
     picks: Picks | None = None
+    wrong_in_float64: bool = False
     added: Mapping[str, str] = field(default_factory=dict)
     """The axes that the record gained after it was first locked, each with the label of its first value at that time.
 
@@ -236,6 +237,7 @@ def op(
     saved_as: str | None = None,
     steps: bool = False,
     picks: Picks | None = None,
+    wrong_in_float64: bool = False,
 ) -> Callable[[Callable[[Setup], Any]], Op]:
     """Return a decorator that makes a record from a function which declares a case's tensors and calls Paddle on them.
 
@@ -252,17 +254,19 @@ def op(
     `constant` lists such functions too. Each returns True for cases whose point is a constant, empty or NaN answer.
     `second_fill` fills every tensor of a case whose own fills keep giving an answer that a constant would pass for.
 
-    The budget of a model reads the last three:
+    The budget of a model reads the last four:
     `saved_as` is the op's name in a saved program, if that is not `name`.
     `steps` says that an `exact` op is a step function, so that the rounding of earlier ops can make it jump.
-    `picks` says that the op picks by value: a `label` as argmax does, or `rows` as top-k does.
+    `picks` says that the op picks by value: a `label` as argmax does, sorted `rows` as top-k does, or a `set` of
+    rows whose number depends on the data, as NMS does.
+    `wrong_in_float64` says that Paddle's float64 kernel is faulty, so that a model with the op runs in float32.
     """
     all_axes = {"dtype": dtypes, "dynamic": ("", *dynamic), **(axes or {})}
 
     def make_record(call: Callable[[Setup], Any]) -> Op:
         settings = (require, fixed, invalid, routes, exact, jumps, deep, marks, only_fixed)
         cases = (variants, without, matters, constant, second_fill)
-        return Op(name, call, all_axes, *settings, *cases, saved_as=saved_as, steps=steps, picks=picks)
+        return Op(name, call, all_axes, *settings, *cases, saved_as, steps, picks, wrong_in_float64)
 
     return make_record
 

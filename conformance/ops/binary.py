@@ -193,3 +193,27 @@ def where(case: Setup) -> Any:
     left, right = broadcast(case)
     x, y = case.input("x", left, values(case)), case.input("y", right, values(case))
     return paddle.where(case.input("condition", left, dtype="bool"), x, y)
+
+
+def _on_axes_and_between(case: Setup) -> tuple[Fill | None, Fill | None]:
+    """Return fills with some zeros. An angle there has no rounding to absorb, and the signs still vary."""
+    fill = (lambda random, shape: quarters(random, shape) + 0.0) if case.data == "usual" else values(case)
+    return fill, fill
+
+
+@op("atan2", axes={"data": FINITE}, dtypes=FLOATS, dynamic=DYNAMIC, variants=[_IN_REGION])
+def atan2(case: Setup) -> Any:
+    shape, (first, second) = case.dims((3, 8, 9)), _on_axes_and_between(case)
+    return paddle.atan2(case.input("y", shape, first), case.input("x", shape, second))
+
+
+@op("masked_fill", axes={"form": FORMS[:2]}, dtypes=NUMBERS, dynamic=DYNAMIC, exact=True)
+def masked_fill(case: Setup) -> Any:
+    shape, of_mask = broadcast(case)
+    return paddle.masked_fill(case.input("x", shape), case.input("mask", of_mask, dtype="bool"), -7)
+
+
+@op("add_n", axes={"count": [3, 2]}, dtypes=NUMBERS, dynamic=DYNAMIC)
+def add_n(case: Setup) -> Any:
+    case.sums(case.count)
+    return paddle.add_n([case.input(f"x{index}", case.dims((2, 3, 4))) for index in range(case.count)])

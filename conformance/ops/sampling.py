@@ -260,3 +260,27 @@ def yolo_box(case: Setup) -> Any:
         case.iou or 0.5,
     ]
     return [each * -0.5 for each in paddle.vision.ops.yolo_box(x, size, [10, 13, 33, 23], *settings)]
+
+
+def other_resizing(mode: str, size: Shape, layouts: list[str]) -> Op:
+    """Return the record of an interpolation of one or three axes, or of the cubic one."""
+    targets: dict[str, dict[str, Any]] = {
+        "larger": {"size": [2 * extent + 1 for extent in size]},
+        "smaller": {"size": [extent - 2 for extent in size]},
+        "one_pixel": {"size": [1, *size[1:]]},
+        "fractions": {"scale_factor": [1.5, 0.75, 2.0][: len(size)]},
+    }
+
+    def record(case: Setup) -> Any:
+        shape = image(case, 2, size, least=(3, 3, 3))
+        x = case.input("x", in_layout(case, shape), sampled=max(shape[2:]))
+        settings = {"mode": mode, "align_corners": case.corners, "align_mode": case.align, "data_format": case.layout}
+        return F.interpolate(x, **targets[case.to], **settings)
+
+    axes: dict[str, Any] = {"layout": layouts, "to": list(targets), "corners": [False, True], "align": [0, 1]}
+    return op(f"{mode}_interp", axes=axes, dtypes=FLOATS, dynamic=DYNAMIC)(record)
+
+
+linear_interp = other_resizing("linear", (7,), ["NCW", "NWC"])
+bicubic_interp = other_resizing("bicubic", (5, 7), ["NCHW", "NHWC"])
+trilinear_interp = other_resizing("trilinear", (4, 5, 6), ["NCDHW", "NDHWC"])

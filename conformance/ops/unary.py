@@ -20,6 +20,7 @@ from conformance.ops import (
     Setup,
     Variant,
     families,
+    op,
     paddle,
     undefined,
     uniform,
@@ -259,3 +260,47 @@ scale = unary(
         Variant("sum_past_fp16", values={"dtype": "fp16", "factor": 0.5, "bias": 6e4, "after": False, "data": "large"}),
     ],
 )
+
+_WITHIN_ONE: dict[str, Any] = {"fill": uniform(-0.95, 0.95), "data": ["usual", "nonfinite"]}
+acos = unary("acos", lambda x: paddle.acos(x), **_WITHIN_ONE)
+asin = unary("asin", lambda x: paddle.asin(x), **_WITHIN_ONE)
+atan = unary("atan", lambda x: paddle.atan(x))
+tan = unary("tan", lambda x: paddle.tan(x), fill=uniform(-4.5, 4.5), data=["usual", "nonfinite"])
+log2 = unary("log2", lambda x: paddle.log2(x), fill=POSITIVE)
+log10 = unary("log10", lambda x: paddle.log10(x), fill=POSITIVE)
+_NEAR_ZERO = [Variant("near_zero", values=_MANY, fills={"x": uniform(-0.05, 0.05)})]
+log1p = unary("log1p", lambda x: paddle.log1p(x), fill=uniform(-0.9, 9.0), variants=_NEAR_ZERO)
+expm1 = unary("expm1", lambda x: paddle.expm1(x), variants=_NEAR_ZERO)
+softsign = unary("softsign", lambda x: F.softsign(x), data=FINITE)
+softshrink = unary("softshrink", lambda x, limit: F.softshrink(x, limit), {"limit": [0.75, 2.0]}, data=FINITE)
+trunc = unary("trunc", lambda x: paddle.trunc(x), fill=quarters, exact=True, steps=True)
+hardshrink = unary(
+    "hardshrink",
+    lambda x, limit: F.hardshrink(x, limit),
+    {"limit": [0.75, 2.0]},
+    fill=quarters,
+    data=FINITE,
+    fixed=[Fixed("at_threshold", _MANY, ["fp32"])],
+    exact=True,
+    steps=True,
+)
+hardtanh = unary(
+    "hardtanh",
+    lambda x, low, high: F.hardtanh(x, low, high),
+    {"low": [-1.5, 0.25], "high": [2.0]},
+    data=ORDERED,
+    exact=True,
+)
+_CLASSIFYING: dict[str, Any] = {
+    "data": ["nonfinite", "large"],
+    "constant": [lambda data: data == "large"],  # no large value may become infinite
+    "exact": True,
+    "variants": _ON_MANY,
+}
+isfinite = unary("isfinite", lambda x: paddle.isfinite(x), **_CLASSIFYING)
+isinf = unary("isinf", lambda x: paddle.isinf(x), **_CLASSIFYING)
+
+
+@op("increment", axes={"value": [1.0, -3.0]}, dtypes=["fp32", "fp16", "int64"])
+def increment(case: Setup) -> Any:
+    return paddle._C_ops.increment(case.input("x", (1,)), case.value)

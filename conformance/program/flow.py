@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from conformance.precision import is_float
@@ -33,13 +34,64 @@ class Flow:
         """Return the position of the op that computes `value`."""
         return self._defined_at[value]
 
+    def value(self, number: int) -> Value:
+        return next(value for value in self._defined_at if value.number == number)
+
+    def works_on_data(self, at: int) -> bool:
+        """Return whether op `at` computes something from the inputs' elements."""
+        node = self.nodes[at]
+        return (
+            node.kind not in (*pir.FEEDS, "fetch") and not node.handles_lists and not self.data.isdisjoint(node.outputs)
+        )
+
+    def tensors_from(self, at: int) -> list[Value]:
+        """Return the results of op `at` that are used, with the elements of a list in place of that list."""
+        tensors = []
+        for value in self.used_results(at):
+            later = range(at + 1, self._last_use[value] + 1) if value.is_list else ()
+            unpacking = [each for each in later if self.nodes[each].handles_lists and value in self.nodes[each].inputs]
+            tensors += [part for each in unpacking for part in self.used_results(each)] or [value]
+        return tensors
+
+    def data_inputs(self, values: Iterable[Value], until: float = math.inf) -> list[Value]:
+        """Return the data that `values` are computed from, among what the ops up to position `until` give.
+
+        It looks through lists, constants and arithmetic on shapes.
+        """
+        found, seen, waiting = set(), set(), list(values)
+        while waiting:
+            if (value := waiting.pop()) not in seen:
+                seen.add(value)
+                node = self.nodes[self._defined_at[value]]
+                is_given = self._defined_at[value] <= until or node.kind in pir.FEEDS
+                if value in self.data and is_given and node.kind != "combine":
+                    found.add(value)
+                else:
+                    waiting += node.operands
+        return sorted(found, key=lambda value: value.number)
+
+    def inlined(self, at: int, index: int) -> bytes:
+        """Return the program up to op `at`, and then that op's block as ordinary ops. A loop makes its first round."""
+        node = self.nodes[at]
+        block = node.blocks[index]
+        starts = dict(zip(block.inputs, node.inputs[1:], strict=False))
+        numbers = {argument.number: start.number for argument, start in starts.items()}
+        outputs = [starts.get(value, value) for value in block.outputs]
+        pir.ops_of(self._document)[:] = [
+            *(earlier.saved for earlier in self.nodes[:at]),
+            *(pir.reading(inner.saved, numbers) for inner in block.nodes if inner.kind != "yield"),
+            *(pir.fetch(column, value.saved, self._free_number + column) for column, value in enumerate(outputs)),
+        ]
+        return json.dumps(self._document).encode()
+
     def used_results(self, at: int) -> list[Value]:
         """Return the results of op `at` that another op reads."""
         return [value for value in self.nodes[at].outputs if value in self._last_use]
 
     def live_after(self, at: int) -> list[Value]:
         """Return the non-constant values that are live after op `at`."""
-        live = (value for value in self.varying if self._defined_at[value] <= at < self._last_use.get(value, -1))
+        outermost = self.varying & self._defined_at.keys()
+        live = (value for value in outermost if self._defined_at[value] <= at < self._last_use.get(value, -1))
         return sorted(live, key=lambda value: value.number)
 
     def live_at_cuts(self, cuts: Iterable[int]) -> Iterator[list[Value]]:
@@ -77,10 +129,13 @@ class Flow:
                     waiting += self.nodes[at].operands
         return [self.nodes[at] for at in sorted(positions)]
 
-    def part(self, outputs: Sequence[Value], inputs: Mapping[str, Value]) -> bytes:
-        """Return a saved program with a feed for each of `inputs`, the `needed` ops, and a fetch for each output."""
+    def part(self, outputs: Sequence[Value], inputs: Mapping[str, Value], any_shapes: bool = False) -> bytes:
+        """Return a saved program with a feed for each of `inputs`, the `needed` ops, and a fetch for each output.
+
+        With `any_shapes`, Paddle's executor accepts inputs of any extents, as its predictor does.
+        """
         pir.ops_of(self._document)[:] = [
-            *(pir.feed(name, value.saved) for name, value in inputs.items()),
+            *(pir.feed(name, value.saved, any_shapes) for name, value in inputs.items()),
             *(node.saved for node in self.needed(outputs, inputs.values())),
             *(pir.fetch(column, value.saved, self._free_number + column) for column, value in enumerate(outputs)),
         ]
@@ -89,9 +144,16 @@ class Flow:
     def _downstream(self, start: Iterable[Value], barriers: Sequence[str]) -> set[Value]:
         """Return `start` and all that is computed from it, without passing through ops of the kinds in `barriers`."""
         reached = set(start)
-        for node in self.nodes:
-            if node.kind not in barriers and reached.intersection(node.operands):
-                reached.update(node.outputs)
+
+        def visit(nodes: Iterable[Node]) -> None:
+            for node in nodes:
+                if node.kind not in barriers and reached.intersection(node.operands):
+                    reached.update(node.outputs)
+                    for block in node.blocks:
+                        reached.update(block.inputs)
+                        visit(block.nodes)
+
+        visit(self.nodes)
         return reached
 
 

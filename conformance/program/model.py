@@ -5,15 +5,20 @@
 
 import json
 import re
+from collections import ChainMap
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
+
+import numpy as np
 
 from conformance.errors import InvalidProgram
 from conformance.precision import Array, Shape
 from conformance.program import pir
 
 _BOOKKEEPING = ("struct_name", "op_callstack")
+WRITES_OUTSIDE = "writes_outside"
+"""`read` sets this attribute of a control-flow op whose blocks overwrite a value that is not theirs."""
 
 
 @dataclass(eq=False)
@@ -30,6 +35,11 @@ class Value:
     @property
     def rank(self) -> int:
         return len(self.shape)
+
+    @property
+    def is_list(self) -> bool:
+        """Return whether a saved value is a list of a fixed number of tensors."""
+        return self.saved["TT"].get("#") == "0.t_vec"
 
     @property
     def number(self) -> int:
@@ -70,6 +80,18 @@ class Node:
         return direct + [value for block in self.blocks for value in block.captured()]
 
     @property
+    def overwrites(self) -> Value | None:
+        """Return the operand that a saved in-place op overwrites. `batch_norm_` updates only its statistics."""
+        if not self.kind.endswith("_") or self.kind == "batch_norm_":
+            return None
+        return self.inputs[1 if self.kind == "assign_out_" else 0]
+
+    @property
+    def is_persistable(self) -> bool:
+        """Return whether a parameter is in the parameter file. The scratch space of an RNN's dropout is not."""
+        return pir.is_persistable(self.saved)
+
+    @property
     def handles_lists(self) -> bool:
         """Return whether this is one of the built-in ops that only pack tensors into a list, or unpack them."""
         return self.saved.get("#") in ("0.combine", "0.split", "0.slice")
@@ -85,11 +107,12 @@ class Program:
     inputs: list[Value]
     nodes: list[Node]
     outputs: list[Value]
+    output_names: list[str] = field(default_factory=list)
 
     @property
     def parameters(self) -> list[Value]:
         """Return the parameters of a program from `parse`."""
-        return [node.outputs[0] for node in self.nodes if node.kind == "p"]
+        return [node.outputs[0] for node in self.nodes if node.kind == "p" and node.is_persistable]
 
     def walk(self) -> Iterator[Node]:
         """Yield every node in order, each followed by the nodes of its blocks."""
@@ -101,7 +124,13 @@ class Program:
     def captured(self) -> list[Value]:
         """Return the values that this block reads from the blocks around it."""
         own = {*self.inputs, *(value for node in self.nodes for value in node.outputs)}
-        return list(dict.fromkeys(value for node in self.nodes for value in node.operands if value not in own))
+        read = [*(value for node in self.nodes for value in node.operands), *self.outputs]
+        return list(dict.fromkeys(value for value in read if value not in own))
+
+    def overwritten(self) -> list[Value]:
+        """Return the values from the blocks around it that this block of a parsed program overwrites."""
+        captured = self.captured()
+        return [node.overwrites for node in self.walk() if node.overwrites and node.overwrites in captured]
 
     def producer(self, value: Value) -> Node | None:
         return next((node for node in self.nodes if value in node.outputs), None)
@@ -116,7 +145,7 @@ class Program:
         needed = set(self.outputs)
         kept = []
         for node in reversed(self.nodes):
-            if node.blocks or needed.intersection(node.outputs):
+            if node.attributes.get(WRITES_OUTSIDE) or needed.intersection(node.outputs):
                 needed.update(node.operands)
                 kept.append(node)
         self.nodes = kept[::-1]
@@ -137,7 +166,7 @@ def read(text: bytes, weights: Mapping[str, Array]) -> Program:
     in-place op becomes an ordinary one whose result replaces its first input from then on.
     """
     try:
-        return _simplify(parse(text), weights, {})
+        return _simplify(parse(text), weights, ChainMap())
     except (LookupError, TypeError) as error:
         raise InvalidProgram(f"not a Paddle program in PIR JSON ({type(error).__name__}: {error})") from error
 
@@ -160,17 +189,21 @@ def _parse_block(block: dict[str, Any], values: dict[int, Any]) -> Program:
             program.inputs.append(outputs[0])
         elif node.kind in ("fetch", "yield"):
             program.outputs += inputs
+            program.output_names += [node["name"]] if node.kind == "fetch" else []
     return program
 
 
-def _simplify(parsed: Program, weights: Mapping[str, Array], replacements: dict[Value, Any]) -> Program:
+def _simplify(parsed: Program, weights: Mapping[str, Array], replacements: ChainMap[Value, Any]) -> Program:
     """Simplify one block. `replacements` maps a saved value to the value or list that stands for it now."""
-    program = Program(parsed.inputs, [], [])
+    program = Program(parsed.inputs, [], [], parsed.output_names)
     for node in parsed.nodes:
         inputs = [replacements.get(value, value) for value in node.inputs]
         if node.handles_lists:
             replacements.update(zip(node.outputs, _list_op_results(node, inputs), strict=True))
         elif node.kind == "p":
+            if not node.is_persistable:
+                node.outputs[0].constant = np.zeros([max(extent, 0) for extent in node.outputs[0].shape], "uint8")
+                continue
             if node["name"] not in weights:
                 raise InvalidProgram(f"the parameter {node['name']!r} has no value")
             node.outputs[0].constant = weights[node["name"]]
@@ -180,10 +213,12 @@ def _simplify(parsed: Program, weights: Mapping[str, Array], replacements: dict[
             results = [_unpacked(value) for value in node.outputs]
             replacements.update(zip(node.outputs, results, strict=True))
             outputs = [value for result in results for value in _as_list(result)]
-            blocks = [_simplify(block, weights, replacements) for block in node.blocks]
+            blocks = [_simplify(block, weights, replacements.new_child()) for block in node.blocks]
+            if any(block.overwritten() for block in node.blocks):
+                node.attributes[WRITES_OUTSIDE] = True
             program.nodes.append(Node(node.kind.rstrip("_"), inputs, outputs, node.attributes, blocks, node.saved))
-            if node.kind.endswith("_") and node.kind != "batch_norm_":  # that one updates only its statistics
-                replacements[node.inputs[0]] = results[0]
+            if target := node.overwrites:
+                replacements[target] = results[0]
     return program
 
 
@@ -202,10 +237,9 @@ def _value(result: dict[str, Any]) -> Value:
 
 def _unpacked(value: Value) -> Value | list[Value]:
     """Return one new value for each element if `value` is a list of tensors, and `value` itself otherwise."""
-    described = value.saved["TT"]
-    if described.get("#") != "0.t_vec":
+    if not value.is_list:
         return value
-    types = [pir.tensor_type(element) or ("", ()) for element in described["D"]]
+    types = [pir.tensor_type(element) or ("", ()) for element in value.saved["TT"]["D"]]
     return [Value(f"{value.name}.{index}", dtype, shape) for index, (dtype, shape) in enumerate(types)]
 
 

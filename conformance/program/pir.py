@@ -71,9 +71,15 @@ def tensor_type(described: Mapping[str, Any]) -> tuple[str, tuple[int, ...]] | N
     return _DTYPES[described["D"][0]["#"]], tuple(described["D"][1])
 
 
+def is_persistable(parameter: Op) -> bool:
+    """Return whether the parameter's value is saved. The scratch space of an RNN's dropout, for one, is not."""
+    return parameter["OA"][:1] != [0] or parameter["O"]["TT"]["D"][0]["#"] != "0.t_ui8"
+
+
 def parameters(program: bytes) -> dict[str, Any]:
     """Return the `tensor_type` of each parameter, by name."""
-    return {op["A"][3]: tensor_type(op["O"]["TT"]) for op in ops_of(json.loads(program)) if op["#"] == "p"}
+    saved = [op for op in ops_of(json.loads(program)) if op["#"] == "p" and is_persistable(op)]
+    return {op["A"][3]: tensor_type(op["O"]["TT"]) for op in saved}
 
 
 def retyped(program: bytes, dtype: str) -> bytes:
@@ -89,12 +95,12 @@ def retyped(program: bytes, dtype: str) -> bytes:
     return json.dumps(json.loads(program, object_hook=edit)).encode()
 
 
-def feed(name: str, result: dict[str, Any]) -> Op:
+def feed(name: str, result: dict[str, Any], any_shape: bool = False) -> Op:
     """Return an op that declares `result` as the input `name`."""
     dtype, shape = tensor_type(result["TT"]) or ("", ())
     attributes = {
         "name": {"#": "0.a_str", "D": name},
-        "shape": {"#": "1.a_intarray", "D": list(shape)},
+        "shape": {"#": "1.a_intarray", "D": [-1] * len(shape) if any_shape else list(shape)},
         "dtype": {"#": "1.a_dtype", "D": dtype},
         "place": {"#": "1.a_place", "D": [0, 0, ""]},
     }
@@ -105,6 +111,40 @@ def fetch(column: int, result: dict[str, Any], number: int) -> Op:
     """Return an op that makes `result` the output at `column`. `number` must not be in use by any value."""
     attributes = {"name": {"#": "0.a_str", "D": f"fetch_name_{column}"}, "col": {"#": "0.a_i32", "D": column}}
     return _make_op("1.fetch", attributes, [result["%"]], {**result, "%": number})
+
+
+def reading(op: Op, numbers: Mapping[int, int]) -> Op:
+    """Return a copy of the op that reads other values. `numbers` has the new number for each old one."""
+
+    def edit(entry: dict[str, Any]) -> dict[str, Any]:
+        return {"%": numbers.get(entry["%"], entry["%"])} if entry.keys() == {"%"} else entry
+
+    return json.loads(json.dumps(op), object_hook=edit)
+
+
+def with_shapes(program: bytes, shapes: Mapping[int, Sequence[Shape]]) -> bytes:
+    """Return the program with each static extent made dynamic if the value, by its number, was seen with another."""
+    document = json.loads(program)
+    types = {}
+    for op in ops_of(document):
+        for result in results_of(op):
+            types[result["%"]] = described = result["TT"]
+            if op["#"] == "1.fetch":
+                result["TT"] = types[operands_of(op)[0]]
+            for seen in shapes.get(result["%"], ()) if tensor_type(described) else ():
+                declared = described["D"][1] if len(described["D"][1]) == len(seen) else [-1] * len(seen)
+                described["D"][1] = [
+                    extent if extent == true else -1 for extent, true in zip(declared, seen, strict=True)
+                ]
+        if op["#"] == "0.combine":
+            op["O"][0]["TT"]["D"] = [types[number] for number in operands_of(op)]
+        elif op["#"] == "0.split":
+            types[operands_of(op)[0]]["D"] = [result["TT"] for result in op["O"]]
+        elif op["#"] == "0.slice":
+            types[operands_of(op)[0]]["D"][attributes_of(op)["index"]] = op["O"][0]["TT"]
+        elif op["#"] == "1.data":
+            next(each for each in op["A"] if each["N"] == "shape")["AT"]["D"] = op["O"][0]["TT"]["D"][1]
+    return json.dumps(document).encode()
 
 
 def edited(program: bytes, attributes: Mapping[str, Any], shapes: Mapping[str, Shape]) -> tuple[bytes, set[str]]:

@@ -11,13 +11,14 @@ import numpy as np
 from conformance import limits
 from conformance.errors import BadInput, Finding, InvalidProgram
 from conformance.precision import Array, Shape
-from conformance.program import pir
+from conformance.program import locating, pir
+from conformance.program.locating import EXPORT_ADVICE, locate
 from conformance.program.model import parse
 
-_PROGRAM_SUFFIXES = (".json", ".pdmodel")
-_CHECKPOINT_SUFFIXES = (".pdparams", ".pdopt", ".pdstates", ".pdema")
-_EXPORT_ADVICE = "export it for inference with paddle.jit.save"
-_CONTROL_FLOW_OPS = re.compile(r"if|while|pylayer|conditional_block|recurrent|select_input|select_output")
+__all__ = ["PaddleCaller", "SavedModel", "load", "locate"]
+
+_DEPLOYMENT_FILES = ("inference.yml", "infer_cfg.yml", "deploy.yaml", "inference.yaml", "infer_cfg.yaml")
+_LARGEST_DEPLOYMENT_FILE = 2**24
 _EXTERNAL_ACCESS_OPS = re.compile(
     r"(save|load)(_combine)?|read(_file)?|print|py_func|run_program|.*engine|.*(send|recv|listen|distributed).*"
     r"|(c|push|pull)_.*|create_.*reader"
@@ -38,6 +39,8 @@ class SavedModel:
     weights: dict[str, Array]
     legacy: bytes | None
     """The content of the `.pdmodel` file, if the model was saved in that format."""
+    deployment: tuple[str, bytes] = ("", b"")
+    """The name and the content of the file beside it that describes its preprocessing."""
 
     @property
     def inputs(self) -> dict[str, tuple[str, Shape]]:
@@ -45,34 +48,11 @@ class SavedModel:
         return {value.name: (value.dtype, value.shape) for value in parse(self.program).inputs}
 
 
-def locate(given: Path) -> Path:
-    """Return the program's file, given a folder, a prefix or either of the model's files."""
-    suffixes: tuple[str, ...] = _PROGRAM_SUFFIXES
-    if given.is_dir():
-        files = sorted(given.iterdir())
-        prefixes = {str(file.with_suffix("")) for file in files if _is_model_file(file)}
-        if len(prefixes) > 1:
-            raise BadInput(f"{given} holds several models: name one of {', '.join(sorted(prefixes))}")
-        checkpoint = next((file for file in files if file.suffix in _CHECKPOINT_SUFFIXES), None)
-    else:
-        has_model_suffix = given.suffix in (*_PROGRAM_SUFFIXES, ".pdiparams")
-        prefixes = {str(given.with_suffix("") if has_model_suffix else given)}
-        if given.suffix in _PROGRAM_SUFFIXES:
-            suffixes = (given.suffix,)
-        checkpoint = given if given.suffix in _CHECKPOINT_SUFFIXES else Path(f"{given}.pdparams")
-
-    candidates = [Path(prefix + suffix) for prefix in prefixes for suffix in suffixes]
-    for path in candidates:
-        # A JSON file that the user did not name may be something other than a program.
-        if path.is_file() and (path == given or path.suffix != ".json" or _is_pir(path)):
-            return path
-    if checkpoint and checkpoint.is_file():
-        raise BadInput(f"{checkpoint} is a training checkpoint, which has weights but no program: {_EXPORT_ADVICE}")
-    raise BadInput(f"there is no model at {given}: expected a .json or .pdmodel file beside its .pdiparams")
-
-
 def load(given: Path, store: PaddleCaller) -> SavedModel:
     """Read and validate the model at `given`. Only a `.pdmodel` needs Paddle, which translates it to PIR JSON."""
+    if locating.is_archive(given):
+        with locating.unpacked(given) as folder:
+            return load(folder, store)
     path = locate(given)
     parameter_path = path.with_suffix(".pdiparams")
     size = sum(file.stat().st_size for file in (path, parameter_path) if file.is_file())
@@ -89,26 +69,36 @@ def load(given: Path, store: PaddleCaller) -> SavedModel:
         program = parse(pir_json)
     except InvalidProgram as error:
         raise BadInput(f"{path} is cut off, or {error}") from None
-    _check_ops(path, [node.kind if node.is_standard else "foreign engine" for node in program.walk()])
+    nodes = list(program.walk())
+    _check_ops(path, [node.kind for node in nodes], [node.kind for node in nodes if not node.is_standard])
     if not (program.inputs and program.outputs):
-        raise BadInput(f"{path} names no inputs or no outputs: {_EXPORT_ADVICE}")
+        raise BadInput(f"{path} names no inputs or no outputs: {EXPORT_ADVICE}")
 
     declared = {value.name: value for value in program.parameters}
     weights = _read_parameters(parameter_path, sorted(declared if legacy_names is None else legacy_names))
     for name, value in declared.items():
         stored = weights.get(name)
+        if stored is not None and stored.dtype.name == "int8":  # a quantized model declares such weights as floats
+            stored = stored.astype(value.dtype)
         if stored is None or stored.dtype.name != value.dtype or stored.size != math.prod(value.shape):
             expected = f"{value.dtype} of shape {value.shape}"
             raise BadInput(f"{parameter_path} does not belong to {path.name}: {name} is not {expected}")
         weights[name] = stored.reshape(value.shape)
-    return SavedModel(_model_name(path), pir_json, weights, legacy)
+    return SavedModel(_model_name(path), pir_json, weights, legacy, _deployment(path.parent))
+
+
+def _deployment(folder: Path) -> tuple[str, bytes]:
+    for path in (folder / name for name in _DEPLOYMENT_FILES):
+        if path.is_file() and path.stat().st_size <= _LARGEST_DEPLOYMENT_FILE:
+            return path.name, path.read_bytes()
+    return "", b""
 
 
 def _translate_legacy(path: Path, legacy: bytes, store: PaddleCaller) -> tuple[bytes, list[str]]:
     """Return a `.pdmodel` as PIR JSON, and the names of the tensors in its parameter file."""
     try:
         op_kinds, parameter_names = store.call("legacy", "inventory", legacy)
-        _check_ops(path, op_kinds)
+        _check_ops(path, op_kinds, store.call("legacy", "unknown", op_kinds))
         return store.call("legacy", "translate", legacy), parameter_names
     except Finding as finding:
         raise BadInput(f"{path} is cut off, or not a program that Paddle reads ({finding.gist})") from None
@@ -120,26 +110,16 @@ def _model_name(path: Path) -> str:
     return path.stem
 
 
-def _is_model_file(path: Path) -> bool:
-    return path.suffix in (".pdiparams", ".pdmodel") or (path.suffix == ".json" and _is_pir(path))
-
-
-def _is_pir(path: Path) -> bool:
-    with path.open("rb") as file:
-        return b'"base_code"' in file.read(200)
-
-
-def _check_ops(path: Path, kinds: list[str]) -> None:
-    """Refuse a program that has control flow, accesses anything outside the model, or computes gradients."""
-    control_flow = sorted({kind for kind in kinds if _CONTROL_FLOW_OPS.fullmatch(kind)})
-    if control_flow:
-        names = ", ".join(control_flow)
-        raise BadInput(f"{path} has control flow ({names}), which cannot be checked: export each branch")
+def _check_ops(path: Path, kinds: list[str], custom: list[str]) -> None:
+    """Refuse a program that accesses anything outside the model, has custom ops, or computes gradients."""
     external = sorted({kind for kind in kinds if _EXTERNAL_ACCESS_OPS.fullmatch(kind)})
     if external:
         raise BadInput(f"{path} has ops that reach outside the model ({', '.join(external)}), and is not run")
+    if custom:
+        names = ", ".join(sorted(set(custom)))
+        raise BadInput(f"{path} has custom ops ({names}), which Paddle cannot run without their library")
     if any(kind.endswith("_grad") for kind in kinds):
-        raise BadInput(f"{path} is a training program: {_EXPORT_ADVICE}")
+        raise BadInput(f"{path} is a training program: {EXPORT_ADVICE}")
 
 
 def _read_parameters(path: Path, names: list[str]) -> dict[str, Array]:
@@ -150,7 +130,7 @@ def _read_parameters(path: Path, names: list[str]) -> dict[str, Array]:
         raise BadInput(f"the parameter file {path} is missing, and the program has {len(names)} parameters")
     data = path.read_bytes()
     if data[:1] == b"\x80":
-        raise BadInput(f"{path} is a pickle, as a training checkpoint is, and is not opened: {_EXPORT_ADVICE}")
+        raise BadInput(f"{path} is a pickle, as a training checkpoint is, and is not opened: {EXPORT_ADVICE}")
     weights: dict[str, Array] = {}
     offset = 0
     for name in names:

@@ -37,7 +37,7 @@ def compute(config: Config, seed: int, fill: Fill | None = None) -> Reference:
             outputs = [[dataclasses.replace(output, steady=False) for output in each] for each in outputs]
     program = tracing.save(config, [run.declared for run in runs])
     weights, inputs = runs[0].listed(weights=True), [run.listed(weights=False) for run in runs]
-    model = deep.Model(program, {tensor.name: tensor.array for tensor in weights}, config.precision)
+    model = deep.Model(program, {tensor.name: tensor.array for tensor in weights}, config.precision, sets_in_order=True)
     feeds = [{tensor.name: tensor.array for tensor in each} for each in inputs]
     if config.op.deep:
         outputs = [model.expectations(each, seed_of(config.id, seed)) for each in feeds]

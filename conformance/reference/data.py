@@ -12,7 +12,7 @@ from conformance.matrix.values import Values
 from conformance.oracle.expected import Expected
 
 FORMAT = 2
-"""Version 2 added the fields of `Expected` from `steady` on."""
+"""Version 2 added the fields of `Expected` from `steady` on, and `left_out`."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,8 @@ class Reference:
     """The largest number of transposes that the converted graph may hold."""
     legacy: bytes | None = None
     """The `.pdmodel` of a user's model that came as one."""
+    left_out: str | None = None
+    """For a part of a user's model, what no part covers."""
 
     @property
     def sequence(self) -> list[Point]:
@@ -39,7 +41,7 @@ class Reference:
     @property
     def subject(self) -> ProgramSubject:
         """Return the program and its inputs, as the subject of a case."""
-        return ProgramSubject(self.program, self.weights, self.points, self.legacy)
+        return ProgramSubject(self.program, self.weights, self.points, self.legacy, self.left_out)
 
     def sample(self, count: int) -> "Reference":
         """Return a copy with at most `count` elements of each output."""

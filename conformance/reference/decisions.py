@@ -66,6 +66,7 @@ class Decisions:
             seen.add(value)
             node = flow.nodes[flow.defined_at(value)]
             ends_head = node.kind in pir.FEEDS or not flow.is_float_data(value) or traits(node).multiplies
+            ends_head &= not node.blocks  # Paddle's loop overwrites its condition, so it must not run in both parts
             if value.dtype and ends_head and not self.origin(value).decided:
                 boundary.append(value)
             else:
@@ -75,16 +76,26 @@ class Decisions:
     def _decides(self, at: int) -> bool:
         flow = self._flow
         node = flow.nodes[at]
+        if traits(node).picks == "set" and any(self.origin(value).decided for value in node.operands):
+            return True
         if not any(map(flow.is_float_data, node.operands)):
             return False
-        results = [value for value in flow.used_results(at) if value in flow.data and value.dtype]
+        if node.blocks:
+            inner = [each for block in node.blocks for each in block.walk()]
+            return any(self._is_decision(each, each.outputs) for each in inner)
+        return self._is_decision(node, flow.used_results(at))
+
+    def _is_decision(self, node: Node, results: list[Value]) -> bool:
+        if not any(map(self._flow.is_float_data, node.operands)):
+            return False
+        results = [value for value in results if value in self._flow.data and value.dtype]
         of_op = traits(node)
         discrete = not all(is_float(value.dtype) for value in results)
         return of_op.jumps or of_op.picks is not None or discrete or self._picks_rows(node)
 
     def _picks_rows(self, node: Node) -> bool:
-        """An op with no record picks rows if it also gives integers, and a varying number of rows: NMS, `nonzero`."""
+        """An op with no record picks rows if it also gives integers, and a varying number of rows."""
         if (of_op := traits(node)).recorded:
-            return of_op.picks == "rows"
+            return of_op.picks in ("rows", "set")
         has_integers = any(value.dtype in ("int32", "int64") for value in node.outputs if value in self._flow.data)
         return has_integers and node.outputs[0].shape[:1] == (-1,) and not node.blocks

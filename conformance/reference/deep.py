@@ -14,6 +14,7 @@ from functools import cached_property
 import numpy as np
 
 from conformance import limits
+from conformance.errors import Finding
 from conformance.matrix.point import Point
 from conformance.matrix.values import seed_of
 from conformance.oracle import budget, rows, sensitivity
@@ -51,8 +52,12 @@ class _Runs:
 
 
 class Model:
-    def __init__(self, program: bytes, weights: Mapping[str, Array], precision: Precision) -> None:
+    def __init__(
+        self, program: bytes, weights: Mapping[str, Array], precision: Precision, sets_in_order: bool = False
+    ) -> None:
+        """With `sets_in_order`, detections must also come in Paddle's order, apart from near-ties."""
         self._weights, self._precision = weights, precision
+        self._sets_in_order = sets_in_order
         self._program = program
         self._programs: list[PerturbedProgram] = []
 
@@ -216,7 +221,8 @@ class Model:
         if not is_float(exact.dtype.name):
             further = [run[value] for *_, run in runs.for_rows if run[value].shape == exact.shape]
             every = [*perturbed, *further, *(run for pair in probes for run in pair)]
-            return sensitivity.measure_integers(exact, every, labels=origin.picked)
+            is_count = origin.rows >= 0 and traits(self._flow.nodes[origin.rows]).picks != "rows"
+            return sensitivity.measure_integers(exact, every, labels=origin.picked and not is_count)
         if not exact.size:
             return Expected(exact.shape, self._precision.storage, exact.ravel())
         if not perturbed:
@@ -227,7 +233,7 @@ class Model:
         """Return the expectations of the outputs that hold the rows which the op at `picker` picked."""
         node = self._flow.nodes[picker]
         picked = list(runs.exact[self._flow.used_results(picker)[0]].shape) or [1]
-        is_sorting = traits(node).recorded
+        is_sorting = traits(node).picks == "rows"
         count = picked.pop(node["axis"] if is_sorting else 0)
         batch = picked if is_sorting else []
         if not (0 < count <= rows.MOST_ROWS and 0 < math.prod(batch) <= rows.MOST_ROWS):
@@ -257,7 +263,7 @@ class Model:
 
         tables = [rows.PerturbedTable(amplitude, draw, table(run)) for amplitude, draw, run in others]
         layout = {"outputs": list(members), "axes": axes, "batch": batch}
-        ordered = is_sorting and node.attributes.get("sorted", True)
+        ordered = node.attributes.get("sorted", True) if is_sorting else self._sets_in_order
         measured = rows.measure(table(runs.exact), tables, self._precision, ordered, layout)
         expectations: dict[int, Expected] = {}
         for index, value in zip(members, values, strict=True):
@@ -273,7 +279,13 @@ def answers(
 ) -> bytes:
     """Return a packed reference that holds only the outputs of each run."""
     model = Model(program, weights, precision)
-    points = [Point("", [], model.expectations(feeds, seed)) for feeds in runs]
+    points = []
+    for feeds in runs:
+        try:
+            points.append(Point("", [], model.expectations(feeds, seed)))
+        except (RuntimeError, ValueError, OSError, IndexError) as error:  # the ways in which Paddle refuses
+            shapes = ", ".join(f"{name}={'x'.join(map(str, array.shape))}" for name, array in feeds.items())
+            raise Finding("reference", f"at {shapes}: {Finding('reference', str(error)).gist}") from error
     return Reference(b"", [], points, 0, model.computed_in).pack()
 
 

@@ -96,6 +96,11 @@ def inventory(program: bytes) -> tuple[list[str], list[str]]:
     return [op.type for block in blocks for op in block.ops], names
 
 
+def unknown(kinds: list[str]) -> list[str]:
+    """Return the kinds of op that this Paddle does not have."""
+    return sorted(set(kinds) - set(paddle.base.core.get_all_op_names()))
+
+
 def translate(program: bytes) -> bytes:
     """Return the program as PIR JSON."""
     with tempfile.TemporaryDirectory() as folder:

@@ -12,10 +12,10 @@ import numpy as np
 import paddle
 
 from conformance.oracle import budget
-from conformance.precision import Array, Precision, is_float
+from conformance.precision import Array, Precision, Shape, is_float
 from conformance.program import pir
 from conformance.program.flow import Flow, named
-from conformance.program.model import Node, Value
+from conformance.program.model import Node, Program, Value, parse
 from conformance.reference import tracing
 from conformance.reference.traits import Traits, traits
 
@@ -41,13 +41,26 @@ def moved(array: Array, error: float, random: np.random.Generator) -> Array:
 class PerturbedProgram:
     """It computes in float64 if Paddle can. If `quick`, it computes in float32, with oneDNN's convolutions."""
 
-    def __init__(self, program: bytes, weights: Mapping[str, Array], precision: Precision, quick: bool = False) -> None:
+    def __init__(
+        self,
+        program: bytes,
+        weights: Mapping[str, Array],
+        precision: Precision,
+        quick: bool = False,
+        every_cut: bool = False,
+    ) -> None:
+        """With `every_cut`, each op is a stage of its own, so that `shapes` has all results."""
+        self.shapes: dict[int, Shape] = {}
+        """The shapes of the values that passed between the stages of the last run, by their numbers."""
+        self._every_cut = every_cut
+        self._stages: dict[bool, list[_Stage]] = {}
         used = pir.parameters(program)
         self.program = program
         self._weights = {name: array for name, array in weights.items() if name in used}
         self._precision = precision
         self._quick = quick
-        self._prepare("float32" if quick else "float64")
+        needs_float32 = any(traits(node).wrong_in_float64 for node in parse(program).walk())
+        self._prepare("float32" if quick or needs_float32 else "float64")
 
     def run(self, feeds: Mapping[str, Array], amplitude: float = 0.0, seed: int = 0) -> list[Array]:
         """Return the outputs, with every weight and result perturbed by up to `amplitude` rounding errors."""
@@ -62,13 +75,15 @@ class PerturbedProgram:
     def run_once(self, feeds: Mapping[str, Array]) -> list[Array]:
         """Return the exact outputs, and free the executors, which keep many of a large model's tensors."""
         outputs = self.run(feeds)
-        self._stages, self._scope = {}, paddle.static.Scope()
+        self._stages.clear()
+        self._scope = paddle.static.Scope()
         return outputs
 
     def _prepare(self, dtype: str) -> None:
         self.computed_in, self._flow = dtype, Flow(pir.retyped(self.program, dtype))
+        self._unsaved = [node["name"] for node in self._flow.nodes if node.kind == "p" and not node.is_persistable]
         self._scope = paddle.static.Scope()
-        self._stages: dict[bool, list[_Stage]] = {}
+        self._stages = {}
 
     def _run(self, feeds: Mapping[str, Array], amplitude: float, seed: int) -> list[Array]:
         random, flow = np.random.default_rng(seed), self._flow
@@ -76,6 +91,8 @@ class PerturbedProgram:
             if is_float(array.dtype.name):
                 array = moved(array.astype(self.computed_in, copy=False), amplitude * self._precision.unit, random)
             self._scope.var(name).get_tensor().set(array, paddle.CPUPlace())
+        for name in self._unsaved:
+            self._scope.var(name).get_tensor().set(np.zeros(1, "uint8"), paddle.CPUPlace())
         values = {
             value: feeds[name].astype(self.computed_in) if is_float(feeds[name].dtype.name) else feeds[name]
             for name, value in flow.feeds.items()
@@ -91,6 +108,7 @@ class PerturbedProgram:
                 for name in stage.inputs:
                     self._scope.var(name).get_tensor()._clear()
                 values.update(zip(stage.outputs, map(np.asarray, results), strict=True))
+                self.shapes.update({value.number: values[value].shape for value in stage.outputs})
                 values = {value: values[value] for value in stage.kept}
         return [values[value] for value in flow.fetches]
 
@@ -107,7 +125,7 @@ class PerturbedProgram:
 
     def _cuts(self) -> list[int]:
         cuts = list(self._flow.cuts())
-        chosen = set(cuts[_STAGE::_STAGE])
+        chosen = set(cuts if self._every_cut else cuts[_STAGE::_STAGE])
         for before, at in itertools.pairwise([-1, *cuts]):
             if self._is_quick_convolution(self._flow.nodes[at]):
                 chosen.update((before, at))
@@ -140,9 +158,10 @@ class PerturbedProgram:
     ) -> "_Stage":
         """With `only_noise`, the outputs of the stage's one op are fed too, and the op does not run again."""
         nodes = self._flow.needed(outputs, inputs.values())
-        traits_of_nodes = [traits(node) for node in nodes]
+        # Reading a record traces it, which cannot be done while another program is being written.
+        traits_of = {node: traits(node) for node in Program([], nodes, []).walk()}
         with tracing.static() as (program, _), tempfile.TemporaryDirectory() as folder:
-            Path(folder, "model.json").write_bytes(self._flow.part(outputs, inputs))
+            Path(folder, "model.json").write_bytes(self._flow.part(outputs, inputs, any_shapes=True))
             paddle.base.core.deserialize_pir_program(f"{folder}/model.json", program)
             block = program.global_block()
             ops, fetches = block.ops[len(inputs) : -len(outputs)], block.ops[-len(outputs) :]
@@ -150,8 +169,8 @@ class PerturbedProgram:
                 paddle.pir.set_insertion_point(block.ops[0])
                 amplitude = paddle.static.data(_AMPLITUDE, [], self.computed_in)
                 results = [paddle.static.data(_RESULT, outputs[0].shape, self.computed_in)] if only_noise else []
-                for op, node, of_op in zip(ops, nodes, traits_of_nodes, strict=True):
-                    self._add_noise(op, node, of_op, amplitude)
+                for op, node in zip(ops, nodes, strict=True):
+                    self._add_noise(op, node, traits_of, amplitude)
                 paddle.pir.reset_insertion_point_to_end()
                 if only_noise:
                     ops[-1].replace_all_uses_with(results)
@@ -162,13 +181,18 @@ class PerturbedProgram:
                 block.remove_op(op)
         return _Stage(program, paddle.static.Executor(paddle.CPUPlace()), inputs, outputs, fetched, kept, perturbed)
 
-    def _add_noise(self, op: Any, node: Node, of_op: Traits, amplitude: Any) -> None:
+    def _add_noise(self, op: Any, node: Node, traits_of: Mapping[Node, Traits], amplitude: Any) -> None:
         """Insert noise after each float result of Paddle's `op`. `node` is the same op in the parsed program."""
-        if of_op.picks == "rows" and self._flow.is_float_data(node.inputs[0]):
-            paddle.pir.set_insertion_point(op)
-            scores = op.operand_source(0)  # the order of equal scores is not specified, so it must vary too
-            untied = scores * (1 + self._noise(scores) * (amplitude * self._precision.unit / 2))
-            op.operand(0).set_source(untied + self._noise(scores) * (amplitude * _TIE_BREAK))
+        of_op = traits_of[node]
+        for block, parsed_block in zip(op.blocks() if node.blocks else (), node.blocks, strict=True):
+            for inner, parsed_op in zip(block.ops, parsed_block.nodes, strict=True):
+                self._add_noise(inner, parsed_op, traits_of, amplitude)
+        for position, parsed in enumerate(node.inputs if of_op.picks in ("rows", "set") else ()):
+            if parsed and self._flow.is_float_data(parsed) and (of_op.picks == "rows" or "nms" in node.kind):
+                paddle.pir.set_insertion_point(op)
+                scores = op.operand_source(position)  # the order of equal scores is not specified, so it must vary too
+                untied = scores * (1 + self._noise(scores) * (amplitude * self._precision.unit / 2))
+                op.operand(position).set_source(untied + self._noise(scores) * (amplitude * _TIE_BREAK))
         if not of_op.rounds:
             return
         for value, parsed in zip(op.results(), node.outputs, strict=True):

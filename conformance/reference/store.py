@@ -98,7 +98,15 @@ class PaddleStore:
             dataclasses.replace(point, outputs=answer.outputs)
             for point, answer in zip(subject.points, answers.points, strict=True)
         ]
-        return Reference(subject.program, subject.weights, points, 0, answers.computed_in, legacy=subject.legacy)
+        return Reference(
+            subject.program,
+            subject.weights,
+            points,
+            0,
+            answers.computed_in,
+            legacy=subject.legacy,
+            left_out=subject.left_out,
+        )
 
     def dependencies(self, config: Config) -> dependencies.Digests:
         """Return a hash of each file that the record's reference used when it was last computed."""

@@ -23,25 +23,28 @@ class Traits:
     """Whether it works out positions in an image, which it may round to fp32."""
     jumps: bool = False
     picks: str | None = None
+    wrong_in_float64: bool = False
 
 
 def traits(node: Node) -> Traits:
     record = _records().get(node.kind.rstrip("_"))
     if record is None:
-        return Traits(rounds=not node.handles_lists)
+        return Traits(rounds=not (node.handles_lists or node.blocks or node.kind == "yield"))
     sums, samples = _declared(record)
     if node.attributes.get("pooling_type") == "max":
         return Traits(True, rounds=False)
     matrices = sum(is_float(operand.dtype) and operand.rank >= 2 for operand in node.operands)
     jumps = record.jumps or record.steps
     rounds = not record.exact
-    return Traits(True, rounds, sums and rounds, sums and matrices >= 2, samples, jumps, record.picks)
+    return Traits(
+        True, rounds, sums and rounds, sums and matrices >= 2, samples, jumps, record.picks, record.wrong_in_float64
+    )
 
 
 @cache
 def _records() -> dict[str, Op]:
     """Return the suite's records of single ops, by the op's name in a saved program."""
-    records = [record for record in catalog.load(()).ops.values() if not record.deep]
+    records = [record for record in catalog.load(()).ops.values() if record.picks or not record.deep]
     by_kind = {record.saved_as: record for record in records if record.saved_as}
     return by_kind | {record.name: record for record in records}
 

@@ -9,6 +9,7 @@ from typing import Any
 import onnx
 from onnx import helper
 
+from conformance import padded, subgraphs
 from conformance.errors import Finding
 from conformance.precision import Array, Shape
 from conformance.runtime import host, plugin_errors
@@ -52,7 +53,8 @@ def build(
         else:
             steps.append(host.configure(part, walk.spans)[1])
     outputs = [output.name for output in model.graph.output]
-    return Plan(steps, outputs, dict(sorted(walk.constants.items()))), [walk.spans[name].dtype for name in outputs]
+    dtypes = [walk.spans[name].dtype for name in padded.results(outputs)]
+    return Plan(steps, outputs, dict(sorted(walk.constants.items()))), dtypes
 
 
 class Walk:
@@ -76,7 +78,7 @@ class Walk:
         runs = [(cut, list(run)) for cut, run in itertools.groupby(graph.node, lambda n: hosted and host.is_plugin(n))]
         for index, (cut, nodes) in enumerate(runs):
             if not cut:
-                later = {name for _, rest in runs[index + 1 :] for node in rest for name in node.input}
+                later = {name for _, rest in runs[index + 1 :] for node in rest for name in subgraphs.reads(node)}
                 later.update(output.name for output in graph.output)
                 outputs = {name: self.types[name] for node in nodes for name in node.output if name in later}
                 piece = Piece(self._model, nodes, outputs)
@@ -98,7 +100,7 @@ class Piece:
         self.nodes = nodes
         self.outputs = outputs
         self._model = model
-        used = dict.fromkeys(name for node in nodes for name in node.input if name)
+        used = dict.fromkeys(name for node in nodes for name in subgraphs.reads(node))
         self._weights = [tensor for tensor in model.graph.initializer if tensor.name in used]
         inner = {name for node in nodes for name in node.output} | {tensor.name for tensor in self._weights}
         self.inputs = [name for name in used if name not in inner]
@@ -157,20 +159,28 @@ def build_engine(
 ) -> EngineStep:
     graph = piece.as_onnx(spans)
     shapes = {name: spans[name].shapes for name in piece.dynamic(spans)}
+    values = {name: spans[name].values for name in piece.inputs if spans[name].values}
     plugins = sum(map(host.is_plugin, piece.nodes))
 
     def build_now() -> bytes:
-        return _engine(graph, shapes, tf32, plugins, tuning)
+        return _engine(graph, shapes, values, tf32, plugins, tuning)
 
     if cache is None or plugins:  # no key covers a plugin's code
         return EngineStep(build_now(), list(piece.outputs))
-    settings = {"tf32": tf32} | ({"workspace": tuning.workspace_bytes} if tuning else {})
+    settings: dict[str, Any] = {"tf32": tf32} | ({"workspace": tuning.workspace_bytes} if tuning else {})
+    if values:
+        settings["values"] = repr(values)
     key = Key(graph, shapes, settings, platform())
     return EngineStep(cache.get(key, build_now), list(piece.outputs))
 
 
 def _engine(
-    graph: bytes, shapes: Mapping[str, Sequence[Shape]], tf32: bool, plugins: int, tuning: Tuning | None
+    graph: bytes,
+    shapes: Mapping[str, Sequence[Shape]],
+    values: Mapping[str, Sequence[Shape]],
+    tf32: bool,
+    plugins: int,
+    tuning: Tuning | None,
 ) -> bytes:
     network, _parser = _parse(graph)
     layers = sum(network.get_layer(index).type == trt.LayerType.PLUGIN_V3 for index in range(network.num_layers))
@@ -183,8 +193,12 @@ def _engine(
         config.set_flag(trt.BuilderFlag.TF32)
     else:
         config.clear_flag(trt.BuilderFlag.TF32)
-    if shapes:
+    inputs = [network.get_input(index) for index in range(network.num_inputs)]
+    sizes = {tensor.name: values[tensor.name] for tensor in inputs if tensor.is_shape_tensor and tensor.name in values}
+    if shapes or sizes:
         profile = _builder().create_optimization_profile()
+        for name, span in sizes.items():
+            profile.set_shape_input(name, *span)
         for name, span in shapes.items():
             profile.set_shape(name, *span)
         config.add_optimization_profile(profile)

@@ -46,6 +46,8 @@ class Span:
 
     dtype: str
     shapes: tuple[Shape, ...]
+    values: tuple[Shape, ...] = ()
+    """For an input that may give a shape, its smallest, optimal and largest elements."""
 
     @property
     def extents(self) -> Shape:

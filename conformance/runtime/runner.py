@@ -1,12 +1,16 @@
 """Loads a plan and runs it on the GPU."""
 
 import dataclasses
+import math
 from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any
 
-from conformance.errors import Finding, Unsupported
-from conformance.precision import Array
+import numpy as np
+
+from conformance import padded
+from conformance.errors import Finding, NotRun
+from conformance.precision import Array, Shape
 from conformance.runtime import cuda, host, plugin_errors, tactics
 from conformance.runtime.bindings import EDITION, LOG, dtype_name, trt
 from conformance.runtime.cuda import Buffer
@@ -16,11 +20,40 @@ _LAUNCHES = 10
 """Launches in one timed graph, so that the gap between replays hardly counts."""
 
 
+def is_sized_by_data(shape: Any) -> bool:
+    return -1 in tuple(shape)
+
+
+class _Allocator(trt.IOutputAllocator):
+    """Gives memory to an output whose shape is known only once the engine runs, as after a NonMaxSuppression."""
+
+    def __init__(self, name: str, dtype: str, buffers: dict[str, Buffer]) -> None:
+        trt.IOutputAllocator.__init__(self)
+        self._name, self._dtype, self._buffers = name, dtype, buffers
+        self._shape: Shape = (0,)
+        buffers[name] = Buffer((0,), "uint8")
+
+    def reallocate_output(self, name: str, memory: int, size: int, alignment: int) -> int:
+        self._buffers[self._name] = Buffer((size,), "uint8")
+        return self._buffers[self._name].pointer
+
+    def reallocate_output_async(self, name: str, memory: int, size: int, alignment: int, stream: int) -> int:
+        return self.reallocate_output(name, memory, size, alignment)
+
+    def notify_shape(self, name: str, shape: Any) -> None:
+        self._shape = tuple(shape)
+
+    def read(self) -> Array:
+        return np.frombuffer(self._buffers[self._name].read(), self._dtype, math.prod(self._shape)).reshape(self._shape)
+
+
 class Engine:
     """One engine with a context of its own."""
 
     def __init__(self, step: EngineStep, kernels: bytes | None = None) -> None:
         self._step = step
+        self._on_host: dict[str, Array] = {}
+        self.allocators: dict[str, _Allocator] = {}
         self._engine = LOG.require(_runtime().deserialize_cuda_engine(step.engine), "load the plan")
         self._context, self._kernels = EDITION.context(self._engine, kernels)
         LOG.require(self._context, "create an execution context")
@@ -33,19 +66,26 @@ class Engine:
         """Take inputs from `buffers`, and add poisoned outputs to it."""
         engine, context = self._engine, self._context
         names = [engine.get_tensor_name(index) for index in range(engine.num_io_tensors)]
+        self._on_host, self.allocators = {}, {}
         for name in names:
             if name not in self._step.outputs:
                 given, wanted = buffers[name], dtype_name(engine.get_tensor_dtype(name))
                 if given.dtype != wanted:
                     raise Finding("dtype", f"the engine takes {name} as {wanted}, not {given.dtype}")
                 LOG.require(context.set_input_shape(name, given.shape), f"take {name} in shape {given.shape}")
+                if engine.get_tensor_location(name) == trt.TensorLocation.HOST:  # its elements give a shape
+                    self._on_host[name] = given.read()
+                    LOG.require(context.set_tensor_address(name, self._on_host[name].ctypes.data), f"bind {name}")
         for name in self._step.outputs:
             shape = context.get_tensor_shape(name)
             LOG.require(shape.__len__() >= 0, f"work out the shape of {name}")
-            if -1 in tuple(shape):
-                raise Unsupported(f"the shape of {name} depends on the data")
-            buffers[name] = Buffer(tuple(shape), dtype_name(engine.get_tensor_dtype(name)))
-        for name in names:
+            dtype = dtype_name(engine.get_tensor_dtype(name))
+            if is_sized_by_data(shape):
+                self.allocators[name] = _Allocator(name, dtype, buffers)
+                LOG.require(context.set_output_allocator(name, self.allocators[name]), f"bind {name}")
+            else:
+                buffers[name] = Buffer(tuple(shape), dtype)
+        for name in set(names) - self._on_host.keys() - self.allocators.keys():
             LOG.require(context.set_tensor_address(name, buffers[name].pointer), f"bind {name}")
 
     def enqueue(self) -> None:
@@ -116,11 +156,15 @@ class Runner:
             step.enqueue()
 
     def collect(self) -> list[Array]:
-        outputs = [self.buffers[name].read() for name in self._plan.outputs]
+        sources: dict[str, Buffer | _Allocator] = {**self.buffers, **self._allocators()}
+        outputs = {name: sources[name].read() for name in self._plan.outputs}
         cuda.call("cuCtxSynchronize")  # a fault on any stream belongs to this run, not the next
         for name, buffer in self.buffers.items():
             buffer.check_guards(name)
-        return outputs
+        return padded.trimmed(outputs)
+
+    def _allocators(self) -> dict[str, _Allocator]:
+        return {name: each for step in self.steps if isinstance(step, Engine) for name, each in step.allocators.items()}
 
     def run(self, feeds: Mapping[str, Array]) -> list[Array]:
         self.bind(feeds)
@@ -132,6 +176,8 @@ class Runner:
     def timer(self, feeds: Mapping[str, Array]) -> Callable[[], float]:
         """Return a function that measures one run in microseconds. All the slow work is done here."""
         self.run(feeds)
+        if self._allocators():
+            raise NotRun("an engine whose output shapes depend on the data cannot be timed in a CUDA graph")
         return cuda.Graph(self.enqueue, _LAUNCHES).microseconds
 
     def compiled(self) -> dict[int, bytes]:
@@ -140,6 +186,23 @@ class Runner:
 
     def save(self) -> bytes:
         return dataclasses.replace(self._plan, steps=[step.save() for step in self.steps]).pack()
+
+
+def describe(plan: bytes) -> tuple[list[tuple[Any, ...]], list[tuple[Any, ...]]]:
+    """Return the name, dtype and shape of an engine's inputs and of its outputs. An input also has its profile."""
+    cuda.stream()  # makes the context current
+    engine = LOG.require(_runtime().deserialize_cuda_engine(plan), "load the plan")
+    inputs: list[tuple[Any, ...]] = []
+    outputs: list[tuple[Any, ...]] = []
+    for name in map(engine.get_tensor_name, range(engine.num_io_tensors)):
+        described = name, dtype_name(engine.get_tensor_dtype(name)), tuple(engine.get_tensor_shape(name))
+        if engine.get_tensor_mode(name) != trt.TensorIOMode.INPUT:
+            outputs.append(described)
+        elif -1 in described[2]:
+            inputs.append((*described, [tuple(shape) for shape in engine.get_tensor_profile_shape(name, 0)]))
+        else:
+            inputs.append(described)
+    return inputs, outputs
 
 
 def tactics_of(plan: Plan) -> list[str]:

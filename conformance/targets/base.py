@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Protocol
 
@@ -40,6 +40,8 @@ class Source:
     """The program as Paddle 2.x saves it. Only `convert` gets it, and only where the target `wants_legacy`."""
     samples: Sequence[Feeds] = ()
     """The case's own inputs at each of its shapes, for a target that must run the program in order to convert it."""
+    values: Mapping[str, tuple[Shape, ...]] = field(default_factory=dict)
+    """The smallest, optimal and largest elements of each short vector of integers, which may give a shape."""
 
     def saved_model(self) -> dict[str, bytes]:
         """Return the files in which Paddle would have saved the model, by name."""

@@ -8,7 +8,8 @@ import onnx.inliner
 import onnxruntime
 from onnx import TensorProto, helper
 
-from conformance.errors import Finding, NotRun
+from conformance import padded, subgraphs
+from conformance.errors import Finding, NoLoweredForm, NotRun
 from conformance.precision import Array, is_float
 from conformance.targets.base import Feeds
 from conformance.tensors import dtype_of, to_array, to_tensor
@@ -28,8 +29,9 @@ def evaluate(converted: bytes, runs: Sequence[Feeds]) -> tuple[list[list[Array]]
     except onnxruntime.capi.onnxruntime_pybind11_state.NotImplemented as error:
         raise NotRun(f"ONNX Runtime lacks a kernel: {error}") from error
     input_names = [graph_input.name for graph_input in session.get_inputs()]
-    outputs = [session.run(None, {name: wide(feeds[name]) for name in input_names}) for feeds in runs]
-    return outputs, dtypes
+    names = [output.name for output in model.graph.output]
+    outputs = [session.run(names, {name: wide(feeds[name]) for name in input_names}) for feeds in runs]
+    return [padded.trimmed(dict(zip(names, arrays, strict=True))) for arrays in outputs], dtypes
 
 
 def runnable(converted: bytes) -> tuple[onnx.ModelProto, list[str]]:
@@ -39,16 +41,17 @@ def runnable(converted: bytes) -> tuple[onnx.ModelProto, list[str]]:
         model = onnx.inliner.inline_local_functions(model)
     for node in model.graph.node:
         if any(attribute.name == "plugin_namespace" for attribute in node.attribute):
-            raise NotRun(f"the plugin {node.op_type} has no lowered form to stand in for it on a CPU")
+            raise NoLoweredForm(f"the plugin {node.op_type} has no lowered form to stand in for it on a CPU")
     try:
         onnx.checker.check_model(model)
         # Types are checked now, since the change to fp32 would hide a node whose inputs have different types.
         model = onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
         raise Finding("error", f"the graph is not valid ONNX: {error}") from error
-    dtypes = [dtype_of(output.type.tensor_type.elem_type) for output in model.graph.output]
-    _emulate_half_precision(model.graph)
-    return model, dtypes
+    dtypes = {output.name: dtype_of(output.type.tensor_type.elem_type) for output in model.graph.output}
+    for graph in reversed(list(subgraphs.every_graph(model.graph))):  # inner ones first, since nodes are copied
+        _emulate_half_precision(graph)
+    return model, [dtypes[name] for name in padded.results(dtypes)]
 
 
 def wide(array: Array) -> Array:

@@ -2,6 +2,7 @@
 
 import onnx
 
+from conformance import subgraphs
 from conformance.tensors import onnx_type
 
 _MATRIX_PRODUCTS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
@@ -15,17 +16,18 @@ def computes_in(model: onnx.ModelProto, dtype: str) -> bool:
     """
     graph = onnx.shape_inference.infer_shapes(model).graph
     code = onnx_type(dtype)
-    declared = (*graph.input, *graph.value_info, *graph.output)
+    graphs = list(subgraphs.every_graph(graph))
+    declared = [info for each in graphs for info in (*each.input, *each.value_info, *each.output)]
     narrow = {info.name for info in declared if info.type.tensor_type.elem_type == code}
     narrow |= {tensor.name for tensor in graph.initializer if tensor.data_type == code}
 
-    varying = {info.name for info in graph.input} - {tensor.name for tensor in graph.initializer}
+    varying = {info.name for each in graphs for info in each.input} - {tensor.name for tensor in graph.initializer}
     computed: set[str] = set()
     rounded: set[str] = set()  # the computed values that have been in `dtype`
     products_in_dtype = []
     uses_dtype = False
-    for node in graph.node:
-        if not varying.intersection(node.input):
+    for node in (node for each in graphs for node in each.node):
+        if not varying.intersection(subgraphs.reads(node)):
             continue
         varying.update(node.output)
         if node.op_type not in ("Cast", "Identity"):

@@ -142,16 +142,16 @@ def with_ends_in(model: Any, old: str, new: str) -> Any:
     """Add casts to the ONNX model, so that its inputs and outputs of the dtype `old` have the dtype `new`."""
     from onnx.helper import make_node
 
+    from conformance import subgraphs
     from conformance.tensors import onnx_type
 
     graph = model.graph
     for is_input, info in [*((True, each) for each in graph.input), *((False, each) for each in graph.output)]:
         if info.type.tensor_type.elem_type == onnx_type(old):
             info.type.tensor_type.elem_type, inner = onnx_type(new), f"{info.name}/{old}"
-            for names in (side for node in graph.node for side in (node.input, node.output)):
-                names[:] = [inner if name == info.name else name for name in names]
-            for described in graph.value_info:
-                described.name = inner if described.name == info.name else described.name
+            outer = info.name
+            subgraphs.rename(graph, {outer: inner})
+            info.name = outer
             if is_input:
                 graph.node.insert(0, make_node("Cast", [info.name], [inner], to=onnx_type(old)))
             else:
@@ -179,4 +179,6 @@ def _check_dtypes(model: Any, plugins: Sequence[Any], source: Source) -> None:
 def _spans(source: Source) -> dict[str, Any]:
     from conformance.runtime.host import Span
 
-    return {name: Span(dtype, source.shapes[name]) for name, dtype in source.dtypes.items()}
+    return {
+        name: Span(dtype, source.shapes[name], source.values.get(name, ())) for name, dtype in source.dtypes.items()
+    }

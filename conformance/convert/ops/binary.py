@@ -1,5 +1,7 @@
 """Converters for elementwise ops on two or three tensors. Paddle and ONNX have the same broadcasting rules."""
 
+import math
+
 from conformance.convert.graph import Graph
 from conformance.convert.registry import converter
 from conformance.convert.term import Term
@@ -72,3 +74,27 @@ def division(graph: Graph, node: Node) -> Term:
 @converter("where")
 def where(graph: Graph, node: Node) -> Term:
     return graph.op("Where", *node.inputs)
+
+
+@converter("masked_fill")
+def masked_fill(graph: Graph, node: Node) -> Term:
+    x, mask, value = node.inputs
+    return graph.op("Where", mask, graph.cast(value, graph.dtype(x)), x)
+
+
+@converter("add_n")
+def add_n(graph: Graph, node: Node) -> Term:
+    first, *others = map(graph.wide, node.inputs[0])
+    return sum(others, first)
+
+
+@converter("atan2")
+def atan2(graph: Graph, node: Node) -> Term:
+    """Convert atan2 to the arctangent of the smaller magnitude over the larger, turned into the right octant."""
+    y, x = (graph.wide(value).to("float32") for value in node.inputs)
+    rise, run = y.then("Abs"), x.then("Abs")
+    larger = rise.at_least(run)
+    angle = (rise.at_most(run) / larger).where(larger > 0, 0).then("Atan")
+    angle = angle.where(rise <= run, math.pi / 2 - angle)
+    angle = angle.where(x >= 0, math.pi - angle)
+    return angle.where(y >= 0, -angle)

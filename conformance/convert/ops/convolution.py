@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from conformance.convert.graph import Extent, Graph, fixed
-from conformance.convert.ops.movement import cut, padded
+from conformance.convert.ops.movement import END, cut, padded
 from conformance.convert.ops.reduction import reduce
 from conformance.convert.registry import converter
 from conformance.convert.term import Term
@@ -256,3 +256,36 @@ def unfold(graph: Graph, node: Node) -> Term:
         result = result.then("Gather", starts + np.arange(kernel_size).reshape(-1, 1) * dilation, axis=2 + axis)
     taps = math.prod(node["kernel_sizes"])
     return result.then("Transpose", perm=[0, 1, 2, 4, 3, 5]).reshape(batch, channels * taps, -1)
+
+
+@converter("max_pool2d_with_index", "max_pool3d_with_index")
+def max_pool_with_index(graph: Graph, node: Node) -> list[Term]:
+    """Return each window's maximum, and the flat position of the first element that has it.
+
+    The windows are gathered and reduced along one axis at a time, from the last.
+    """
+    x = node.inputs[0]
+    sizes = graph.extents(x)[2:]
+    values = graph.term(x)
+    places = graph.range(math.prod(sizes)).to("int32").reshape(1, 1, *sizes)
+    for axis in reversed(range(2, x.rank)):
+        windows = _window_indices(graph, node, axis - 2, sizes[axis - 2])
+        gathered = values.then("Gather", windows, axis=axis)
+        is_largest = gathered.equals(reduce("Max", gathered, [axis + 1]))
+        values = reduce("Max", gathered, [axis + 1], keep=False)
+        places = reduce("Min", places.then("Gather", windows, axis=axis).where(is_largest, END), [axis + 1], keep=False)
+    return [values, places]
+
+
+def _window_indices(graph: Graph, node: Node, axis: int, size: Extent) -> Term:
+    """Return the indices in each window along one spatial axis. A short window repeats its first or last one."""
+    kernel, stride, pad = (node[name][axis] for name in ("kernel_size", "strides", "paddings"))
+    if node["global_pooling"]:
+        return graph.range(size).reshape(1, -1)
+    if node["adaptive"]:
+        bins = graph.range(kernel).reshape(-1, 1)
+        end = ((bins + 1) * size + (kernel - 1)) // kernel
+        return (bins * size // kernel + graph.range(size // kernel + 2)).at_most(end - 1)
+    rounding = stride - 1 if node.attributes.get("ceil_mode") else 0
+    starts = graph.range((size + (2 * pad - kernel + rounding)) // stride + 1).reshape(-1, 1) * stride - pad
+    return (starts + graph.range(kernel)).at_least(0).at_most(size - 1)

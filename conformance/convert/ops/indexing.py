@@ -6,7 +6,7 @@ from conformance.convert.term import Term
 from conformance.program.model import Node, Value
 
 
-def _wrap_negative(graph: Graph, index: Value, extents: Term) -> Term:
+def wrap_negative(graph: Graph, index: Value, extents: Term) -> Term:
     """Return `index` as int64, with `extents` added to negative entries. Some TensorRT layers do not accept those."""
     indices = graph.cast(index, "int64")
     return indices.where(indices >= 0, indices + extents)
@@ -17,7 +17,7 @@ def gather(graph: Graph, node: Node) -> Term:
     x, index = node.inputs[:2]
     axis = fixed(node.inputs[2], "axis")[0] if node.kind == "gather" else node["axis"]
     axis %= x.rank
-    indices = _wrap_negative(graph, index, graph.term(graph.extent(x, axis)))
+    indices = wrap_negative(graph, index, graph.term(graph.extent(x, axis)))
     if node.kind == "take_along_axis":
         return graph.op("GatherElements", x, indices, axis=axis)
     if index.rank == 2:  # Paddle treats an index of shape (n, 1) as a vector
@@ -25,11 +25,16 @@ def gather(graph: Graph, node: Node) -> Term:
     return graph.op("Gather", x, indices, axis=axis)
 
 
+@converter("index_sample")
+def index_sample(graph: Graph, node: Node) -> Term:
+    return graph.op("GatherElements", *node.inputs, axis=1)
+
+
 @converter("gather_nd")
 def gather_nd(graph: Graph, node: Node) -> Term:
     x, index = node.inputs
     indexed_extents = graph.ints(graph.extents(x)[: index.shape[-1]])
-    return graph.op("GatherND", x, _wrap_negative(graph, index, indexed_extents))
+    return graph.op("GatherND", x, wrap_negative(graph, index, indexed_extents))
 
 
 @converter("embedding")

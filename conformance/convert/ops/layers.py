@@ -73,11 +73,30 @@ def group_norm(graph: Graph, node: Node) -> Term:
 def prelu(graph: Graph, node: Node) -> Term:
     x, slope = node.inputs
     if node["mode"] == "element":
-        raise Unsupported("a slope for each element is not converted")
+        return graph.op("PRelu", x, graph.term(slope).reshape(*graph.extents(x)[1:]))
     return graph.op("PRelu", x, graph.term(slope).reshape(*_per_channel_shape(x)))
 
 
-@converter("matmul", "bmm")
+@converter("affine_channel")
+def affine_channel(graph: Graph, node: Node) -> Term:
+    x, scale, shift = node.inputs
+    shape = [-1] if node["data_layout"] == "NHWC" else _per_channel_shape(x)
+    return _affine(graph, graph.wide(x), scale, shift, shape)
+
+
+@converter("dot")
+def dot(graph: Graph, node: Node) -> Term:
+    x, y = map(graph.wide, node.inputs)
+    return reduce("Sum", x * y, [node.inputs[0].rank - 1], keep=False)
+
+
+@converter("addmm")
+def addmm(graph: Graph, node: Node) -> Term:
+    addend, x, y = node.inputs
+    return graph.op("MatMul", x, y).to("float32") * node["alpha"] + graph.wide(addend) * node["beta"]
+
+
+@converter("matmul", "bmm", "mv")
 def matmul(graph: Graph, node: Node) -> Term:
     def operand(value: Value, transpose_attribute: str) -> Term:
         if value.rank < 2 or not node.attributes.get(transpose_attribute):

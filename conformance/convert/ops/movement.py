@@ -126,7 +126,7 @@ def split(graph: Graph, node: Node) -> list[Term]:
     return [cut(graph.term(x), axis, start, end) for start, end in itertools.pairwise(boundaries)]
 
 
-@converter("unbind")
+@converter("unbind", "unstack")
 def unbind(graph: Graph, node: Node) -> list[Term]:
     return [graph.op("Gather", node.inputs[0], index, axis=node["axis"]) for index in range(len(node.outputs))]
 

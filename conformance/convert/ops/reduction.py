@@ -33,6 +33,59 @@ def reduction(graph: Graph, node: Node) -> Term:
     return reduce(node.kind.capitalize(), term, axes, node["keepdim"])
 
 
+@converter("amax", "amin", "prod")
+def other_reduction(graph: Graph, node: Node) -> Term:
+    x = node.inputs[0]
+    axes = [] if node.attributes.get("reduce_all") else node.inputs[1] if len(node.inputs) > 1 else node["axis"]
+    kind = {"amax": "Max", "amin": "Min", "prod": "Prod"}[node.kind]
+    return reduce(kind, graph.wide(x), _reduced_axes(x, axes), node["keepdim"])
+
+
+def _less_maximum(x: Term, axes: list[int]) -> tuple[Term, Term]:
+    """Return `x` less its maximum along `axes`, so that no exponential overflows, and that maximum."""
+    largest = reduce("Max", x, axes)
+    largest = largest.where(largest.then("Abs") < math.inf, 0)
+    return x - largest, largest
+
+
+def _log_softmax(x: Term, axis: int) -> Term:
+    lowered, _ = _less_maximum(x, [axis])
+    return lowered - reduce("Sum", lowered.then("Exp"), [axis]).then("Log")
+
+
+@converter("logsumexp")
+def logsumexp(graph: Graph, node: Node) -> Term:
+    axes = _reduced_axes(node.inputs[0], [] if node["reduce_all"] else node["axis"])
+    lowered, largest = _less_maximum(graph.wide(node.inputs[0]), axes)
+    result = reduce("Sum", lowered.then("Exp"), axes).then("Log") + largest
+    return result if node["keepdim"] or not axes else result.then("Squeeze", axes)
+
+
+@converter("log_softmax")
+def log_softmax(graph: Graph, node: Node) -> Term:
+    """Convert log_softmax. Paddle's CPU kernel takes a value over 64 below the maximum as just that far below."""
+    x = graph.wide(node.inputs[0])
+    if not node.inputs[0].rank:
+        return x - x
+    axis = node["axis"] % node.inputs[0].rank
+    return _log_softmax(_less_maximum(x, [axis])[0].at_least(-64), axis)
+
+
+@converter("cross_entropy_with_softmax")
+def cross_entropy(graph: Graph, node: Node) -> list[Term]:
+    """Return the probabilities and the loss."""
+    x, label = node.inputs
+    axis = node["axis"] % x.rank
+    logs = _log_softmax(graph.wide(x), axis) if node["use_softmax"] else graph.wide(x).then("Log")
+    if node["soft_label"]:
+        terms = logs * graph.wide(label)
+    else:
+        classes = graph.range(graph.extent(x, axis)).reshape(-1, *[1] * (x.rank - 1 - axis))
+        labels = graph.cast(label, "int64")
+        terms = logs.where(classes.equals(labels) & ~labels.equals(node["ignore_index"]), 0)
+    return [logs.then("Exp"), -reduce("Sum", terms, [axis])]
+
+
 @converter("all", "any")
 def truth(graph: Graph, node: Node) -> Term:
     """Convert `all` to the minimum and `any` to the maximum of the booleans, taken as integers."""
@@ -44,10 +97,18 @@ def truth(graph: Graph, node: Node) -> Term:
 
 @converter("p_norm")
 def p_norm(graph: Graph, node: Node) -> Term:
-    x = graph.wide(node.inputs[0]).then("Abs")
-    p = node["porder"]
     axes = _reduced_axes(node.inputs[0], [] if node["asvector"] else [node["axis"]])
-    keepdim = node["keepdim"]
+    return _norm(graph.wide(node.inputs[0]), node["porder"], axes, node["keepdim"])
+
+
+@converter("dist")
+def dist(graph: Graph, node: Node) -> Term:
+    x, y = map(graph.wide, node.inputs)
+    return _norm((x - y).reshape(-1), node["p"], [0], keepdim=False)
+
+
+def _norm(signed: Term, p: float, axes: list[int], keepdim: bool) -> Term:
+    x = signed.then("Abs")
     if math.isinf(p):
         return reduce("Max" if p > 0 else "Min", x, axes, keepdim)
     if p == 0:

@@ -6,21 +6,22 @@ from conformance.convert.graph import Extent, Graph, fixed, known
 from conformance.convert.ops.movement import cut
 from conformance.convert.registry import converter
 from conformance.convert.term import Term
-from conformance.errors import InvalidProgram, Unsupported
+from conformance.errors import InvalidProgram
 from conformance.program.model import Node
 
 
 def _output_size(graph: Graph, node: Node) -> tuple[list[Extent], list[float]]:
-    """Return a resize's output height and width, and its scale factors. Those are empty if the op gives a size."""
+    """Return a resize's output size, and its scale factors. Those are empty if the op gives a size."""
     x, size_tensor, size_list, scale_tensor = node.inputs
     size = size_list or size_tensor
+    axes = x.rank - 2
     if size:
-        return known(size) or [graph.ints(size).then("Gather", axis) for axis in (0, 1)], []
-    scales = (fixed(scale_tensor, "scale") if scale_tensor else node["scale"])[:2]
+        return known(size) or [graph.ints(size).then("Gather", axis) for axis in range(axes)], []
+    scales = (fixed(scale_tensor, "scale") if scale_tensor else node["scale"])[:axes]
     if not scales or min(scales) <= 0:
-        return [node["out_h"], node["out_w"]], []
+        return [node["out_d"], node["out_h"], node["out_w"]][-axes:], []
     if len(scales) == 1:
-        scales = [scales[0], scales[0]]
+        scales = scales * axes
     output_size = []
     for extent, scale in zip(graph.extents(x)[2:], scales, strict=True):
         if isinstance(extent, int):
@@ -32,17 +33,30 @@ def _output_size(graph: Graph, node: Node) -> tuple[list[Extent], list[float]]:
     return output_size, scales
 
 
-@converter("nearest_interp", "bilinear_interp")
+def _cubic(pixels: Term, axis: int, low_index: Term, fraction: Term, size: Term) -> Term:
+    """Interpolate between the four pixels around each position, with the kernel of Keys at -0.75."""
+
+    def tap(offset: int, weight: Term) -> Term:
+        return pixels.then("Gather", (low_index + offset).at_least(0).at_most(size - 1), axis=axis) * weight
+
+    def near(distance: Term) -> Term:
+        return (distance * 1.25 - 2.25) * distance * distance + 1
+
+    rest = 1 - fraction
+    outer = tap(-1, fraction * rest * rest * -0.75) + tap(2, fraction * fraction * rest * -0.75)
+    return tap(0, near(fraction)) + tap(1, near(rest)) + outer
+
+
+@converter("nearest_interp", "linear_interp", "bilinear_interp", "trilinear_interp", "bicubic_interp")
 def resize(graph: Graph, node: Node) -> Term:
     """Convert an interpolation to Resize where its positions are exact, and otherwise to Gathers along each axis."""
     x = node.inputs[0]
-    if x.rank != 4:
-        raise Unsupported("only images of two dimensions are resized")
     nearest = node.kind == "nearest_interp"
+    cubic = node.kind == "bicubic_interp"
     align_corners = node["align_corners"]
     output_size, scales = _output_size(graph, node)
-    half_pixel = not (nearest or align_corners or node["align_mode"])
-    if scales and all(scale in (1, 2, 4, 8) for scale in scales) and not align_corners:
+    half_pixel = not (nearest or align_corners or (node["align_mode"] and not cubic))
+    if scales and all(scale in (1, 2, 4, 8) for scale in scales) and x.rank == 4 and not (align_corners or cubic):
         # With these scales, every source position is exact in floating point.
         mode = {"mode": "nearest", "nearest_mode": "floor"} if nearest else {"mode": "linear"}
         factors = np.array([1, 1, *scales], np.float32)
@@ -68,24 +82,30 @@ def resize(graph: Graph, node: Node) -> Term:
         else:
             step = size
             denominator = target
-        step = step * (target > 1).to("int64")  # if the output has a single pixel, Paddle takes it from the corner
+        if align_corners or node.kind not in ("linear_interp", "trilinear_interp"):
+            step = step * (target > 1).to("int64")  # if the output has a single pixel, Paddle takes it from the corner
         start: Extent = 0
         if half_pixel:
             start = step - denominator
         elif nearest and align_corners:
             start = denominator  # adds half a pixel, so that the division rounds to nearest
-        numerators = (graph.op("Range", 0, target, 1) * step * 2 + start).at_least(0)
-        low_index = numerators // (denominator * 2)
+        numerators = graph.op("Range", 0, target, 1) * step * 2 + start
+        if cubic:  # a position may lie before the first pixel, and the division must round down there too
+            low_index = (numerators + denominator * 2) // (denominator * 2) - 1
+        else:
+            numerators = numerators.at_least(0)
+            low_index = numerators // (denominator * 2)
         low_pixels = result.then("Gather", low_index, axis=axis)
         if nearest:
             result = low_pixels
         else:
             remainders = numerators - low_index * denominator * 2
             fraction = remainders.to("float32") / (denominator * 2).to("float32")
-            trailing_ones = [1] * (3 - axis)
+            trailing_ones = [1] * (x.rank - 1 - axis)
             fraction = fraction.reshape(-1, *trailing_ones)
             high_pixels = result.then("Gather", (low_index + 1).at_most(size - 1), axis=axis)
-            result = low_pixels + (high_pixels - low_pixels) * fraction
+            linear = low_pixels + (high_pixels - low_pixels) * fraction
+            result = _cubic(result, axis, low_index, fraction, size) if cubic else linear
     return result
 
 

@@ -13,6 +13,7 @@ from conformance.program.model import Node
 _ONNX_OPS = {
     **{name: name.capitalize() for name in ("abs", "acosh", "asinh", "atanh", "cos", "cosh", "erf", "exp", "log")},
     **{name: name.capitalize() for name in ("reciprocal", "relu", "sigmoid", "sign", "sin", "sinh", "sqrt", "tanh")},
+    **{name: name.capitalize() for name in ("acos", "asin", "atan", "tan")},
     **{"ceil": "Ceil", "floor": "Floor", "isnan": "IsNaN"},
 }
 """The Paddle ops that convert to a single ONNX op."""
@@ -39,6 +40,14 @@ def _softplus(x: Term, node: Node) -> Term:
     return x.where(scaled > node["threshold"], softplus(scaled) / node["beta"])
 
 
+def _log1p(x: Term, node: Node) -> Term:
+    """Use the series of 2 atanh(x / (2 + x)) near 0, where adding 1 would lose the digits of `x`."""
+    ratio = x / (x + 2)
+    square = ratio * ratio
+    series = ratio * (2 + square * (2 / 3 + square * (2 / 5 + square * (2 / 7))))
+    return series.where(x.then("Abs") < 0.25, (x + 1).then("Log"))
+
+
 def _round(x: Term, node: Node) -> Term:
     if node.attributes.get("decimals"):
         raise Unsupported("only rounding to integers is converted")
@@ -48,10 +57,18 @@ def _round(x: Term, node: Node) -> Term:
 _FORMULAS: dict[str, Callable[[Term, Node], Term]] = {
     "celu": lambda x, node: _elu(x, node["alpha"], 1 / node["alpha"]),
     "elu": lambda x, node: _elu(x, node["alpha"]),
+    "expm1": lambda x, node: (x / 2).then("Tanh") * (x.then("Exp") + 1),  # accurate near 0 too
     "gelu": _gelu,
+    "hardshrink": lambda x, node: x.where(x.then("Abs") >= node["threshold"], 0),
     "hardsigmoid": lambda x, node: (x * node["slope"] + node["offset"]).at_least(0).at_most(1),
     "hardswish": lambda x, node: x * (x + 3).at_least(0).at_most(6) / 6,
+    "hardtanh": lambda x, node: x.at_least(node["t_min"]).at_most(node["t_max"]),
+    "isfinite": lambda x, node: x.then("Abs") < math.inf,
+    "isinf": lambda x, node: x.then("Abs").equals(math.inf),
     "leaky_relu": lambda x, node: x.where(x > 0, x * node["negative_slope"]),
+    "log10": lambda x, node: x.then("Log") / math.log(10),
+    "log1p": _log1p,
+    "log2": lambda x, node: x.then("Log") / math.log(2),
     "logsigmoid": lambda x, node: -softplus(-x),
     "mish": lambda x, node: x * x.where(x > node["lambda"], softplus(x)).then("Tanh"),
     "round": _round,
@@ -59,11 +76,14 @@ _FORMULAS: dict[str, Callable[[Term, Node], Term]] = {
     "selu": lambda x, node: _elu(x, node["alpha"]) * node["scale"],
     "silu": lambda x, node: x * x.then("Sigmoid"),
     "softplus": _softplus,
+    "softshrink": lambda x, node: x - x.at_least(-node["threshold"]).at_most(node["threshold"]),
+    "softsign": lambda x, node: x / (x.then("Abs") + 1),
     "square": lambda x, node: x * x,
     "stanh": lambda x, node: (x * node["scale_a"]).then("Tanh") * node["scale_b"],
     "swish": lambda x, node: x * x.then("Sigmoid"),
     "tanh_shrink": lambda x, node: x - x.then("Tanh"),
     "thresholded_relu": lambda x, node: x.where(x > node["threshold"], node.attributes.get("value", 0)),
+    "trunc": lambda x, node: x.then("Ceil").where(x < 0, x.then("Floor")) if is_float(x.dtype) else x,
 }
 
 
@@ -74,13 +94,20 @@ def layer(graph: Graph, node: Node) -> Term:
 
 @converter(*_FORMULAS)
 def formula(graph: Graph, node: Node) -> Term:
-    return _FORMULAS[node.kind](graph.wide(node.inputs[0]), node)
+    x = graph.wide(node.inputs[0])
+    takes_floats = node.outputs[0].dtype != node.inputs[0].dtype  # such as the logarithm of an integer
+    return _FORMULAS[node.kind](x.to("float32") if takes_floats else x, node)
 
 
-@converter("assign", "cast", "share_data")
+@converter("assign", "assign_out", "cast", "share_data")
 def same(graph: Graph, node: Node) -> Term:
     """Pass the input through. This also converts `cast`, since each converter's result is cast to its output dtype."""
     return graph.term(node.inputs[0])
+
+
+@converter("increment")
+def increment(graph: Graph, node: Node) -> Term:
+    return graph.wide(node.inputs[0]) + node["value"]
 
 
 @converter("relu6")

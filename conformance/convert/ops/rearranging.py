@@ -1,0 +1,63 @@
+"""Converters for ops that repeat, mask or regroup a tensor's elements."""
+
+from conformance.convert.graph import Graph, fixed
+from conformance.convert.ops.movement import padded
+from conformance.convert.registry import converter
+from conformance.convert.term import Term
+from conformance.program.model import Node
+
+
+@converter("tril", "triu")
+def triangle(graph: Graph, node: Node) -> Term:
+    x = node.inputs[0]
+    rows, columns = (graph.range(extent) for extent in graph.extents(x)[-2:])
+    diagonal = rows.reshape(-1, 1) + node["diagonal"]
+    inside = columns <= diagonal if node.kind == "tril" else columns >= diagonal
+    return graph.term(x) & inside if x.dtype == "bool" else graph.term(x).where(inside, 0)
+
+
+@converter("pad")
+def pad(graph: Graph, node: Node) -> Term:
+    amounts = node["paddings"]
+    value = fixed(node.inputs[1], "value")[0] if len(node.inputs) > 1 else node["pad_value"]
+    return padded(graph.term(node.inputs[0]), list(zip(amounts[::2], amounts[1::2], strict=True)), value)
+
+
+@converter("pixel_shuffle")
+def pixel_shuffle(graph: Graph, node: Node) -> Term:
+    _, channels, height, width = graph.extents(node.inputs[0])
+    factor = node["upscale_factor"]
+    blocks = graph.term(node.inputs[0]).reshape(0, channels // factor**2, factor, factor, height, width)
+    return blocks.then("Transpose", perm=[0, 1, 4, 2, 5, 3]).reshape(0, 0, height * factor, width * factor)
+
+
+@converter("pixel_unshuffle")
+def pixel_unshuffle(graph: Graph, node: Node) -> Term:
+    _, channels, height, width = graph.extents(node.inputs[0])
+    factor = node["downscale_factor"]
+    blocks = graph.term(node.inputs[0]).reshape(0, 0, height // factor, factor, width // factor, factor)
+    moved = blocks.then("Transpose", perm=[0, 1, 3, 5, 2, 4])
+    return moved.reshape(0, channels * factor**2, height // factor, width // factor)
+
+
+@converter("channel_shuffle", "shuffle_channel")
+def channel_shuffle(graph: Graph, node: Node) -> Term:
+    x = node.inputs[0]
+    groups = node["groups" if node.kind == "channel_shuffle" else "group"]
+    order = graph.range(graph.extent(x, 1)).reshape(groups, -1).then("Transpose").reshape(-1)
+    return graph.op("Gather", x, order, axis=1)
+
+
+@converter("repeat_interleave")
+def repeat_interleave(graph: Graph, node: Node) -> Term:
+    x = node.inputs[0]
+    sources = graph.range(graph.extent(x, node["axis"]) * node["repeats"]) // node["repeats"]
+    return graph.op("Gather", x, sources, axis=node["axis"])
+
+
+@converter("broadcast_tensors")
+def broadcast_tensors(graph: Graph, node: Node) -> list[Term]:
+    first, *others = map(graph.term, node.inputs[0])
+    for other in others:
+        first = first.then("Expand", other.then("Shape"))
+    return [first, *(other.then("Expand", first.then("Shape")) for other in others)]

@@ -1,0 +1,170 @@
+"""Converters for non-maximum suppression, from layers that every edition of TensorRT has. Results are padded."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from conformance.convert.graph import Extent, Graph
+from conformance.convert.ops.reduction import reduce
+from conformance.convert.ops.selection import true_positions
+from conformance.convert.registry import converter
+from conformance.convert.term import Term
+from conformance.errors import Unsupported
+from conformance.program.model import Node
+
+MOST_SORTED = 3840
+"""The largest K of TensorRT's TopK."""
+USUAL_CANDIDATES = 1024
+"""The number of boxes that each class starts from if `nms_top_k` sets no limit. Memory grows with its square."""
+_LOWEST = -3e38
+_UNDEFINED = 2.0
+"""Stands for the overlap of two boxes with no area, which is 0/0."""
+
+
+class _Candidates(NamedTuple):
+    """The best boxes of each class in each image, by falling score. Their axes are image, class and rank."""
+
+    count: Extent
+    scores: Term
+    eligible: Term
+    indices: Term
+    """Each box's position among those of all images."""
+    overlaps: Term
+    """With a further axis: the overlap of each box with each later one, and 0 for the others."""
+
+
+def _at_most(extent: Extent, limit: int) -> Extent:
+    return min(extent, limit) if isinstance(extent, int) else extent.at_most(limit)
+
+
+def _overlaps(boxes: Term, rank: int, count: Extent, normalized: bool) -> Term:
+    """Return the intersection over union of each box with each later one, as Paddle computes it."""
+    extra = 0 if normalized else 1  # in pixels, both ends of a side belong to the box
+    left, top, right, bottom = (boxes.then("Gather", index, axis=rank - 1) for index in range(4))
+    areas = ((right - left + extra) * (bottom - top + extra)).where((right >= left) & (bottom >= top), 0)
+
+    def pairs(x: Term) -> tuple[Term, Term]:
+        return x.then("Unsqueeze", [rank - 1]), x.then("Unsqueeze", [rank - 2])
+
+    def shared(low: Term, high: Term) -> tuple[Term, Term]:
+        (first_low, second_low), (first_high, second_high) = pairs(low), pairs(high)
+        length = first_high.at_most(second_high) - first_low.at_least(second_low) + extra
+        return length, (second_low <= first_high) & (second_high >= first_low)
+
+    (width, meet_in_x), (height, meet_in_y) = shared(left, right), shared(top, bottom)
+    first_area, second_area = pairs(areas)
+    union = first_area + second_area - width * height
+    overlaps = (width * height / union).where(~union.equals(0), _UNDEFINED)
+    ranks = boxes.graph.range(count).to("int32")
+    return overlaps.where(meet_in_x & meet_in_y & (ranks.reshape(-1, 1) < ranks), 0)
+
+
+def _candidates(graph: Graph, node: Node) -> _Candidates:
+    boxes, scores = node.inputs[:2]
+    if scores.rank != 3 or boxes.shape[-1] not in (4, -1):
+        raise Unsupported("only boxes of four numbers, which all classes share, are converted")
+    images, classes, per_image = graph.extents(scores)
+    count = _at_most(per_image, min(node["nms_top_k"], MOST_SORTED) if node["nms_top_k"] >= 0 else USUAL_CANDIDATES)
+    best, places = graph.multi("TopK", 2, graph.wide(scores), graph.ints([count]), axis=2)
+    is_background = graph.range(classes).reshape(-1, 1).equals(node["background_label"])
+    indices = (places + graph.range(images).reshape(-1, 1, 1) * per_image).to("int32")
+    overlaps = _overlaps(graph.wide(boxes).reshape(-1, 4).then("Gather", indices), 4, count, node["normalized"])
+    return _Candidates(count, best, (best > node["score_threshold"]) & ~is_background, indices, overlaps)
+
+
+def _greedy(eligible: Term, overlaps: Term, rank: int, threshold: float, eta: float = 1) -> Term:
+    """Return which boxes are kept: those that no kept box before them overlaps by more than the threshold.
+
+    Starting from all boxes, that rule is applied until nothing changes. Each round settles at least one more box.
+    """
+    graph = eligible.graph
+    thresholds = [np.float32(threshold)]  # with `eta`, it falls after each kept box, until it is 0.5 or less
+    while eta < 1 and thresholds[-1] > 0.5:
+        thresholds.append(thresholds[-1] * np.float32(eta))
+
+    def step(kept: Term) -> list[Term]:
+        worst = reduce("Max", overlaps * kept.then("Unsqueeze", [rank]), [rank - 1], keep=False)
+        limit = graph.constant(thresholds[0], "float32")
+        if len(thresholds) > 1:
+            kept_before = kept.then("CumSum", rank - 1, exclusive=1).at_most(len(thresholds) - 1).to("int32")
+            limit = graph.constant(thresholds, "float32").then("Gather", kept_before)
+        new = (eligible & (worst <= limit)).to("float32")
+        return [reduce("Max", (new - kept).then("Abs"), list(range(rank)), keep=False) > 0, new]
+
+    return graph.loop(graph.constant(True, "bool"), [eligible.to("float32")], step)[0] > 0
+
+
+def _row_limit(node: Node, total: Extent) -> Term | list[int]:
+    """Return the most rows that an image can have, of `total` candidates, as the K of a TopK."""
+    limit = _at_most(total, node["keep_top_k"] if 0 <= node["keep_top_k"] < MOST_SORTED else MOST_SORTED)
+    return [limit] if isinstance(limit, int) else limit.reshape(1)
+
+
+def _best_of_image(graph: Graph, node: Node, scores: Term, kept: Term, total: Extent) -> tuple[Term, Term]:
+    """Return the places of each image's best kept boxes by falling score, and which of those places are real."""
+    best, places = graph.multi("TopK", 2, scores.where(kept, _LOWEST).reshape(0, -1), _row_limit(node, total), axis=1)
+    return places, best > _LOWEST
+
+
+def _detections(
+    graph: Graph, node: Node, candidates: _Candidates, scores: Term, places: Term, real: Term
+) -> list[Term]:
+    """Return the op's results: rows of label, score and box; the boxes' indices; and each image's number of rows."""
+    positions, count = true_positions(real.reshape(-1))
+
+    def compacted(x: Term) -> Term:
+        return x.reshape(-1, 1).then("Gather", positions)
+
+    def picked(x: Term) -> Term:
+        return compacted(x.reshape(0, -1).then("GatherElements", places, axis=1))
+
+    indices = picked(candidates.indices)
+    boxes = graph.wide(node.inputs[0]).reshape(-1, 4).then("Gather", indices.reshape(-1))
+    labels = compacted((places // candidates.count).to("float32"))
+    graph.counts.update(dict.fromkeys(node.outputs[:2], count))
+    rows = graph.op("Concat", labels, picked(scores), boxes, axis=1)
+    return [rows, indices, reduce("Sum", real.to("int32"), [1], keep=False)]
+
+
+@converter("multiclass_nms3")
+def multiclass_nms(graph: Graph, node: Node) -> list[Term]:
+    """Convert greedy NMS within each class. An image's rows are ordered by class, and then by falling score."""
+    candidates = _candidates(graph, node)
+    kept = _greedy(candidates.eligible, candidates.overlaps, 3, node["nms_threshold"], node["nms_eta"])
+    total = graph.extent(node.inputs[1], 1) * candidates.count
+    if not 0 <= node["keep_top_k"] < (total if isinstance(total, int) else math.inf):
+        real = kept.reshape(0, -1)
+        return _detections(
+            graph, node, candidates, candidates.scores, graph.range(total).then("Expand", real.then("Shape")), real
+        )
+    places, real = _best_of_image(graph, node, candidates.scores, kept, total)
+    order = (-places.to("float32")).where(real, _LOWEST)
+    order = graph.multi("TopK", 2, order, _row_limit(node, total), axis=1)[1]
+    return _detections(graph, node, candidates, candidates.scores, places.then("GatherElements", order, axis=1), real)
+
+
+@converter("matrix_nms")
+def matrix_nms(graph: Graph, node: Node) -> list[Term]:
+    """Convert Matrix NMS, in which a box's score decays with its overlaps. An image's rows are ordered by score."""
+    candidates = _candidates(graph, node)
+    overlaps = candidates.overlaps.where(candidates.overlaps < _UNDEFINED, 0)
+    own_worst = reduce("Max", overlaps, [2], keep=False).then("Unsqueeze", [3])
+    if node["use_gaussian"]:
+        decays = ((own_worst * own_worst - overlaps * overlaps) * node["gaussian_sigma"]).then("Exp")
+    else:
+        decays = ((1 - overlaps) / (1 - own_worst)).where(own_worst < 1, 1)
+    scores = candidates.scores * reduce("Min", decays, [2], keep=False)  # the first box gives a decay of 1 at most
+    kept = candidates.eligible & (scores > node["post_threshold"])
+    total = graph.extent(node.inputs[1], 1) * candidates.count
+    return _detections(graph, node, candidates, scores, *_best_of_image(graph, node, scores, kept, total))
+
+
+@converter("nms")
+def nms(graph: Graph, node: Node) -> Term:
+    """Convert greedy NMS of boxes that are already sorted. The result is the positions of the kept ones."""
+    count = graph.extent(node.inputs[0], 0)
+    overlaps = _overlaps(graph.wide(node.inputs[0]), 2, count, normalized=True)
+    kept = _greedy(graph.range(count) >= 0, overlaps.where(overlaps < _UNDEFINED, 0), 1, node["threshold"])
+    positions, graph.counts[node.outputs[0]] = true_positions(kept)
+    return positions

@@ -1,0 +1,151 @@
+"""The table of converters and passes, by op and by route, and the messages about mistakes in a user's own."""
+
+import difflib
+import importlib
+import inspect
+import pkgutil
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+from conformance import paths
+from conformance.convert import ops
+from conformance.convert.graph import Graph
+from conformance.convert.term import Term
+from conformance.errors import BadInput, Crash
+from conformance.folders import Folder
+from conformance.program.model import Node, Program
+
+Converter = Callable[[Graph, Node], Term | Sequence[Term]]
+Pass = Callable[[Program], None]
+C = TypeVar("C", bound=Converter)
+P = TypeVar("P", bound=Pass)
+
+_CONVERTERS: dict[tuple[str, str], Converter] = {}
+_REGISTERED_AT: dict[tuple[str, str], tuple[Path, int]] = {}
+"""The file and line at which each converter was registered."""
+_REPLACEMENTS: list[str] = []
+_ROUTES = ("lowered", "plugin")
+_PASSES: list[tuple[str, Pass]] = []
+_REASONS = {
+    "pylayer": "it calls Python",
+    **dict.fromkeys(
+        ("array_length", "array_read", "array_to_tensor", "array_write", "create_array", "slice_array_dense"),
+        "TensorRT has no list of tensors that grows as it runs",
+    ),
+}
+
+
+def converter(*kinds: str, route: str = "lowered") -> Callable[[C], C]:
+    """Register a function that writes a Paddle op into the graph and returns its results.
+
+    It may leave out trailing results that only training uses. Each result is cast to the engine's dtype.
+    A converter in a user's plugin folder replaces ours for the same op and route.
+    """
+    if not kinds or not all(isinstance(kind, str) for kind in kinds):
+        raise BadInput('@converter needs the names of ops, as in @converter("relu")')
+    for kind in kinds:
+        if (plain := kind.rpartition(".")[2].rstrip("_")) != kind:
+            raise BadInput(f"name the op {plain!r}, not {kind!r}: with no dialect, and with no trailing underscore")
+    _check_route(route)
+    place = _calling_place()
+
+    def register(function: C) -> C:
+        for key in ((kind, route) for kind in kinds):
+            if key in _CONVERTERS and not _is_ours(place[0]):
+                earlier = "the built-in one" if _is_ours(_REGISTERED_AT[key][0]) else f"the one at {_where(key)}"
+                _REPLACEMENTS.append(f"the converter of {key[0]} at {place[0]}:{place[1]} replaces {earlier}")
+            elif key in _CONVERTERS and not _is_ours(_REGISTERED_AT[key][0]):  # the user's was imported first
+                _REPLACEMENTS.append(f"the converter of {key[0]} at {_where(key)} replaces the built-in one")
+                continue
+            _CONVERTERS[key] = function
+            _REGISTERED_AT[key] = place
+        return function
+
+    return register
+
+
+def rewrite(route: str) -> Callable[[P], P]:
+    """Register a pass, which edits the program in place before it is converted on `route`."""
+    _check_route(route)
+
+    def register(function: P) -> P:
+        _PASSES.append((route, function))
+        return function
+
+    return register
+
+
+def load(folders: Iterable[Folder]) -> None:
+    """Register our own converters, and then those in the plugin folders."""
+    _import_builtin_converters()
+    for folder in folders:
+        folder.load("convert")
+
+
+def replacements() -> list[str]:
+    """Return a sentence for each converter that a user's has replaced."""
+    return list(_REPLACEMENTS)
+
+
+def passes(route: str) -> list[Pass]:
+    return [apply for on, apply in _PASSES if on == route]
+
+
+def converters(route: str = "lowered") -> dict[str, Converter]:
+    """Return the converter of each op. On the `plugin` route, the ops that have no plugin are lowered."""
+    _import_builtin_converters()
+    return {kind: function for on in ("lowered", route) for (kind, at), function in _CONVERTERS.items() if at == on}
+
+
+def checked(returned: object, convert: Converter) -> Sequence[Term]:
+    """Return a converter's results as a list, or say which converter returned something else."""
+    results: list[Any] = (
+        list(returned) if isinstance(returned, Iterable) and not isinstance(returned, str) else [returned]
+    )
+    if results and all(isinstance(result, Term) for result in results):
+        return results
+    code = getattr(convert, "__code__", None)
+    name = f"{code.co_filename}:{code.co_firstlineno}: the converter {code.co_name}" if code else repr(convert)
+    problem = "returned nothing; is a `return` missing?" if returned is None else f"returned {returned!r:.80}."
+    raise Crash(f"{name} {problem} It must return a Term, or a list of them", ["TypeError"])
+
+
+def why_no_converter(kind: str, route: str) -> str:
+    if kind in _REASONS:
+        return _REASONS[kind]
+    if (kind, "plugin") in _CONVERTERS:
+        return f"its converter at {_where((kind, 'plugin'))} is only for the plugin route, and this case is {route}"
+    users = {key[0]: key for key, (file, _) in _REGISTERED_AT.items() if not _is_ours(file)}
+    if close := difflib.get_close_matches(kind, users, 1, cutoff=0.75):
+        return f"there is no converter (the one at {_where(users[close[0]])} is registered as {close[0]!r})"
+    return "there is no converter"
+
+
+def _check_route(route: str) -> None:
+    if route not in _ROUTES:
+        raise BadInput(f"unknown route {route!r}; choose from {', '.join(_ROUTES)}")
+
+
+@cache
+def _import_builtin_converters() -> None:
+    for module in pkgutil.iter_modules(ops.__path__):
+        importlib.import_module(f"{ops.__name__}.{module.name}")
+
+
+def _calling_place() -> tuple[Path, int]:
+    """Return the file and line that registers a converter, looking through helpers such as `through_generic`."""
+    frame = inspect.currentframe()
+    assert frame is not None
+    while frame.f_back and Path(frame.f_code.co_filename).parent == Path(__file__).parent:
+        frame = frame.f_back
+    return Path(frame.f_code.co_filename), frame.f_lineno
+
+
+def _is_ours(file: Path) -> bool:
+    return file.is_relative_to(Path(__file__).parent) or file.is_relative_to(paths.PLUGINS)
+
+
+def _where(key: tuple[str, str]) -> str:
+    return "{}:{}".format(*_REGISTERED_AT[key])

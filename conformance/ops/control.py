@@ -1,0 +1,62 @@
+"""Records of branches and loops."""
+
+from typing import Any
+
+from conformance.ops import FLOATS, F, Setup, integers, normal, op, paddle
+
+
+def _layer(case: Setup, name: str) -> Any:
+    weight, bias = case.weight(f"{name}_weight", (6, 6), normal(0.4)), case.weight(f"{name}_bias", (6,), normal(0.3))
+    return lambda x: paddle.matmul(x, weight) + bias
+
+
+@op(
+    "cond",
+    axes={"form": ["layers", "two_results", "untouched", "nested", "channels_last"], "taken": [True, False]},
+    dtypes=FLOATS,
+    dynamic=["n"],
+    deep=True,
+    saved_as="if",
+)
+def cond(case: Setup) -> Any:
+    x = case.input("x", (case.extent("n", 3), 2, 2, 6))
+    choice = case.input("choice", (1,), integers(case.taken, case.taken + 1), dtype="int32") > 0
+    first, second, branch = _layer(case, "first"), _layer(case, "second"), paddle.static.nn.cond
+    sides = {
+        "layers": (lambda: F.relu(first(x)), lambda: F.sigmoid(second(x)) * 3),
+        "two_results": (lambda: (first(x), x * 2), lambda: (x - 1, second(x))),
+        "untouched": (lambda: x, lambda: second(x)),
+        "nested": (
+            lambda: branch(~choice, lambda: first(x), lambda: x * 3),
+            lambda: branch(~choice, lambda: second(x), lambda: -x),
+        ),
+        "channels_last": (lambda: F.max_pool2d(x, 3, 1, 1, data_format="NHWC") - x, lambda: x * x),
+    }
+    results = branch(choice, *sides[case.form])
+    return [first(each) + second(each) for each in (results if case.form == "two_results" else [results])]
+
+
+@op(
+    "while_loop",
+    axes={"form": ["counted", "given", "never", "two_states", "indexed", "branching"]},
+    dtypes=FLOATS,
+    dynamic=["n"],
+    deep=True,
+    saved_as="while",
+)
+def while_loop(case: Setup) -> Any:
+    layer, x = _layer(case, "layer"), case.input("x", (case.extent("n", 3), 4, 6))
+    rounds: Any = 0 if case.form == "never" else 3
+    if case.form == "given":
+        rounds = case.input("rounds", (1,), lambda random, shape: random.randint(1, 5, shape), dtype="int64")
+
+    def step(number: Any, state: Any, total: Any) -> list[Any]:
+        if case.form == "indexed":
+            state = state + paddle.gather(x, number, axis=1)
+        new = F.softsign(layer(state))
+        if case.form == "branching":
+            new = paddle.static.nn.cond(number == 1, lambda: new * -2, lambda: new + 0.5)
+        return [number + 1, new, total + state if case.form == "two_states" else total * 1.5]
+
+    start = [paddle.zeros([1], "int64"), layer(x), x * 0.5]
+    return paddle.static.nn.while_loop(lambda number, *_: number < rounds, step, start)

@@ -1,0 +1,136 @@
+"""Records of a detector's last ops: anchors, pooling of regions, and non-maximum suppression."""
+
+from typing import Any
+
+import numpy as np
+
+from conformance.ops import FLOATS, ConstantOperands, Fill, Fixed, NhwcRegion, Setup, Variant, op, paddle
+from conformance.ops.families import DYNAMIC, image
+from conformance.ops.selection import NO_STACKING
+from conformance.precision import Array, Shape
+
+_THRESHOLD = 0.3137
+"""No overlap of boxes with whole corners equals it."""
+
+
+def crowded_boxes(random: np.random.RandomState, shape: Shape) -> Array:
+    """Draw boxes with whole corners that overlap in chains. A few have no area, or a negative one."""
+    corners = random.randint(0, 14, (*shape[:-1], 2))
+    sides = random.randint(3, 12, corners.shape)
+    odd_sides = random.randint(-2, 1, corners.shape)
+    return np.concatenate([corners, corners + np.where(random.random_sample(sides.shape) < 0.05, odd_sides, sides)], -1)
+
+
+def unequal_scores(random: np.random.RandomState, shape: Shape) -> Array:
+    """Draw scores below 1 that all differ within an image, even in bf16."""
+    count = int(np.prod(shape[1:]))
+    ranks = np.array([random.permutation(max(count, 384))[:count] for _ in range(shape[0])]).reshape(shape)
+    return (255 - ranks % 128) * 2.0 ** (-8 - ranks // 128)
+
+
+def _boxes_and_scores(case: Setup) -> tuple[Any, Any]:
+    images, count = case.extent("n", 2), case.extent("d", case.boxes, least=2)
+    boxes = case.input("boxes", (images, count, 4), crowded_boxes)
+    return boxes, case.input("scores", (images, 3, count), unequal_scores)
+
+
+_SUPPRESSION: dict[str, Any] = {"boxes": [24], "top": [-1, 9], "keep": [14, -1, 500], "background": [-1, 1]}
+_SUPPRESSION |= {"normalized": [True, False], "least": [0.25]}
+
+
+@op(
+    "multiclass_nms3",
+    axes={**_SUPPRESSION, "eta": [1.0, 0.85]},
+    dtypes=FLOATS,
+    dynamic=DYNAMIC,
+    fixed=[Fixed("many", {"boxes": 300, "top": 200, "keep": 100, "least": 0.01}, ["fp32", "fp16"])],
+    exact=True,
+    picks="set",
+    variants=[Variant("none", values={"least": 2.0}, constant=True), Variant("one_step", values={"eta": 0.6})],
+    without=NO_STACKING,
+)
+def multiclass_nms3(case: Setup) -> Any:
+    threshold = _THRESHOLD if case.eta == 1 else 0.7137
+    settings = (case.least, case.top, case.keep, threshold, case.normalized, case.eta, case.background)
+    return paddle._C_ops.multiclass_nms3(*_boxes_and_scores(case), None, *settings)
+
+
+@op(
+    "matrix_nms",
+    axes={**_SUPPRESSION, "gaussian": [False, True], "after": [0.2137, 0.0]},
+    dtypes=FLOATS,
+    dynamic=DYNAMIC,
+    deep=True,  # rounding may reorder its rows, since it computes their scores
+    picks="set",
+    variants=[Variant("none", values={"least": 2.0}, constant=True)],
+)
+def matrix_nms(case: Setup) -> Any:
+    settings = (case.top, case.keep, case.after, case.gaussian, 1.5, case.background, case.normalized)
+    return paddle._C_ops.matrix_nms(*_boxes_and_scores(case), case.least + 0.0009, *settings)
+
+
+@op("nms", dtypes=FLOATS, dynamic=["n"], exact=True, picks="set", without=NO_STACKING)
+def nms(case: Setup) -> Any:
+    def valid_boxes(random: np.random.RandomState, shape: Shape) -> Array:
+        corners = random.randint(0, 14, (shape[0], 2))
+        return np.concatenate([corners, corners + random.randint(3, 12, corners.shape)], 1)
+
+    return paddle.vision.ops.nms(case.input("boxes", (case.extent("n", 24), 4), valid_boxes), _THRESHOLD)
+
+
+def _regions(reach: float) -> Fill:
+    """Return a fill of boxes of any size up to `reach`. Some lie partly outside the image."""
+
+    def fill(random: np.random.RandomState, shape: Shape) -> Array:
+        corners = random.uniform(-0.3, 0.7, (shape[0], 2))
+        return np.concatenate([corners, corners + 0.05 + random.random_sample(corners.shape) ** 2], 1) * reach
+
+    return fill
+
+
+@op(
+    "roi_align",
+    axes={"bins": [(2, 3), (1, 1)], "scale": [0.5, 1.0], "samples": [0, 2, 1], "aligned": [True, False]},
+    dtypes=FLOATS,
+    dynamic=DYNAMIC,
+    jumps=True,
+    variants=[ConstantOperands(), NhwcRegion()],
+)
+def roi_align(case: Setup) -> Any:
+    shape = image(case, 3, (9, 12), least=(2, 2))
+    count = 3 * shape[0] + 2
+    case.sums(max(shape[2:]))
+
+    def shares(random: np.random.RandomState, size: Shape) -> Array:
+        return np.diff([0, *np.sort(random.randint(0, count + 1, size[0] - 1)), count])
+
+    x = case.input("x", shape, sampled=max(shape[2:]))
+    boxes = case.input("boxes", (count, 4), _regions(max(shape[2:]) / case.scale), coordinate=max(shape[2:]))
+    in_image = case.input("in_image", shape[:1], shares, dtype="int32")
+    return paddle.vision.ops.roi_align(x, boxes, in_image, case.bins, case.scale, case.samples, case.aligned)
+
+
+@op(
+    "anchor_generator",
+    axes={"stride": [(16.0, 16.0), (8.0, 12.0)], "offset": [0.5, 0.25]},
+    dtypes=["fp32", "fp16"],
+    dynamic=DYNAMIC,
+    deep=True,  # Paddle can run it only in a saved program
+)
+def anchor_generator(case: Setup) -> Any:
+    x = case.input("x", image(case, 2, (3, 4)))
+    settings = [32.0, 50.0], [0.5, 1.0, 2.0], [0.1, 0.125, 0.2, 0.25], list(case.stride), case.offset
+    return [each + x[0, 0, 0, 0] for each in paddle._C_ops.anchor_generator(x, *settings)]
+
+
+@op("affine_grid", axes={"size": [(4, 5), (3, 2, 4), (2, 3)], "corners": [True, False]}, dtypes=FLOATS, dynamic=["n"])
+def affine_grid(case: Setup) -> Any:
+    axes = len(case.size)
+    case.sums(axes + 1)
+    theta = case.input("theta", (case.extent("n", 2), axes, axes + 1))
+    shape = (
+        paddle.concat([paddle.shape(theta)[:1], paddle.to_tensor([1, *case.size])])
+        if case.dynamic
+        else [2, 1, *case.size]
+    )
+    return paddle.nn.functional.affine_grid(theta, shape, case.corners)
