@@ -35,7 +35,7 @@ class ModelReport:
 def check_model(
     path: AnyPath,
     *,
-    dtypes: Sequence[str] = ("fp32",),
+    dtypes: Sequence[str] = (),
     target: str | Sequence[str] = "builtin",
     inputs: Mapping[str, Array] | Sequence[AnyPath] | AnyPath = (),
     shapes: Mapping[str, Shape | Sequence[Shape]] | None = None,
@@ -52,10 +52,14 @@ def check_model(
     paddle_python: AnyPath | None = None,
     results: AnyPath | None = None,
     report: AnyPath | None = None,
+    in_parts: bool = False,
+    onnx: AnyPath | None = None,
+    engine: AnyPath | None = None,
+    export: AnyPath | None = None,
 ) -> ModelReport:
     """Check a saved model as `conformance check` does. The arguments are its options.
 
-    `inputs` are arrays by name, or `.npz` files. `shapes` gives an input one shape, or its smallest, optimal and
+    `inputs` are arrays by name, or files. `shapes` gives an input one shape, or its smallest, optimal and
     largest. No result file or page is written unless `results` or `report` names one. A model or an argument that
     cannot be used raises `conformance.errors.BadInput`.
     """
@@ -64,7 +68,7 @@ def check_model(
     settings = Settings(
         models=[Path(path)],
         dtypes=_listed(dtypes),
-        targets=_listed(target),
+        targets=[] if (onnx or engine) and target == "builtin" else _listed(target),
         arrays={name: np.asarray(array) for name, array in inputs.items()} if isinstance(inputs, Mapping) else None,
         inputs=[] if isinstance(inputs, Mapping) else _paths(inputs),
         shapes={name: _shape_range(name, shape) for name, shape in (shapes or {}).items()},
@@ -81,6 +85,10 @@ def check_model(
         paddle_python=_path(paddle_python),
         results=_path(results),
         report=_path(report),
+        in_parts=in_parts,
+        onnx=_path(onnx),
+        engine=_path(engine),
+        export=_path(export),
     )
     recording = models.check(settings, write_files=False)
     assessment = recording.assessment

@@ -81,8 +81,17 @@ def checkout(tmp_path):
 @pytest.fixture(scope="session")
 def saved_models(tmp_path_factory):
     """The folder of the models that saved_models.py writes, in both of Paddle's formats."""
-    folder = tmp_path_factory.mktemp("models")
-    script = [sys.executable, Path(__file__).with_name("saved_models.py"), folder]
+    return save_in_both_formats("saved_models.py", tmp_path_factory.mktemp("models"))
+
+
+@pytest.fixture(scope="session")
+def exported_models(tmp_path_factory):
+    """The folder of the models that exported_models.py writes."""
+    return save_in_both_formats("exported_models.py", tmp_path_factory.mktemp("exported"))
+
+
+def save_in_both_formats(name, folder):
+    script = [sys.executable, Path(__file__).with_name(name), folder]
     savers = [subprocess.Popen(script, env={**os.environ, "FLAGS_enable_pir_api": flag}) for flag in "01"]
     assert [each.wait() for each in savers] == [0, 0]
     return folder

@@ -63,6 +63,10 @@ def test_the_users_inputs_and_the_engine_cache(check):
     assert results()["model-模型_one-fp32", "build"].outcome == "passed" and len([*Path("engines").iterdir()]) == 1
 
 
+def test_a_branch_on_the_data_passes(check):
+    assert check("branching", "--dtype=fp32", "--dtype=fp16", "--checks=convert,build")[0] == 0
+
+
 def test_all_unsupported_ops_are_listed_at_once(check):
     status, output = check("odd", "--shape=image=1x3x2x8")
     assert status == 1 and "lgamma: there is no converter; digamma: there is no converter" in output
@@ -120,7 +124,6 @@ BAD = {
     "inference.pdmodel is cut off": (lambda: cut("old/inference.pdmodel"), ["old"]),
     "training checkpoint": (lambda: Path("training/last.pdparams").write_bytes(pickle.dumps(Trap())), ["training"]),
     "last.pdparams is a training": (None, ["training/last.pdparams"]),
-    r"control flow \(if\)": (None, ["branching"]),
     r"reach outside the model \(save_combine\)": (lambda: with_op("save_combine"), [SMALL]),
     "no model at nothing": (None, ["nothing"]),
     "several models": (lambda: shutil.copytree("deep", SMALL, dirs_exist_ok=True), [SMALL]),

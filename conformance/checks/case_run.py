@@ -5,15 +5,17 @@ import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
+import numpy as np
+
 from conformance.checks import in_worker
 from conformance.checks.workers import Workers
 from conformance.errors import CheckError, Finding, GpuLacksPrecision, NotRun
-from conformance.matrix.case import Case
+from conformance.matrix.case import Case, ProgramSubject
 from conformance.oracle.budget import DEEP_MARGIN, Arithmetic
 from conformance.oracle.compare import Comparison, check_dtypes, compare
 from conformance.oracle.evidence import blind_outputs
 from conformance.oracle.expected import KINDS
-from conformance.precision import is_float
+from conformance.precision import INTEGERS, is_float
 from conformance.program.flow import chains_arithmetic
 from conformance.reference.data import Reference
 from conformance.results.records import Result
@@ -22,6 +24,7 @@ from conformance.targets.protocols import KeepsTimings, ReportsPrecision, suppor
 
 T = TypeVar("T")
 
+_MOST_AXES = 8
 _MOST_COUNTS = 64
 """An integer output of up to this size may be a count for each sample, which is often rightly the same for all."""
 
@@ -40,6 +43,7 @@ class CaseRun:
         self.builder = workers.builder(self.precision)
         self.loader = workers.loader(self.precision)
         self._stages: dict[str, Any] = {"reference": reference} if reference else {}
+        self.current_stage: str | None = None
 
     @property
     def reference(self) -> Reference:
@@ -52,7 +56,7 @@ class CaseRun:
             if bundled := self.workers.store.conversion(self.target.name, self.case.id):
                 return bundled
             if self.target.wants_legacy:
-                legacy = self.reference.legacy or self.workers.store.legacy(self.case.config)
+                legacy = self._program.legacy or self.workers.store.legacy(self.case.config)
                 source = dataclasses.replace(source, legacy=legacy)
             return self.builder.call(self.target.convert, source)
 
@@ -85,7 +89,24 @@ class CaseRun:
 
     @property
     def source(self) -> Source:
-        return source_of(self.case, self.reference, self.target.wants_samples)
+        """Return what the target is given. For a saved model that needs no reference, so a refusal comes at once."""
+        return source_of(self.case, self._program, self.target.wants_samples)
+
+    @property
+    def _program(self) -> Reference | ProgramSubject:
+        given = self._stages.get("reference")
+        return given if isinstance(given, Reference) else self.case.config.subject or self.reference
+
+    @property
+    def failed_stage(self) -> str | None:
+        """Return `convert` or `build` if that stage has failed."""
+        return next((name for name in ("convert", "build") if isinstance(self._stages.get(name), CheckError)), None)
+
+    def fails_in(self, stage: str) -> bool:
+        """Run the case up to `convert` or `build`, and return whether that fails."""
+        with contextlib.suppress(CheckError):
+            self.converted if stage == "convert" else self.built  # noqa: B018  (reading it runs the stage)
+        return self.failed_stage == stage
 
     @property
     def arithmetic(self) -> Arithmetic:
@@ -176,7 +197,7 @@ class CaseRun:
             result.outcome = "inconclusive"
             result.reason = f"a wrong answer could have passed: {'; '.join(map(str, blind))}. "
             result.reason += remedy if config.subject else f"Give the record {blind[0].advice}"
-        elif config.subject:
+        elif config.subject and not config.subject.left_out:  # a part has many outputs that the model does not
             for each in blind:
                 output = points[0].outputs[each.output]
                 if is_float(output.dtype) or output.values.size > _MOST_COUNTS:
@@ -187,7 +208,7 @@ class CaseRun:
             raise GpuLacksPrecision(lack)
 
     def _computes_in_half_precision(self) -> bool:
-        if not chains_arithmetic(self.reference.program):
+        if not chains_arithmetic(self._program.program):
             return True
         if not supports(self.target, ReportsPrecision):
             raise NotRun(f"{self.target.name} does not show whether it computes in {self.precision.name}")
@@ -195,22 +216,32 @@ class CaseRun:
 
     def _once(self, stage: str, work: Callable[[], T]) -> T:
         if stage not in self._stages:
+            outer, self.current_stage = self.current_stage, stage
             try:
                 self._stages[stage] = work()
             except CheckError as error:
                 self._stages[stage] = error
+            finally:
+                self.current_stage = outer
         if isinstance(self._stages[stage], CheckError):
             raise self._stages[stage]
         return self._stages[stage]
 
 
-def source_of(case: Case, reference: Reference, with_samples: bool = False) -> Source:
+def source_of(case: Case, reference: Reference | ProgramSubject, with_samples: bool = False) -> Source:
     """Return what a target is given for the case. Its shape ranges span all of the reference's points."""
     optimal = next(point for point in reference.points if point.name == "opt")
     shapes = {}
+    values = {}
     for index, tensor in enumerate(optimal.inputs):
         extents = list(zip(*(point.inputs[index].shape for point in reference.points), strict=True))
         shapes[tensor.name] = tuple(map(min, extents)), tensor.shape, tuple(map(max, extents))
+        is_static = len(set(shapes[tensor.name])) == 1
+        if is_static and tensor.dtype in INTEGERS and len(tensor.shape) <= 1 and 0 < tensor.array.size <= _MOST_AXES:
+            seen = np.array([point.inputs[index].array.ravel() for point in reference.points])
+            values[tensor.name] = tuple(
+                tuple(each.tolist()) for each in (seen.min(0), tensor.array.ravel(), seen.max(0))
+            )
     return Source(
         reference.program,
         {tensor.name: tensor.array for tensor in reference.weights},
@@ -220,6 +251,7 @@ def source_of(case: Case, reference: Reference, with_samples: bool = False) -> S
         case.route,
         case.config.op.marks,
         samples=[point.feeds for point in reference.points] if with_samples else (),
+        values=values,
     )
 
 

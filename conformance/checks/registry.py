@@ -4,7 +4,7 @@ import importlib
 from collections import Counter
 from collections.abc import Sequence
 
-from conformance import catalog
+from conformance import catalog, paths
 from conformance.checks.base import Check
 from conformance.checks.case_run import CaseRun
 from conformance.errors import (
@@ -13,10 +13,12 @@ from conformance.errors import (
     Finding,
     GpuLacksPrecision,
     InvalidProgram,
+    NoLoweredForm,
     NotRun,
     Unsupported,
     fatal_if_storage,
 )
+from conformance.folders import Folder
 from conformance.results.records import Result
 from conformance.targets.builtin import Builtin
 
@@ -79,6 +81,8 @@ def perform(run: CaseRun, check: str) -> Result:
         result.outcome = "not-run"
         result.reason = str(lack)
         result.gpu_lacks_precision = isinstance(lack, GpuLacksPrecision) or None
+        if isinstance(lack, NoLoweredForm) and _must_be_supported(run) and not any(map(_is_users, run.target.folders)):
+            result.fail("error", str(lack))
     return result
 
 
@@ -96,6 +100,10 @@ def _new_result(run: CaseRun, check: str) -> Result:
 def _must_be_supported(run: CaseRun) -> bool:
     """Our own converters claim every case of our own records, so for them a refusal is a regression."""
     return run.target.name == Builtin.name and catalog.is_builtin(run.case.config.op)
+
+
+def _is_users(folder: Folder) -> bool:
+    return not folder.path.is_relative_to(paths.PLUGINS)
 
 
 def _counted(kinds: Sequence[str]) -> str:

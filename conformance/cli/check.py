@@ -20,7 +20,13 @@ _LONGEST_WAIT = 10**6
 def add_commands(commands: Any) -> None:
     parser = commands.add_parser("check", help="check saved models", allow_abbrev=False)
     add = parser.add_argument
-    add("models", nargs="+", type=Path, metavar="MODEL", help="a folder, prefix or file of a model; or one bundle")
+    add(
+        "models",
+        nargs="+",
+        type=Path,
+        metavar="MODEL",
+        help="a folder, prefix, file or archive of a model; or one bundle",
+    )
 
     def add_repeatable(flag: str, **details: Any) -> None:
         add(flag, action="append", default=[], **details)
@@ -29,7 +35,11 @@ def add_commands(commands: Any) -> None:
     add_repeatable("--dtype", dest="dtypes", choices=PRECISIONS, help="may be repeated (default: fp32)")
     either = parser.add_mutually_exclusive_group().add_argument
     either("--shape", action="append", type=inputs.parse_shape, metavar="NAME=1x3x48x320", help="or MIN:OPT:MAX")
-    either("--inputs", action="append", type=Path, metavar="FILE", help="an .npz of inputs; may be repeated")
+    either("--inputs", action="append", type=Path, metavar="FILE", help="an .npz, .npy or image; may be repeated")
+    add("--onnx", type=Path, metavar="FILE", help="check this export of the model")
+    add("--engine", type=Path, metavar="FILE", help="check this engine of the model")
+    add("--export", type=Path, metavar="DIR", help="write the model.onnx and model.engine that were checked")
+    add("--in-parts", action="store_true", help="if some ops do not convert, check the parts between them")
     add("--checks", action="extend", type=_names, metavar="LIST", help="run only these checks, such as convert,build")
     add("--route", choices=["lowered", "plugin"], default="lowered", help="of builtin, for ops that have a plugin")
     add_repeatable("--plugins", dest="plugin_folders", type=Path, metavar="DIR", help="a plugin folder")

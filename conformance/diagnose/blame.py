@@ -1,27 +1,29 @@
 """Finds the op at which a model's failure begins.
 
-The program is cut after some op, and the values that are live there are checked. A binary search finds the first cut
-that fails. That op is then checked alone, on Paddle's own values for its inputs.
+The stretch of the program that fails is halved again and again. Each half runs on Paddle's own values for its inputs,
+so the whole search costs about as much as two checks of the model.
 """
 
 import dataclasses
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-
-import numpy as np
 
 from conformance.checks.case_run import CaseRun
 from conformance.checks.registry import perform
+from conformance.diagnose.inner_values import at_values
+from conformance.errors import Finding
 from conformance.matrix import programs
 from conformance.matrix.case import Case, ProgramSubject
-from conformance.matrix.point import Point, Tensor
-from conformance.precision import is_float
 from conformance.program import pir
 from conformance.program.flow import Flow, named
-from conformance.program.model import Value
-from conformance.reference.data import Reference
+from conformance.program.model import Node, Value
 from conformance.reference.store import PaddleStore
 from conformance.results.records import Result
+
+_WRONG_ANSWERS = {"mismatch", "bias", "noise", "shape", "unwritten"}
+"""A wrong value may show as any of these, depending on the ops that follow it."""
+_LITERALS = ("p", "full", "full_int_array", "assign_value")
 
 
 @dataclass(frozen=True)
@@ -33,88 +35,137 @@ class Blame:
 
 
 def blame(whole: CaseRun, check: str, store: PaddleStore, seed: int, say: Callable[[str], None]) -> Blame | None:
-    """Return the op at fault, or None if no part of the model fails by itself. `say` is given progress messages."""
-    reference = _simplest_failing_reference(whole, check)
-    flow = Flow(reference.program)
+    """Return the op at fault, or None if no part of the model fails by itself. `say` is given progress messages.
 
-    def paddles_answer(program: bytes, points: list[Point]) -> Reference:
-        used = pir.parameters(program)
-        weights = [tensor for tensor in reference.weights if tensor.name in used]
-        return store.of_program(ProgramSubject(program, weights, points), whole.precision, seed)
-
-    def check_part(program: bytes, points: list[Point]) -> tuple[CaseRun, Result]:
-        answer = paddles_answer(program, points)
-        case = Case(programs.config_of(whole.case.config.id, answer.subject), whole.case.route)
-        run = CaseRun(whole.workers, whole.target, case, answer)
-        return run, perform(run, check)
-
-    cuts = list(flow.cuts())
-    first_failing = None
-    low, high = 0, len(cuts)
-    while low < high:
-        middle = (low + high) // 2
-        say(f"searching {high - low} ops for the one at fault")
-        live = [value for value in flow.live_after(cuts[middle]) if value in flow.data]
-        outputs = [value for value in live if value not in flow.feeds.values()]
-        run, result = check_part(flow.part(outputs, flow.feeds), reference.points)
-        if result.outcome == "failed":
-            high = middle
-            first_failing = run, result
-        else:
-            low = middle + 1
-    if first_failing is None:
-        return None
-
-    at = cuts[low]
-    if flow.nodes[at].handles_lists:  # it only unpacks the list that an earlier op made
-        at = flow.defined_at(flow.nodes[at].inputs[0])
-    inputs = named(_data_inputs(flow, at))
-    before = paddles_answer(flow.part(list(inputs.values()), flow.feeds), reference.points)
-    points = [_outputs_as_inputs(point, list(inputs), whole.precision.storage) for point in before.points]
-    run, result = check_part(flow.part(flow.used_results(cuts[low]), inputs), points)
-    if result.outcome == "failed":
-        return Blame(_describe(flow, at), run, result)
-    return Blame(f"{_describe(flow, at)}, though only together with the ops before it", *first_failing)
+    References come from `store`, which has the `seed`.
+    """
+    failure = perform(whole, check)
+    subject = whole.case.config.subject or whole.reference.subject
+    search = _Search(whole, check, failure, store, say)
+    for point in subject.points if len(subject.points) > 1 else ():  # one shape is quicker to search than three
+        static = dataclasses.replace(subject, points=[dataclasses.replace(point, name="opt")])
+        if search.attempt(static):
+            return search.within(static)
+    return search.within(subject)
 
 
-def _simplest_failing_reference(whole: CaseRun, check: str) -> Reference:
-    """Return the reference at one shape if that fails in a static engine too, since it is quicker to search."""
-    reference = whole.reference
-    if len(reference.points) > 1:
-        for point in reference.points:
-            static = dataclasses.replace(reference, points=[dataclasses.replace(point, name="opt")])
-            if perform(CaseRun(whole.workers, whole.target, whole.case, static), check).outcome == "failed":
-                return static
-    return reference
+class _Search:
+    def __init__(
+        self, whole: CaseRun, check: str, failure: Result, store: PaddleStore, say: Callable[[str], None]
+    ) -> None:
+        self._whole, self._check, self._failure, self._store, self._say = whole, check, failure, store, say
+
+    def attempt(self, subject: ProgramSubject) -> Blame | None:
+        """Check a program. Return its failure, with no text yet, if that is of the same kind as the model's."""
+        whole = self._whole
+        case = Case(programs.config_of(whole.case.config.id, subject), whole.case.route)
+        run = CaseRun(whole.workers, whole.target, case)
+        if whole.failed_stage and not run.fails_in(whole.failed_stage):  # so no reference is computed
+            return None
+        result = perform(run, self._check)
+        return Blame("", run, result) if result.outcome == "failed" and _kind(result) == _kind(self._failure) else None
+
+    def within(self, subject: ProgramSubject, first: int = 0) -> Blame | None:
+        """Search the program's ops from position `first` on."""
+        flow = Flow(subject.program)
+        cuts = [first - 1, *(at for at in flow.cuts() if at >= first)]
+
+        def stretch(start: int, end: int) -> Blame | None:
+            """Check the ops between two cuts."""
+            outputs = [x for x in flow.live_after(cuts[end]) if x in flow.data and flow.defined_at(x) > cuts[start]]
+            outputs = [value for value in outputs if value not in flow.feeds.values()]
+            return self._part(subject, flow, outputs, cuts[start]) if outputs else None
+
+        low, high = 0, len(cuts) - 1
+        smallest = None
+        while high - low > 1:
+            self._say(f"searching {high - low} ops for the one at fault")
+            middle = (low + high) // 2
+            if failed := stretch(low, middle):
+                high, smallest = middle, failed
+            elif failed := stretch(middle, high):
+                low, smallest = middle, failed
+            else:
+                break
+        if high - low == 1:
+            smallest = smallest or stretch(low, high)
+            return smallest and self._one_op(subject, flow, cuts[high], smallest)
+
+        # Neither half fails alone, so the fault needs ops from both. Find the first cut at which it shows.
+        passing = middle if high > low else low
+        smallest = smallest or (stretch(low, high) if high > low else None)
+        while smallest and high - passing > 1:
+            middle = (passing + high) // 2
+            if failed := stretch(low, middle):
+                high, smallest = middle, failed
+            else:
+                passing = middle
+        if smallest is None:
+            return None
+        text = f"{_describe(flow, _maker(flow, cuts[high]))}, though only together with the ops before it"
+        return dataclasses.replace(smallest, text=text)
+
+    def _part(self, subject: ProgramSubject, flow: Flow, outputs: Sequence[Value], after: int) -> Blame | None:
+        """Check the ops after position `after` that compute `outputs`."""
+        inputs = named(flow.data_inputs(outputs, until=after))
+        numbers = {name: value.number for name, value in inputs.items()}
+        program = flow.part(outputs, inputs)
+        without_data = self._whole.failed_stage == "convert" and not self._whole.target.wants_samples
+        storage = self._whole.precision.storage
+        return self.attempt(at_values(self._store, subject, program, numbers, storage, only_shapes=without_data))
+
+    def _one_op(self, subject: ProgramSubject, flow: Flow, cut: int, failed: Blame) -> Blame:
+        """Name the op before `cut`, unless the fault is in a constant that it reads, or in one of its blocks."""
+        at = _maker(flow, cut)
+        node = flow.nodes[at]
+        data = flow.data_inputs(node.operands)
+        for helper in flow.needed(node.operands, data):
+            results = [value for value in helper.outputs if value.dtype]
+            if (
+                helper.kind not in _LITERALS
+                and results
+                and (found := self._part(subject, flow, [*results, *data[:1]], at - 1))
+            ):
+                return dataclasses.replace(found, text=_describe(flow, flow.nodes.index(helper)))
+        for block in range(len(node.blocks)):
+            inlined = dataclasses.replace(subject, program=flow.inlined(at, block))
+            used = pir.parameters(inlined.program)
+            inlined = dataclasses.replace(inlined, weights=[each for each in subject.weights if each.name in used])
+            try:
+                found = self.within(inlined, at)
+            except Finding:  # Paddle may not be able to run the branch that these inputs do not take
+                continue
+            if found:
+                name, _, details = found.text.partition(" (op ")
+                where = f"in the {'body' if node.kind == 'while' else 'branch'} of {_name(flow, at)}"
+                return dataclasses.replace(
+                    found, text=f"{name}, {where} (op {at} of the program;{details.partition(';')[2]}"
+                )
+        return dataclasses.replace(
+            self._part(subject, flow, flow.tensors_from(at), at - 1) or failed, text=_describe(flow, at)
+        )
 
 
-def _outputs_as_inputs(point: Point, names: list[str], float_dtype: str) -> Point:
-    tensors = []
-    for name, output in zip(names, point.outputs, strict=True):
-        dtype = float_dtype if is_float(output.dtype) else output.dtype
-        with np.errstate(over="ignore"):  # the engine would hold an infinity there too
-            tensors.append(Tensor.holding(name, output.values.reshape(output.shape).astype(dtype)))
-    return Point(point.name, tensors, [])
+def _kind(failure: Result) -> tuple[str | None, str]:
+    """Return what two failures share if they are the same one: the symptom, and how the message starts."""
+    if failure.symptom in _WRONG_ANSWERS:
+        return None, ""
+    return failure.symptom, re.sub(r"\d+", "", failure.reason or "")[:32]
 
 
-def _data_inputs(flow: Flow, at: int) -> list[Value]:
-    """Return the data tensors that op `at` reads, looking through lists, constants and arithmetic on shapes."""
-    tensors = set()
-    waiting = set(flow.nodes[at].operands)
-    while waiting:
-        value = waiting.pop()
-        if value in flow.data and value.dtype:
-            tensors.add(value)
-        else:
-            waiting.update(flow.nodes[flow.defined_at(value)].operands)
-    return sorted(tensors, key=lambda value: value.number)
+def _maker(flow: Flow, at: int) -> int:
+    """Return `at`, or if that op only unpacks a list, the position of the op that made the list."""
+    return flow.defined_at(flow.nodes[at].inputs[0]) if flow.nodes[at].handles_lists else at
+
+
+def _name(flow: Flow, at: int) -> str:
+    node: Node = flow.nodes[at]
+    layer = node.attributes.get("struct_name", "").strip("/")
+    ordinal = sum(earlier.saved["#"] == node.saved["#"] for earlier in flow.nodes[: at + 1])
+    return f"{node.kind} number {ordinal} in {layer}" if layer else f"{node.kind} number {ordinal}"
 
 
 def _describe(flow: Flow, at: int) -> str:
-    node = flow.nodes[at]
-    attributes = dict(node.attributes)
-    layer = attributes.pop("struct_name", "").strip("/")
-    ordinal = sum(earlier.saved["#"] == node.saved["#"] for earlier in flow.nodes[: at + 1])
-    name = f"{node.kind} number {ordinal} in {layer}" if layer else f"{node.kind} number {ordinal}"
-    listed = ", ".join(f"{attribute}={value}" for attribute, value in attributes.items())
-    return f"{name} (op {at} of the program; {listed[:300]})"
+    attributes = flow.nodes[at].attributes.items()
+    listed = ", ".join(f"{attribute}={value}" for attribute, value in attributes if attribute != "struct_name")
+    return f"{_name(flow, at)} (op {at} of the program; {listed[:300]})"

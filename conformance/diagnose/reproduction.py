@@ -96,11 +96,12 @@ def _for_polygraphy(
         options.append("--trt")
     options += ["--load-inputs", "inputs.json"]
     outputs = [output for point in points for output in point.outputs]
-    if any(output.indices is not None for output in outputs):
-        # Only a sample of Paddle's output is available, so TensorRT is compared with ONNX Runtime instead.
+    if any(output.indices is not None for output in outputs) or len(output_names) != len(points[0].outputs):
+        # Only a sample of Paddle's output is available, or the graph's is padded.
+        # So TensorRT is compared with ONNX Runtime instead.
         if uses_tensorrt:
             options.append("--onnxrt")
-    elif outputs and len(output_names) == len(points[0].outputs):
+    elif outputs:
         files["expected.json"] = _expected_outputs(reference, output_names)
         options += ["--load-outputs", "expected.json"]
     # Polygraphy has one tolerance for an output, so it gets the largest budget of any element.

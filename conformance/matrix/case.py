@@ -29,6 +29,12 @@ class ProgramSubject:
     points: list[Point]
     legacy: bytes | None = None
     """The `.pdmodel`, if the model came as one."""
+    left_out: str | None = None
+    """For a part of a model, what no part covers."""
+
+    @property
+    def input_shapes(self) -> str:
+        return "; ".join(point.input_shapes for point in self.points)
 
     @cached_property
     def digest(self) -> str:

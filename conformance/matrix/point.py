@@ -59,6 +59,10 @@ class Point:
     """Empty until Paddle has computed them."""
 
     @property
+    def input_shapes(self) -> str:
+        return ", ".join(f"{tensor.name}={'x'.join(map(str, tensor.shape))}" for tensor in self.inputs)
+
+    @property
     def feeds(self) -> dict[str, Array]:
         return {tensor.name: tensor.array for tensor in self.inputs}
 

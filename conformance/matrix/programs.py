@@ -21,6 +21,11 @@ def is_program_case(case: str) -> bool:
     return case.startswith(f"{record.name}-")
 
 
+def model_of(case: str) -> str:
+    """Return the model's name in the id of a case, without the number of a part."""
+    return re.sub(r"\.part\d+$", "", case.split("-")[1])
+
+
 def dtype_of(case: str) -> str:
     """Return the name of the precision in an id from `config_id`."""
     return case.rpartition("-")[2]

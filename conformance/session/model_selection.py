@@ -1,28 +1,34 @@
 """Selects the cases of a user's saved models: one for each model, dtype and target."""
 
+import contextlib
 import dataclasses
 import shlex
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
-from conformance.errors import BadInput
+from conformance.errors import BadInput, FatalError, Finding
 from conformance.matrix import inputs, programs
-from conformance.matrix.case import Case, Config, ProgramSubject
-from conformance.matrix.point import Point, Tensor
-from conformance.precision import PRECISIONS, Precision
-from conformance.program import saved
+from conformance.matrix.case import Case, Config
+from conformance.precision import PRECISIONS, Precision, Shape
+from conformance.program import locating, saved
+from conformance.program.model import parse
 from conformance.reference.bundle import Bundle
 from conformance.reference.store import PaddleStore, Store
+from conformance.results.records import Result
+from conformance.runtime import edition, machine
+from conformance.session import model_cases
 from conformance.session.selection import Selection
 from conformance.session.settings import Settings
 from conformance.targets.builtin import Builtin
+from conformance.targets.exported import ExportedFile, OnnxFile, Ports, pair
+from conformance.workers import Worker
 
 
 class ModelSelection(Selection):
     """Reads every model before any is checked, so that a mistake shows at once."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, progress: Callable[[str], None] = lambda text: None) -> None:
         if _is_bundle(settings.models[0]):
             settings = dataclasses.replace(settings, bundle=settings.models[0])
         super().__init__(settings)
@@ -32,6 +38,10 @@ class ModelSelection(Selection):
         if settings.route not in ("lowered", "plugin"):
             raise BadInput(f"there is no route {settings.route!r}; choose from lowered, plugin")
         self._spare_store: PaddleStore | None = None
+        self._progress = progress
+        self._exported = self._read_exported_files()
+        self.unreadable: list[Result] = []
+        """A failure for each of several models that could not be read."""
         configs = list(self._from_bundle(self.bundle)) if self.bundle else self._from_files()
         for config in configs:
             for target in self.targets:
@@ -48,34 +58,92 @@ class ModelSelection(Selection):
         return store or super().open_store()
 
     def _from_files(self) -> list[Config]:
-        store = PaddleStore(self.folders, self.seed, self.settings.time_limit)
+        settings = self.settings
+        store = PaddleStore(self.folders, self.seed, settings.time_limit)
         if store.paddle is None:
             raise BadInput("Paddle is not installed: install paddlepaddle, or check a bundle from --write-bundle")
         configs: dict[str, Config] = {}
+        errors = []
         try:
-            for path in dict.fromkeys(self.settings.models):
-                model = saved.load(path, store)
-                weights = [Tensor.holding(name, array) for name, array in model.weights.items()]
-                for precision in (PRECISIONS[dtype] for dtype in dict.fromkeys(self.settings.dtypes or ["fp32"])):
-                    case = _free_id(model.name, precision, configs)
-                    subject = ProgramSubject(model.program, weights, self._points(model, precision), model.legacy)
-                    configs[case] = programs.config_of(case, subject)
+            for path in dict.fromkeys(settings.models):
+                try:
+                    self._add_model(saved.load(path, store), store, configs)
+                except FatalError:
+                    raise
+                except BadInput as error:
+                    errors.append(error)
+                    self.unreadable.append(self._unreadable(path, error, configs))
+            if not configs:
+                raise errors[0]
         except BaseException:
             store.close()
             raise
         self._spare_store = store
         return list(configs.values())
 
-    def _points(self, model: saved.SavedModel, precision: Precision) -> list[Point]:
-        if self.settings.arrays is not None:
-            return [inputs.from_arrays(model.inputs, self.settings.arrays, precision, "inputs")]
-        if self.settings.inputs:
-            return inputs.from_files(model.inputs, self.settings.inputs, precision)
-        return inputs.drawn(model.inputs, self.settings.shapes, precision, self.seed)
+    def _add_model(self, model: saved.SavedModel, store: PaddleStore, configs: dict[str, Config]) -> None:
+        settings = self.settings
+        shown = [ports.dtype for ports in self._exported if ports.dtype]
+        for precision in (PRECISIONS[dtype] for dtype in dict.fromkeys(settings.dtypes or shown[:1] or ["fp32"])):
+            subjects = [model_cases.whole(model, precision, settings, self.seed, store, self._exported_shapes(model))]
+            if settings.in_parts:
+                self._progress(f"{model.name}: looking for the parts that convert in {precision.name}")
+                with contextlib.closing(Worker(settings.time_limit)) as worker:
+                    subjects = model_cases.in_parts(subjects[0], precision, self.targets, settings.route, store, worker)
+            for number, subject in enumerate(subjects, 1):
+                name = f"{model.name}.part{number}" if subject.left_out else model.name
+                case = _free_id(name, precision, configs)
+                configs[case] = programs.config_of(case, subject)
+
+    def _unreadable(self, path: Path, error: BadInput, configs: dict[str, Config]) -> Result:
+        """Return a failure for one of several models, so that the others are still checked."""
+        dtype = next(iter(self.settings.dtypes), "fp32")
+        taken = [*configs, *(result.case for result in self.unreadable)]
+        case = _free_id(path.absolute().name, PRECISIONS[dtype], taken)
+        result = Result(case, "unreadable", programs.record.name, self.targets[0].name, "convert", "failed")
+        result.dtype = dtype
+        result.fail("reference", str(error))
+        return result
+
+    def _read_exported_files(self) -> list[Ports]:
+        """Refuse an ONNX file or an engine that cannot be read. Without a GPU, an engine cannot be looked into."""
+        files = [target for target in self.targets if isinstance(target, ExportedFile)]
+        if files and (self.settings.models[1:] or self.settings.in_parts):
+            raise BadInput("--onnx and --engine take one whole model")
+        found = []
+        for file in files:
+            with contextlib.closing(Worker(self.settings.time_limit, edition.worker_environment(False))) as worker:
+                try:
+                    if isinstance(file, OnnxFile) or not machine.probe(worker).no_gpu:
+                        found.append(worker.call(file.ports))
+                except Finding as finding:
+                    raise BadInput(f"cannot read {file.path}: {finding.gist}") from None
+        return found
+
+    def _exported_shapes(self, model: saved.SavedModel) -> dict[str, list[Shape]]:
+        """Return default shapes of the model's inputs that its ONNX file or engine accepts."""
+        values = parse(model.program).inputs
+        defaults = inputs.default_shapes(model.inputs)
+        shapes = {}
+        for ports in self._exported:
+            for own, at in (pair(ports.inputs, values, list(model.inputs)) or {}).items():
+                port, name = ports.inputs[own], values[at].name
+                if port.profile:
+                    shapes[name] = list(port.profile)
+                elif port.shape and len(port.shape) == values[at].rank:
+                    shapes[name] = [inputs.filled(port.shape, default) for default in defaults[name]]
+        return {name: profile for name, profile in shapes.items() if inputs.accepts(model.inputs[name][1], profile)}
 
     def _from_bundle(self, bundle: Bundle) -> Iterator[Config]:
         settings = self.settings
-        if settings.models[1:] or settings.shapes or settings.inputs or settings.arrays or settings.write_bundle:
+        if (
+            settings.models[1:]
+            or settings.shapes
+            or settings.inputs
+            or settings.arrays
+            or settings.write_bundle
+            or settings.in_parts
+        ):
             raise BadInput("a bundle holds its models and their inputs: pass no other model, shape or inputs with it")
         cases = list(filter(programs.is_program_case, bundle.manifest.definitions))
         if not cases:
@@ -89,10 +157,10 @@ class ModelSelection(Selection):
 
 
 def _is_bundle(path: Path) -> bool:
-    return path.is_file() and (path.suffix == ".zip" or zipfile.is_zipfile(path))
+    return path.is_file() and (path.suffix == ".zip" or zipfile.is_zipfile(path)) and not locating.is_archive(path)
 
 
-def _free_id(name: str, precision: Precision, taken: dict[str, Config]) -> str:
+def _free_id(name: str, precision: Precision, taken: Collection[str]) -> str:
     """Return the model's case id, with a number after the name if another model has that id."""
     case = programs.config_id(name, precision)
     number = 1

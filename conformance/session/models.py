@@ -6,21 +6,31 @@ import threading
 import time
 from collections.abc import Iterator
 
+from conformance import paths
+from conformance.checks.case_run import CaseRun
 from conformance.errors import BadInput
 from conformance.oracle.expected import KINDS
 from conformance.results.records import Result
-from conformance.session import bundling, parallel
+from conformance.session import bundling, exporting, parallel
 from conformance.session.model_selection import ModelSelection
 from conformance.session.recording import Recording
 from conformance.session.runner import Progress, Session, silent
 from conformance.session.selection import Job
 from conformance.session.settings import Settings
 
+_FIRST_PAUSE, _LONGEST_PAUSE = 5.0, 30.0
+_STAGES = {
+    "reference": "Paddle is computing the reference",
+    "convert": "converting",
+    "build": "TensorRT is building the engine",
+    "run": "running the engine",
+}
+
 
 def check(settings: Settings, progress: Progress = silent, write_files: bool = True) -> Recording:
     """Check `settings.models`, and return the finished recording."""
     with contextlib.closing(Recording(settings, write_files)) as recording:
-        selection = ModelSelection(settings)
+        selection = ModelSelection(settings, progress)
         if not selection.jobs:
             raise BadInput(f"none of the checks {', '.join(settings.checks)} applies to these models and targets")
         recording.start(selection)
@@ -29,18 +39,31 @@ def check(settings: Settings, progress: Progress = silent, write_files: bool = T
         def run_case(session: Session, jobs: list[Job]) -> None:
             for job in jobs:
                 started = time.monotonic()
-                result = session.perform(job)
+                with _heartbeat(session.case_run(job), progress):
+                    result = session.perform(job)
                 environment, notes = session.workers.environment, session.notes
                 with one_at_a_time:
                     recording.add(result, environment, notes)
                     for line in _describe(result, time.monotonic() - started):
                         progress(line)
+            if settings.export:
+                folder = (
+                    settings.export / paths.file_name(f"{job.case.id}-{job.target.name}")
+                    if cases[1:]
+                    else settings.export
+                )
+                note = exporting.write(session.case_run(job), folder)
+                with one_at_a_time:
+                    recording.run.notes.append(note)
 
         # The checks of one case stay together, so that they share its reference and its engine.
         cases = [list(jobs) for _, jobs in itertools.groupby(selection.jobs, lambda job: (job.target, job.case))]
         try:
             with parallel.mapped(run_case, cases, selection, recording.places.folder, progress) as done:
                 list(done)
+            for result in selection.unreadable:
+                recording.add(result, recording.run.environment)
+                progress(f"{result.case}: {result.reason}")
             if settings.write_bundle:
                 bundling.write(selection, selection.jobs, settings.write_bundle)
                 progress(f"bundle: {settings.write_bundle} ({settings.write_bundle.stat().st_size / 2**20:.1f} MiB)")
@@ -49,6 +72,27 @@ def check(settings: Settings, progress: Progress = silent, write_files: bool = T
             raise
         recording.finish(len(selection.jobs))
         return recording
+
+
+@contextlib.contextmanager
+def _heartbeat(run: CaseRun, progress: Progress) -> Iterator[None]:
+    """Say what the case is doing, first after a few seconds and then less and less often."""
+    done, started = threading.Event(), time.monotonic()
+
+    def report() -> None:
+        pause = _FIRST_PAUSE
+        while not done.wait(pause):
+            doing = _STAGES.get(run.current_stage or "", "checking")
+            progress(f"{run.case.id}: {doing} ({time.monotonic() - started:.0f} s)")
+            pause = min(2 * pause, _LONGEST_PAUSE)
+
+    thread = threading.Thread(target=report, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
 
 
 def _describe(result: Result, seconds: float) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """Turns jobs into results: it runs the check, applies known failures, and explains what fails."""
 
+import contextlib
 import dataclasses
 import shlex
 from collections import Counter
@@ -12,16 +13,19 @@ from conformance.checks import registry
 from conformance.checks.case_run import CaseRun
 from conformance.checks.plan_store import PlanStore
 from conformance.checks.workers import Workers
-from conformance.diagnose import reproduction
+from conformance.diagnose import inner_values, reproduction
 from conformance.diagnose.blame import blame
 from conformance.errors import BadInput, CheckError, FatalError, Finding
+from conformance.matrix import programs
 from conformance.matrix.case import Case, Config, ProgramSubject
+from conformance.matrix.point import Point
 from conformance.oracle.budget import FP32
 from conformance.reference.store import PaddleStore
 from conformance.results.records import Result
 from conformance.session import fixed_cases, known_failures
 from conformance.session.selection import Job, Search, Selection
 from conformance.targets.base import Target
+from conformance.targets.exported import ExportedFile
 from conformance.targets.protocols import HasNotes, supports
 
 _MOST_REPRODUCTIONS = 3
@@ -47,6 +51,7 @@ class Session:
         self.workers = Workers(selection.open_store(), self._settings.time_limit, slot, plans, selection.targets)
         self._run: CaseRun | None = None
         self._explained: Counter[tuple[str | None, ...]] = Counter()
+        self._small_inputs: dict[ProgramSubject, tuple[Point, str] | None] = {}
 
     @cached_property
     def notes(self) -> list[str]:
@@ -116,7 +121,7 @@ class Session:
             config = job.case.config
             is_new_model = config.subject and (self._run is None or self._run.case.config is not config)
             if config.subject and is_new_model and not self._selection.bundle:
-                self._progress(f"{config.id}: checking at {_input_shapes(config.subject)}")
+                self._progress(f"{config.id}: checking at {config.subject.input_shapes}")
             self._run = CaseRun(self.workers, job.target, job.case)
         return self._run
 
@@ -126,12 +131,40 @@ class Session:
     def _check(self, job: Job) -> Result:
         result = registry.perform(self.case_run(job), job.check)
         known_failures.apply(self._selection.rules, result, self.workers.environment)
-        config = job.case.config
-        if config.subject and (result.outcome, result.symptom) == ("failed", "reference"):
-            cause = Finding("reference", (result.reason or "").removeprefix("Paddle gave no reference: ")).gist
-            shapes = _input_shapes(config.subject)
-            raise FatalError(f"Paddle cannot run {config.id} at {shapes}; try --shape or --inputs ({cause})")
+        if subject := job.case.config.subject:
+            self._judge_model(self.case_run(job), subject, result)
         return result
+
+    def _judge_model(self, run: CaseRun, subject: ProgramSubject, result: Result) -> None:
+        """Add what only the result of a saved model needs. Inputs that the model cannot take end a run of one model."""
+        if subject.left_out:
+            result.leave_unproved(f"{programs.model_of(result.case)} was checked in parts, and {subject.left_out}")
+        elif result.outcome == "unsupported" and run.failed_stage == "convert" and not self._settings.in_parts:
+            result.reason = f"{result.reason}. Pass --in-parts to check the rest of the model"
+        if result.outcome != "failed":
+            return
+        store = self.workers.store
+        if result.symptom == "reference":
+            cause = Finding("reference", (result.reason or "").removeprefix("Paddle gave no reference: ")).gist
+            cause = cause if cause.startswith("at ") else f"at {subject.input_shapes}: {cause}"
+        elif (
+            result.symptom in ("error", "shape")
+            and isinstance(store, PaddleStore)
+            and (small := self._too_small(store, subject))
+        ):
+            cause = f"at {small[0].input_shapes}: {small[1]}"
+        else:
+            return
+        result.fail("reference", f"Paddle cannot run {run.case.config.id} {cause}. Try --shape or --inputs")
+        if len(self._settings.models) == 1:
+            raise FatalError(result.reason)
+
+    def _too_small(self, store: PaddleStore, subject: ProgramSubject) -> tuple[Point, str] | None:
+        if subject not in self._small_inputs:
+            self._small_inputs[subject] = None
+            with contextlib.suppress(Finding):
+                self._small_inputs[subject] = inner_values.too_small_for_a_filter(store, subject)
+        return self._small_inputs[subject]
 
     def _explain(self, run: CaseRun, result: Result) -> None:
         """Write a reproduction of the failure. For a model, first find the op at fault and reproduce that."""
@@ -141,7 +174,9 @@ class Session:
         if self._explained[key] > (1 if is_model else _MOST_REPRODUCTIONS):
             return
         failure = result
-        if is_model and self._settings.blame and result.outcome == "failed" and result.symptom != "unexpected-pass":
+        # An exported file has no parts that stand for the Paddle model's ops.
+        can_blame = is_model and self._settings.blame and not isinstance(run.target, ExportedFile)
+        if can_blame and result.outcome == "failed" and result.symptom not in ("unexpected-pass", "reference"):
             run, failure = self._blame(run, result)
         folder = self._folder / "reproductions" / paths.file_name(f"{result.target}-{result.case}-{result.check}")
         try:
@@ -198,10 +233,3 @@ class Session:
         words += [f"--known-failures={path}" for path in settings.known_failures]
         words += [f"--regressions={path}" for path in settings.regressions]
         return f"{settings.launcher} {shlex.join(words)}"
-
-
-def _input_shapes(subject: ProgramSubject) -> str:
-    return "; ".join(
-        ", ".join(f"{tensor.name}={'x'.join(map(str, tensor.shape))}" for tensor in point.inputs)
-        for point in subject.points
-    )

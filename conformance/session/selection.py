@@ -2,6 +2,7 @@
 
 import dataclasses
 from dataclasses import dataclass
+from typing import Any
 
 from conformance import folders, paths, targets
 from conformance.checks import registry
@@ -17,6 +18,7 @@ from conformance.runtime import edition
 from conformance.session import known_failures
 from conformance.session.settings import Settings
 from conformance.targets.base import Target
+from conformance.targets.exported import EngineFile, OnnxFile
 
 
 @dataclass(frozen=True)
@@ -72,11 +74,14 @@ class Selection:
         self.folders = folders.discover(settings.plugin_folders)
         if settings.max_workspace < 1:
             raise BadInput("--max-workspace must be 1 or more")
-        self.targets = [self._target(name) for name in dict.fromkeys(settings.targets or ["builtin"])]
+        exported = [(kind, path) for kind, path in ((OnnxFile, settings.onnx), (EngineFile, settings.engine)) if path]
+        names = settings.targets or ([] if exported else ["builtin"])
+        self.targets = [self._target(targets.find(name)) for name in dict.fromkeys(names)]
+        self.targets += [self._target(kind, path=path) for kind, path in exported]
         for target in self.targets:
             target.version()  # refuses a bad --paddle-python now
         rule_files = [paths.FIXTURES / "known-failures.yaml", *settings.known_failures]
-        self.rules = known_failures.load(rule_files, targets.names())
+        self.rules = known_failures.load(rule_files, [*targets.names(), OnnxFile.name, EngineFile.name])
         self.bundle = Bundle(settings.bundle) if settings.bundle else None
         self.tier = settings.tier or "pr"
         self.seed = settings.seed or 0
@@ -104,10 +109,12 @@ class Selection:
             return [Job(target, case, check.name) for check in self._checks if check.applies_to_invalid(target, case)]
         return [Job(target, case, check.name) for check in self._checks if check.applies(target, case)]
 
-    def _target(self, name: str) -> Target:
+    def _target(self, kind: type[Target], **fields: Any) -> Target:
         settings = self.settings
-        target = targets.find(name)(self.folders, settings.hosted, settings.paddle_python, settings.engine_cache)
-        return dataclasses.replace(target, timing_cache=settings.timing_cache, max_workspace=settings.max_workspace)
+        target = kind(self.folders, settings.hosted, settings.paddle_python, settings.engine_cache)
+        return dataclasses.replace(
+            target, timing_cache=settings.timing_cache, max_workspace=settings.max_workspace, **fields
+        )
 
     def _is_on(self, check: Check) -> bool:
         if self.settings.checks and check.name not in self.settings.checks:

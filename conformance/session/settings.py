@@ -48,6 +48,9 @@ class Settings:
     """The inputs of one run, by name, in place of files."""
     route: str = "lowered"
     blame: bool = True
+    in_parts: bool = False
+    onnx: Path | None = None
+    engine: Path | None = None
 
     # How results are judged.
     known_failures: Sequence[Path] = ()
@@ -64,6 +67,7 @@ class Settings:
     markdown: Path | None = None
     keep_plans: Path | None = None
     write_bundle: Path | None = None
+    export: Path | None = None
     resume: bool = False
 
     # How it runs.
