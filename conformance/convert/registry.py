@@ -30,14 +30,9 @@ __all__ = [
 _PLAIN = {
     *layout.POINTWISE,
     *layout.BROADCASTING,
-    "concat",
-    "reshape",
-    "slice",
-    "split",
-    "squeeze",
-    "stack",
-    "unsqueeze",
+    *("concat", "flatten", "gather", "max", "min", "reshape", "slice", "split", "squeeze", "stack", "sum", "unsqueeze"),
 }
+"""The ops that TensorRT can also run on the host, to work out a shape."""
 
 
 def to_onnx(
