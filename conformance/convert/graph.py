@@ -54,8 +54,6 @@ class Graph:
         self.assumptions: list[Assumption] = []
         self.from_floats: set[Value] = set()
         """The values that are plain arithmetic on a float input. TensorRT refuses to take a shape from those."""
-        self.in_branch = False
-        """Whether a side of an `If` is being written."""
         self.refusals = Counter[str]()
         """The ops that could not be converted, each with the reason."""
         self._nodes: list[onnx.NodeProto] = []

@@ -41,10 +41,21 @@ def _check_branches(node: Node) -> None:
         raise Unsupported("its branches give results of different shapes")
 
 
+def _computes_both_sides(graph: Graph, node: Node) -> bool:
+    """Return whether to compute both sides and select, in place of an `If`.
+
+    On dynamic shapes, TensorRT-RTX cannot build a nested `If`, and version 1.6 gives wrong rows after any other. But
+    a side may be invalid, or a loop in it endless, unless its condition holds.
+    """
+    is_dynamic = any(-1 in value.shape for value in node.outputs)
+    has_loop = any(inner.kind == "while" for block in node.blocks for inner in block.walk())
+    return is_dynamic and not has_loop and node.inputs[0] not in graph.measures
+
+
 @converter("if")
 def branch(graph: Graph, node: Node) -> list[Term]:
     condition = graph.cast(node.inputs[0], "bool").reshape()
-    if graph.in_branch:  # TensorRT-RTX cannot build nested branches on dynamic shapes, so both sides are computed
+    if _computes_both_sides(graph, node):
         when_true, when_false = (_results(graph, block) for block in node.blocks)
         _check_branches(node)
         return [one.where(condition, other) for one, other in zip(when_true, when_false, strict=True)]
@@ -52,11 +63,7 @@ def branch(graph: Graph, node: Node) -> list[Term]:
     def body(block: Program) -> onnx.GraphProto:
         return graph.subgraph([], lambda: [_copied(result) for result in _results(graph, block)])
 
-    graph.in_branch = True
-    try:
-        then_branch, else_branch = map(body, node.blocks)
-    finally:
-        graph.in_branch = False
+    then_branch, else_branch = map(body, node.blocks)
     _check_branches(node)
     results = graph.multi("If", len(node.outputs), condition, then_branch=then_branch, else_branch=else_branch)
     return [Term(graph, result.name, graph.dtype(value)) for result, value in zip(results, node.outputs, strict=True)]
