@@ -22,7 +22,7 @@ FALSE_ALARM = 1e-4
 ENGINE_NOISE = {"fp32": 3.0, "tf32": 1.5, "fp16": 1.5, "bf16": 1.5}
 """How many times as much as the perturbed runs an engine may err. docs/measurements.md has the calibration."""
 FP32 = PRECISIONS["fp32"]
-_SPLIT = 2.0**-21
+SPLIT = 2.0**-21
 """Tensor cores multiply in fp32 by splitting each factor into two TF32 numbers, and a product loses up to this."""
 _SMALLEST_SLICE = 16
 """A slice with fewer elements does not show what is typical of it."""
@@ -90,7 +90,7 @@ def per_element(expected: Expected, arithmetic: Arithmetic) -> Array:
         cut_off = (spread == 0) | (np.abs(representable(expected)) <= DISCONTINUITY_PROBE * spread)
         typical = np.where(cut_off, overall, typical)
     partial = expected.partial * typical / overall if overall else expected.partial
-    summing = (arithmetic.accumulation + _SPLIT * bool(arithmetic.terms)) * (np.abs(representable(expected)) + partial)
+    summing = (arithmetic.accumulation + SPLIT * bool(arithmetic.terms)) * (np.abs(representable(expected)) + partial)
     return arithmetic.margin * (SIGMAS * (spread + typical + last_rounding(expected, precision)) + summing)
 
 

@@ -223,7 +223,8 @@ class PerturbedProgram:
         if of_op.multiplies:
             terms, partial_squared = self._products(value, op, node)
             sums = budget.Arithmetic(self._precision, terms, budget.default_accumulator(self._precision))
-            size = size + (partial_squared + value * value).sqrt() * (sums.accumulation / budget.SIGMAS / 2**0.5)
+            summing = sums.accumulation + budget.SPLIT
+            size = size + (partial_squared + value * value).sqrt() * (summing / budget.SIGMAS / 2**0.5)
             # Truncation errs toward zero in every element alike, and so adds up from layer to layer.
             value = value * (1 - amplitude * (sums.truncation / 2))
         return value + noise * amplitude * size
