@@ -209,9 +209,12 @@ def test_the_cache_key_covers_the_code_that_computes_references(pytestconfig):
     assert names - covered == {
         "__init__",
         "archive",
+        "catalog",
         "compat/__init__",
         "compat/names",
         "errors",
+        "folders",
         "limits",
         "ops/families",
+        "paths",
     }

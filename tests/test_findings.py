@@ -59,7 +59,9 @@ def test_a_reproduction_passes_where_nothing_is_wrong(workers, records, tmp_path
 def test_the_search_shrinks_a_failure_between_the_axes_values_and_writes_a_fixed_case(checkout):
     # The matrix shifts by 1, -2, 0, 11 and 4, so only the search can meet this.
     checkout.edit(
-        "conformance/convert/ops/movement.py", "abs(shift) - shift)", "abs(shift) - shift + (4 < shift < 11))"
+        "conformance/convert/ops/movement.py",
+        "graph.range(size) + offset",
+        "graph.range(size) + offset + (4 < shift < 11)",
     )
     assert checkout.pytest("-m", "roll and convert").status == 0
     search = checkout.pytest("-m", "fuzz and roll", "--fuzz-time=60", "--seed=1").of("fuzz")

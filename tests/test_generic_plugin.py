@@ -12,6 +12,7 @@ import pytest
 from conformance import folders
 from conformance.checks.case_run import CaseRun
 from conformance.matrix.case import Case
+from conformance.matrix.variants import Variant
 from conformance.oracle.compare import compare
 from conformance.plugin.kernels import Kernel, compile_cubin
 from conformance.runtime.plan import Payload
@@ -66,6 +67,8 @@ def test_the_kernels_logic_gives_paddles_answer(on_the_host, workers, records, o
 
     host.register(FOLDER)
     configs = [c for c in records.configs(op).values() if c.in_tier("pr") and not c.invalid and "bf16" not in c.id]
+    # The other variants put further ops around the plugin, or run it several times.
+    configs = [c for c in configs if type(c.variant) in (type(None), Variant) and not (c.variant and c.variant.call)]
     assert len(configs) > 15
     for config in configs:
         case_run = CaseRun(workers, Builtin(folders.discover()), Case(config, "plugin"))

@@ -312,6 +312,8 @@ def lerp(tmp_path_factory):
     record = (folder / "op.py").read_text()
     for value in (', "fp16"', ", -1.5", ", 131", '"n"'):  # one valid case is enough
         record = record.replace(value, "", 1)
+    variants = "ConstantOperands, NhwcRegion, ReusedValues"
+    record = f"from conformance.ops import {variants}\n" + record.replace("routes=", f"without=[{variants}], routes=")
     (folder / "op.py").write_text(record)
     (folder / "lerp.lock").unlink()
     (folder / "lerp.cu").write_text(textwrap.dedent(KERNEL))

@@ -74,7 +74,8 @@ def run_of(workers, records):
 def integer_divisions(records):
     """The cases that divide by zero if their inputs are zeros."""
     every = (each for op in ("floor_divide", "remainder") for each in configs(records.ops[op], lock_of(op)))
-    cases = [each.id for each in every if each.in_tier("pr") and each.values["dtype"] in ("int32", "int64")]
+    plain = (each for each in every if each.in_tier("pr") and not each.variant)
+    cases = [each.id for each in plain if each.values["dtype"] in ("int32", "int64")]
     assert len(cases) > 10
     return cases
 

@@ -70,7 +70,8 @@ def test_markers_select_and_list_shows_it(checkout):
         ("b or fp16", True),
         ("b and fp16", False),
         ("not (a and fp16)", True),
-        ("nhwc_pass", False),
+        ("nhwc_pass", True),  # every record has such a variant
+        ("engine_op", False),
         ("not model", True),
         ("", True),
     ],
@@ -95,7 +96,7 @@ def test_xdist_records_the_same_results(checkout):
         (["run", "--resume"], "needs --results"),
         (["run", "--target=paddle-trt", "--paddle-python=nothing"], "cannot run nothing"),
         (["list", "--tier=weekly"], "invalid choice"),
-        (["bundle", "-o", "b.zip", "-k", "nothing"], "select no case"),
+        (["bundle", "-o", "b.zip", "-k", "no_such_case"], "select no case"),
     ],
 )
 def test_bad_usage_exits_2_with_the_cause(checkout, arguments, message):

@@ -65,7 +65,7 @@ def the_folder_reshapes_for_a_transpose(monkeypatch):
 
 def a_repeated_output_is_dropped(monkeypatch):
     model = Graph.model
-    monkeypatch.setattr(Graph, "model", lambda self, inputs, outputs: model(self, inputs, [*dict.fromkeys(outputs)]))
+    monkeypatch.setattr(Graph, "model", lambda self, inputs, outputs, _: model(self, inputs, [*dict.fromkeys(outputs)]))
 
 
 def flip_counts_as_pointwise(monkeypatch):
@@ -168,7 +168,7 @@ def test_every_attribute_that_may_be_a_tensor_runs_as_one(workers, records):
     if not isinstance(workers.store, PaddleStore):
         pytest.skip("not-run: it needs Paddle")
     found = workers.store._worker.call(attributes_that_may_be_tensors)
-    del found["assign_value"]  # its operand is the tensor that it overwrites
+    del found["assign_value"], found["rnn"]  # their operands are tensors that they overwrite
     assert found["slice"] == {"starts", "ends"}
     for name, operands in found.items():
         variants = [each for each in records.ops[name].variants if isinstance(each, TensorAttributes)]

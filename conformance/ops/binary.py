@@ -33,6 +33,7 @@ from conformance.ops.families import (
     ORDERED,
     broadcast,
     quarters,
+    refusable_tensor,
     values,
 )
 from conformance.precision import Array, Shape
@@ -207,7 +208,14 @@ def atan2(case: Setup) -> Any:
     return paddle.atan2(case.input("y", shape, first), case.input("x", shape, second))
 
 
-@op("masked_fill", axes={"form": FORMS[:2]}, dtypes=NUMBERS, dynamic=DYNAMIC, exact=True)
+@op(
+    "masked_fill",
+    axes={"form": FORMS[:2]},
+    dtypes=NUMBERS,
+    dynamic=DYNAMIC,
+    exact=True,
+    variants=[refusable_tensor("value")],
+)
 def masked_fill(case: Setup) -> Any:
     shape, of_mask = broadcast(case)
     return paddle.masked_fill(case.input("x", shape), case.input("mask", of_mask, dtype="bool"), -7)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from conformance.ops import INTEGERS, ConstantOperands, F, NhwcRegion, Setup, Variant, integers, op, paddle
-from conformance.ops.families import EVERY, moved
+from conformance.ops.families import EVERY, moved, refusable_tensor
 
 _NO_OPERANDS = [ConstantOperands, NhwcRegion]
 
@@ -54,6 +54,7 @@ def assign_value(case: Setup) -> Any:
     dynamic=["nd"],
     exact=True,
     without=_NO_OPERANDS,
+    variants=[refusable_tensor("value")],
 )
 def full_with_tensor(case: Setup) -> Any:
     x = moved(case, case.dims((2, 3)))
@@ -96,14 +97,29 @@ def full_batch_size_like(case: Setup) -> Any:
     return [_before(created.flatten(), x.flatten()), paddle.shape(created)]
 
 
-@op("eye", axes={"more": [0, 2]}, dtypes=["fp32", "fp16", "int32"], dynamic=["n"], exact=True, without=_NO_OPERANDS)
+@op(
+    "eye",
+    axes={"more": [0, 2]},
+    dtypes=["fp32", "fp16", "int32"],
+    dynamic=["n"],
+    exact=True,
+    without=_NO_OPERANDS,
+    variants=[refusable_tensor("num_rows", "num_columns")],
+)
 def eye(case: Setup) -> Any:
     x = moved(case, (3, case.extent("n", 4)))
     columns = paddle.shape(x)[1] if case.dynamic else 4
     return _before(paddle.eye(columns + case.more, columns, x.dtype), x)
 
 
-@op("linspace", axes={"count": [7, 1, 2]}, dtypes=["fp32", "fp16"], dynamic=["n"], without=_NO_OPERANDS)
+@op(
+    "linspace",
+    axes={"count": [7, 1, 2]},
+    dtypes=["fp32", "fp16"],
+    dynamic=["n"],
+    without=_NO_OPERANDS,
+    variants=[refusable_tensor("start", "stop", "number")],
+)
 def linspace(case: Setup) -> Any:
     x = case.input("x", (case.extent("n", case.count),))
     if not case.dynamic:
@@ -119,7 +135,8 @@ def linspace(case: Setup) -> Any:
     dynamic=["n"],
     exact=True,
     variants=[
-        Variant("longest", call=lambda case: F.sequence_mask(case.input("x", (5,), integers(0, 8))), may_refuse=True)
+        refusable_tensor("max_len"),
+        Variant("longest", call=lambda case: F.sequence_mask(case.input("x", (5,), integers(0, 8))), may_refuse=True),
     ],
 )
 def sequence_mask(case: Setup) -> Any:

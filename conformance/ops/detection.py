@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from conformance.ops import FLOATS, ConstantOperands, Fill, Fixed, NhwcRegion, Setup, Variant, op, paddle
-from conformance.ops.families import DYNAMIC, image
+from conformance.ops.families import DYNAMIC, image, refusable_tensor
 from conformance.ops.selection import NO_STACKING
 from conformance.precision import Array, Shape
 
@@ -123,7 +123,13 @@ def anchor_generator(case: Setup) -> Any:
     return [each + x[0, 0, 0, 0] for each in paddle._C_ops.anchor_generator(x, *settings)]
 
 
-@op("affine_grid", axes={"size": [(4, 5), (3, 2, 4), (2, 3)], "corners": [True, False]}, dtypes=FLOATS, dynamic=["n"])
+@op(
+    "affine_grid",
+    axes={"size": [(4, 5), (3, 2, 4), (2, 3)], "corners": [True, False]},
+    dtypes=FLOATS,
+    dynamic=["n"],
+    variants=[refusable_tensor("output_shape")],
+)
 def affine_grid(case: Setup) -> Any:
     axes = len(case.size)
     case.sums(axes + 1)

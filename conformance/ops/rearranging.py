@@ -4,7 +4,7 @@ from typing import Any
 
 from conformance.matrix.record import Op
 from conformance.ops import FLOATS, F, NhwcRegion, Setup, op, paddle
-from conformance.ops.families import DYNAMIC, fits, image, in_layout, moved
+from conformance.ops.families import DYNAMIC, fits, image, in_layout, moved, refusable_tensor
 
 _DTYPES = ["fp32", "fp16", "bf16", "int32"]
 _LAYOUTS = ["NCHW", "NHWC"]
@@ -24,7 +24,11 @@ def triangle(name: str) -> Op:
 tril, triu = triangle("tril"), triangle("triu")
 
 
-@moves("pad", {"amounts": [(0, 0, 1, 2, 3, 0), (2, 1, 0, 0, 0, 1), (1,) * 6], "value": [0, -3]})
+@moves(
+    "pad",
+    {"amounts": [(0, 0, 1, 2, 3, 0), (2, 1, 0, 0, 0, 1), (1,) * 6], "value": [0, -3]},
+    variants=[refusable_tensor("pad_value")],
+)
 def pad(case: Setup) -> Any:
     return F.pad(moved(case, case.dims((2, 3, 4))), list(case.amounts), value=case.value)
 

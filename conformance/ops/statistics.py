@@ -6,7 +6,7 @@ import numpy as np
 
 from conformance.matrix.record import Op
 from conformance.ops import FLOATS, F, Fill, NhwcRegion, Setup, integers, normal, op, paddle, uniform
-from conformance.ops.families import DYNAMIC, fits
+from conformance.ops.families import DYNAMIC, fits, refusable_tensor
 
 _REDUCING: dict[str, Any] = {"shape": [(2, 3, 4), (7,)], "axis": [1, None, -1, (0, -1)], "keepdim": [False, True]}
 
@@ -17,7 +17,10 @@ def reduction(name: str, fill: Fill, exact: bool = False) -> Op:
         case.sums(int(np.prod(shape if case.axis is None else np.take(shape, case.axis))))
         return getattr(paddle, name)(case.input("x", shape, fill), case.axis, keepdim=case.keepdim)
 
-    return op(name, axes=_REDUCING, dtypes=FLOATS, dynamic=DYNAMIC, require=[fits], exact=exact)(record)
+    variants = [refusable_tensor("axis")] if name == "prod" else []
+    return op(name, axes=_REDUCING, dtypes=FLOATS, dynamic=DYNAMIC, require=[fits], exact=exact, variants=variants)(
+        record
+    )
 
 
 amax = reduction("amax", normal(), exact=True)
