@@ -82,7 +82,11 @@ def test_other_ops_are_left_out_only_when_no_case_of_theirs_can_match(expression
 
 def test_xdist_records_the_same_results(checkout):
     cases = "--case=dcnv2-fp16-groups2", "--case=dcnv2-fp32-batch2-lowered"
-    assert checkout.pytest(*cases, "-n2").run.results == checkout.pytest(*cases).run.results
+    parallel, serial = (checkout.pytest(*cases, *more).run.results for more in (["-n2"], []))
+    for key, result in parallel.items():  # a plan's size varies by a few bytes with what its process has built before
+        assert result.plan_bytes == pytest.approx(serial[key].plan_bytes, rel=1e-3)
+        result.plan_bytes = serial[key].plan_bytes
+    assert parallel == serial
 
 
 @pytest.mark.parametrize(
