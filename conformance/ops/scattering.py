@@ -65,9 +65,11 @@ def _put_by_masks(case: Setup) -> Any:
     def mask(name: str) -> Any:
         return case.input(name, (4,), lambda random, shape: random.permutation(4) < 2, dtype="bool")
 
-    others = {"values": list, "two_masks": lambda: [mask("columns")], "mixed": lambda: [paddle.to_tensor([3, 0])]}
+    indices = [mask("rows")]
+    if case.given != "values":
+        indices.append(mask("columns") if case.given == "two_masks" else paddle.to_tensor([3, 0]))
     value = case.input("value", (2, 4) if case.given == "values" else (1,))
-    return paddle.index_put(case.input("x", (4, 4)), [mask("rows"), *others[case.given]()], value)
+    return paddle.index_put(case.input("x", (4, 4)), indices, value)
 
 
 def _combine_few(case: Setup) -> Any:
