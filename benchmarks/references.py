@@ -3,7 +3,8 @@
     python -m benchmarks.references [--baseline CHECKOUT] [--skip-ppyolov2]
 
 It times `conformance check` on chains of 500 and 5,000 ops, and a bundle of PP-YOLOv2 in fp16.
-With `--baseline`, it does the same in another checkout of this project. Memory is the peak of the largest process.
+With `--baseline`, it does the same in another checkout of this project. Time is that of the processor,
+in all processes. Memory is the peak of the largest.
 """
 
 import argparse
@@ -35,7 +36,7 @@ def save_chain(ops: int, prefix: Path) -> None:
 
 
 def measure(checkout: Path, arguments: Sequence[str], limit: int) -> str:
-    """Run a command of the suite, and return its wall time and memory."""
+    """Run a command of the suite, and return its processor time and memory."""
     with tempfile.TemporaryDirectory() as folder:
         environment = {**os.environ, "PYTHONPATH": str(checkout), "CONFORMANCE_CACHE": folder}
         command = ["timeout", str(limit), sys.executable, "-m", "conformance", *arguments]
@@ -44,7 +45,7 @@ def measure(checkout: Path, arguments: Sequence[str], limit: int) -> str:
         _, status, usage = os.wait4(process.pid, 0)
         seconds = time.monotonic() - started
     outcome = "" if status == 0 else ", stopped" if seconds >= limit else ", failed"
-    return f"{seconds:.0f} s, {usage.ru_maxrss >> 10:,} MiB{outcome}"
+    return f"{usage.ru_utime + usage.ru_stime:.0f} s, {usage.ru_maxrss >> 10:,} MiB{outcome}"
 
 
 def main() -> None:

@@ -3,6 +3,7 @@
 A decision is an op at which a rounding error can change the result by a step: a threshold, an argmax, a top-k.
 """
 
+from collections import deque
 from dataclasses import dataclass
 
 from conformance.precision import is_float
@@ -10,6 +11,8 @@ from conformance.program import pir
 from conformance.program.flow import Flow
 from conformance.program.model import Node, Value
 from conformance.reference.traits import traits
+
+_LONGEST_TAIL = 32
 
 
 @dataclass(frozen=True)
@@ -56,21 +59,25 @@ class Decisions:
     def boundary(self) -> list[Value]:
         """Return the values at which the program divides into a costly head and a cheap tail that has every decision.
 
-        The tail reaches back to the nearest convolutions and matrix products that no decision comes before.
+        The tail reaches back to the nearest convolutions and matrix products that no decision comes before. Along
+        a residual path, which meets none, it ends `_LONGEST_TAIL` ops before the first decision or the output.
         """
         flow, boundary, seen = self._flow, [], set()
-        waiting = list(flow.fetches)
+        waiting = deque((value, 0) for value in flow.fetches)
         while waiting:
-            if (value := waiting.pop()) in seen or value not in flow.varying:
+            value, distance = waiting.popleft()
+            if value in seen or value not in flow.varying:
                 continue
             seen.add(value)
             node = flow.nodes[flow.defined_at(value)]
             ends_head = node.kind in pir.FEEDS or not flow.is_float_data(value) or traits(node).multiplies
+            ends_head |= distance >= _LONGEST_TAIL
             ends_head &= not node.blocks  # Paddle's loop overwrites its condition, so it must not run in both parts
             if value.dtype and ends_head and not self.origin(value).decided:
                 boundary.append(value)
             else:
-                waiting += node.operands
+                distance = 0 if self.origin(value).decided else distance + 1
+                waiting += [(operand, distance) for operand in node.operands]
         return sorted(boundary, key=lambda value: value.number)
 
     def _decides(self, at: int) -> bool:

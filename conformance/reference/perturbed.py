@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import math
+import sys
 import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -160,7 +161,7 @@ class PerturbedProgram:
         nodes = self._flow.needed(outputs, inputs.values())
         # Reading a record traces it, which cannot be done while another program is being written.
         traits_of = {node: traits(node) for node in Program([], nodes, []).walk()}
-        with tracing.static() as (program, _), tempfile.TemporaryDirectory() as folder:
+        with tracing.static() as (program, _), tempfile.TemporaryDirectory() as folder, _without_stacks():
             Path(folder, "model.json").write_bytes(self._flow.part(outputs, inputs, any_shapes=True))
             paddle.base.core.deserialize_pir_program(f"{folder}/model.json", program)
             block = program.global_block()
@@ -233,7 +234,7 @@ class PerturbedProgram:
         """Return uniform noise from -1 to 1. Drawing is slow, so a large tensor repeats one block with random signs."""
         shape = paddle.shape(like)
         if min(like.shape, default=0) >= 0 and math.prod(like.shape) <= _NOISE_BLOCK:
-            return paddle.uniform(shape, self.computed_in, -1.0, 1.0)
+            return paddle._C_ops.uniform(shape, like.dtype, -1.0, 1.0, 0, paddle.CPUPlace())
         count = paddle.numel(like)
         block = paddle.uniform([1, count.clip(max=_NOISE_BLOCK)], self.computed_in, -1.0, 1.0)
         signs = paddle.uniform([count // _NOISE_BLOCK + 1, 1], self.computed_in, -1.0, 1.0).sign()
@@ -257,7 +258,8 @@ class PerturbedProgram:
         if node.kind in ("matmul", "bmm"):
             y = op.operand_source(1)
             turn_x, turn_y = (node.attributes.get(name, False) for name in ("transpose_x", "transpose_y"))
-            terms = paddle.shape(y)[-1 if turn_y else -2].astype(self.computed_in)
+            axis = -1 if turn_y or y.ndim == 1 else -2
+            terms = y.shape[axis] if y.shape[axis] > 0 else paddle.shape(y)[axis].astype(self.computed_in)
             return terms, paddle.matmul(x.square(), y.square(), turn_x, turn_y)
         return _UNKNOWN_TERMS, value.square().mean()
 
@@ -272,6 +274,16 @@ class _Stage(NamedTuple):
     """The values that later stages read."""
     is_perturbed: bool
     is_convolution: bool = False
+
+
+@contextlib.contextmanager
+def _without_stacks() -> Iterator[None]:
+    """Keep Paddle from recording Python's stack in each op that is added, which takes longer than adding it."""
+    sys.tracebacklimit = 0
+    try:
+        yield
+    finally:
+        del sys.tracebacklimit
 
 
 @contextlib.contextmanager
