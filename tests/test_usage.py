@@ -84,7 +84,7 @@ def test_xdist_records_the_same_results(checkout):
     cases = "--case=dcnv2-fp16-groups2", "--case=dcnv2-fp32-batch2-lowered"
     parallel, serial = (checkout.pytest(*cases, *more).run.results for more in (["-n2"], []))
     for key, result in parallel.items():  # a plan's size varies by a few bytes with what its process has built before
-        assert result.plan_bytes == pytest.approx(serial[key].plan_bytes, rel=1e-3)
+        assert (result.plan_bytes or 0) == pytest.approx(serial[key].plan_bytes or 0, rel=1e-3)
         result.plan_bytes = serial[key].plan_bytes
     assert parallel == serial
 
