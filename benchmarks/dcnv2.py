@@ -1,7 +1,8 @@
 """Times DCNv2 on this GPU: our plugin, the lowered route, torchvision, and a plain cuDNN convolution as a lower bound.
 
-    python -m benchmarks.dcnv2 [--dtypes fp16 fp32 bf16 tf32]
+    python -m benchmarks.dcnv2 [--dtypes fp16 fp32 bf16 tf32] [--plugin-library FILE [--plugins DIR]]
 
+A library adds two rows. It is ours, or else the folder says how DCNv2 maps to it.
 It prints a Markdown table for each dtype, and needs PyTorch and torchvision.
 """
 
@@ -12,12 +13,15 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from conformance import folders
 from conformance.precision import PRECISIONS
 from conformance.program.model import Node, Program, Value
 from conformance.runtime import edition
+from conformance.targets import plugin_loading
+from conformance.targets.builtin import Builtin
 from conformance.workers import Worker
 
 
@@ -68,19 +72,19 @@ def program(layer: Any, nhwc: bool) -> Program:
     return Program(inputs, nodes, [transposed(y, order)])
 
 
-def ours(layer: Any, exact: Any, dtype: str, route: str, nhwc: bool) -> Callable[[], Measured]:
+def ours(layer: Any, exact: Any, dtype: str, route: str, nhwc: bool, target: Builtin) -> Callable[[], Measured]:
     """Build our engine for the layer and compute its error against `exact`. Return a function that times it."""
     import torch
 
     from benchmarks.layers import channels_last, error
-    from conformance.convert.registry import to_onnx
+    from conformance.convert import mapped, registry
     from conformance.runtime import host
     from conformance.runtime.build import build
     from conformance.runtime.runner import Runner
 
-    for folder in folders.discover():
-        folder.load("convert")
-        host.register(folder)
+    registry.load(target.folders)
+    mapped.register(target.folders)
+    plugin_loading.register(target)
     precision = PRECISIONS[dtype]
 
     def in_layout(tensor: Any) -> Any:
@@ -91,7 +95,7 @@ def ours(layer: Any, exact: Any, dtype: str, route: str, nhwc: bool) -> Callable
         for name in ("x", "offset", "mask")
     }
     spans = {name: host.Span(precision.storage, (array.shape,) * 3) for name, array in feeds.items()}
-    model = to_onnx(program(layer, nhwc), precision, route)
+    model = registry.to_onnx(program(layer, nhwc), precision, route)
     runner = Runner(build(model, spans, dtype == "tf32", hosted=True)[0])
     output = torch.from_numpy(runner.run(feeds)[0].astype("float32")).cuda()
     timer = runner.timer(feeds)
@@ -136,7 +140,7 @@ def peer(run: Callable[[], Any], exact: Any = None, graph: bool = True) -> Measu
     return Measured(microseconds, None if exact is None else error(outputs[0], exact), workspace)
 
 
-def prepare(shape: tuple[int, ...], dtype: str) -> str:
+def prepare(shape: tuple[int, ...], dtype: str, target: Builtin) -> str:
     """Do the slow setup for one shape in this worker. Return a title that names the dtype, GPU and library versions."""
     import torch
 
@@ -151,8 +155,13 @@ def prepare(shape: tuple[int, ...], dtype: str) -> str:
         with default_stream():
             return peer(layer.torchvision, exact, graph=False)
 
+    if target.plugin_libraries:
+        for name in ("NHWC", "NCHW"):
+            row = f"{target.plugin_libraries[0].name}, {name}"
+            _TIMERS[row] = ours(layer, exact, dtype, "plugin", name == "NHWC", target)
+        return ""
     for route, name in itertools.product(("plugin", "lowered"), ("NHWC", "NCHW")):
-        _TIMERS[f"{route}, {name}"] = ours(layer, exact, dtype, route, name == "NHWC")
+        _TIMERS[f"{route}, {name}"] = ours(layer, exact, dtype, route, name == "NHWC", target)
     if dtype != "bf16":  # torchvision has no bf16 kernel
         layer.torchvision()
         eager_row, graph_row = _BASELINES
@@ -196,19 +205,25 @@ def main() -> None:
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--dtypes", nargs="+", choices=PRECISIONS, default=["fp16", "fp32"])
-    dtypes = parser.parse_args().dtypes
+    parser.add_argument("--plugin-library", type=Path, metavar="FILE")
+    parser.add_argument("--plugins", action="append", default=[], metavar="DIR")
+    options = parser.parse_args()
+    targets = [Builtin(folders.discover())]
+    if options.plugin_library:  # it has workers of its own, since it replaces the Python plugin in a process
+        targets.append(Builtin(folders.discover(options.plugins), plugin_libraries=(options.plugin_library.resolve(),)))
     workers = {
-        (shape, dtype): Worker(1800, edition.worker_environment(dtype == "tf32"))
-        for dtype in dtypes
-        for shape in SHAPES
+        (shape, dtype, target): Worker(1800, edition.worker_environment(dtype == "tf32"))
+        for shape, dtype, target in itertools.product(SHAPES, options.dtypes, targets)
     }
     print("A cell is **microseconds** (relative L2 error, MiB of workspace), or a geometric mean (and the least).")
     # The workers prepare in parallel. They then measure one at a time, so that each has the GPU to itself.
     with ThreadPoolExecutor(len(workers)) as pool:
         titles = dict(zip(workers, pool.map(lambda key: workers[key].call(dcnv2.prepare, *key), workers), strict=True))
-        for dtype in dtypes:
-            columns = {shape: workers[shape, dtype].call(dcnv2.measure) for shape in SHAPES}
-            print("", titles[SHAPES[0], dtype], "", *table(columns), sep="\n", flush=True)
+        for dtype in options.dtypes:
+            columns: dict[tuple[int, ...], dict[str, Measured]] = {shape: {} for shape in SHAPES}
+            for shape, target in itertools.product(SHAPES, targets):
+                columns[shape] |= workers[shape, dtype, target].call(dcnv2.measure)
+            print("", titles[SHAPES[0], dtype, targets[0]], "", *table(columns), sep="\n", flush=True)
 
 
 if __name__ == "__main__":

@@ -56,6 +56,8 @@ def check_model(
     onnx: AnyPath | None = None,
     engine: AnyPath | None = None,
     export: AnyPath | None = None,
+    plugin_libraries: Sequence[AnyPath] = (),
+    custom_ops: Sequence[AnyPath] = (),
 ) -> ModelReport:
     """Check a saved model as `conformance check` does. The arguments are its options.
 
@@ -89,6 +91,8 @@ def check_model(
         onnx=_path(onnx),
         engine=_path(engine),
         export=_path(export),
+        plugin_libraries=_paths(plugin_libraries),
+        custom_ops=_paths(custom_ops),
     )
     recording = models.check(settings, write_files=False)
     assessment = recording.assessment

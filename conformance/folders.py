@@ -1,7 +1,8 @@
 """Plugin folders: the suite's own and the user's, loaded the same way.
 
-A folder may hold `op.py` (op records), `convert.py` (converters) and `plugin.py` (the IPluginV3 and its creator).
-Each is imported only by the processes that need it, so collecting never imports TensorRT.
+A folder may hold `op.py` (op records), `convert.py` (converters), `plugin.py` (the IPluginV3 and its creator) and
+`compiled.py` (how ops map to the plugins of a C++ library). Each is imported only by the processes that need it, so
+collecting never imports TensorRT.
 """
 
 import hashlib
@@ -16,12 +17,16 @@ from types import ModuleType
 from conformance import paths
 from conformance.errors import BadInput, FatalError, fatal_if_storage
 
-_PARTS = ("op", "convert", "plugin")
+_PARTS = ("op", "convert", "plugin", "compiled")
 
 
 @dataclass(frozen=True)
 class Folder:
     path: Path
+
+    @property
+    def is_users(self) -> bool:
+        return not self.path.is_relative_to(paths.PLUGINS)
 
     def load(self, part: str) -> ModuleType | None:
         """Import one file of the folder, if it is there. The folder is a package, so relative imports work."""
@@ -53,7 +58,7 @@ def discover(user: Iterable[str | Path] = ()) -> tuple[Folder, ...]:
             raise BadInput(f"the plugin folder {root} does not exist")
         folders = [root] if _holds_plugin(root) else sorted(filter(_holds_plugin, root.iterdir()))
         if not folders:
-            raise BadInput(f"the plugin folder {root} holds no op.py, convert.py or plugin.py")
+            raise BadInput(f"the plugin folder {root} holds no op.py, convert.py or plugin.py, and no compiled.py")
         found.update({folder.resolve().name: Folder(folder.resolve()) for folder in folders})
     return tuple(found.values())
 

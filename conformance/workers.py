@@ -28,6 +28,8 @@ _PR_SET_PDEATHSIG = 1
 _WORKER_PID = "CONFORMANCE_WORKER_PID"
 _IN_DEBUGGER = "in debugger"
 """A worker sends this in place of an answer to ask that its time limit be lifted."""
+_TO_PARENT: list[Connection] = []
+"""In a worker, its end of the pipe."""
 _CORRUPTING_SYMPTOMS = ("cuda-error", "overrun", "out-of-memory")
 """After these the worker is replaced: a faulted CUDA context stays faulted, and stray writes may have hit anything."""
 
@@ -42,6 +44,11 @@ class Terminal:
     """Whether an exception in them starts the debugger."""
 
 
+@dataclass
+class _Progress:
+    state: Any
+
+
 TERMINAL = Terminal()
 _LIVE_WORKERS: "weakref.WeakSet[Worker]" = weakref.WeakSet()
 
@@ -54,6 +61,8 @@ class Worker:
         self._environment = dict(environment or {})
         self._process: subprocess.Popen[bytes] | None = None
         self._cancelled = False
+        self.progress: Any = None
+        """What the latest call last passed to `report_progress`. It outlives a worker that dies."""
         self._pipe: Connection
         self._log: IO[bytes]
         _LIVE_WORKERS.add(self)
@@ -64,6 +73,7 @@ class Worker:
             raise FatalError("the run was interrupted")
         if self._process is None or self._process.poll() is not None:
             self._start()
+        self.progress = None
         self._log.truncate(0)
         self._log.seek(0)  # the worker shares this offset
         with contextlib.suppress(ConnectionError):  # `_receive` reports a dead worker
@@ -120,9 +130,12 @@ class Worker:
             limit: float | None = seconds
             while self._pipe.poll(limit):
                 message = self._pipe.recv()
-                if message != _IN_DEBUGGER:
+                if isinstance(message, _Progress):
+                    self.progress = message.state
+                elif message == _IN_DEBUGGER:
+                    limit = None
+                else:
                     return message
-                limit = None
             symptom, summary = "hang", f"the worker gave no answer in {seconds:g} s and was stopped"
         except (EOFError, OSError):
             with contextlib.suppress(subprocess.TimeoutExpired):
@@ -147,11 +160,24 @@ class Worker:
         return self._log.read().decode(errors="replace")
 
 
-def printed_in_this_call() -> str:
-    """Return what native code has written to stderr during the current call. Outside a worker, return nothing."""
-    if os.environ.get(_WORKER_PID) != str(os.getpid()):
-        return ""
-    return os.pread(2, os.fstat(2).st_size, 0).decode(errors="replace")
+def printed_in_this_call(start: int = 0) -> str:
+    """Return what native code has written to stderr during the current call. Outside a worker, return nothing.
+
+    `start` is an earlier result of `printed_so_far`.
+    """
+    size = printed_so_far()
+    return os.pread(2, size - start, start).decode(errors="replace") if size > start else ""
+
+
+def printed_so_far() -> int:
+    """Return the number of bytes that have been written to stderr during the current call."""
+    return os.fstat(2).st_size if os.environ.get(_WORKER_PID) == str(os.getpid()) else 0
+
+
+def report_progress(state: Any) -> None:
+    """Tell the caller how far the current call has come, in case it aborts or hangs next."""
+    for pipe in _TO_PARENT:
+        pipe.send(_Progress(state))
 
 
 def cancel_all() -> None:
@@ -172,6 +198,7 @@ def _serve(pipe: Connection, post_mortem: bool) -> None:
 
     if not os.path.samestat(os.fstat(0), Path(os.devnull).stat()):  # only then can someone type into a debugger
         sys.addaudithook(lift_time_limit)
+    importlib.import_module("conformance.workers")._TO_PARENT.append(pipe)  # this module runs as `__main__`
     pipe.send(None)
     while True:
         try:

@@ -45,3 +45,4 @@ def test_known_failures(folder):
 def test_kept_plan(folder):
     engine, plugin = (plan := Plan.unpack(PlanStore(old=folder / "plans").fetch(result("a-case")).saved)).steps
     assert (engine.engine, plugin.workspace, plan.constants["w"].tolist()) == (b"an engine's bytes", 64, [0, 1, 2, 3])
+    assert plugin.shapes == (None if folder.name == "v1" else [[["sum", ["extent", 0, 0], 1], 4]])

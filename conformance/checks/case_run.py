@@ -119,6 +119,10 @@ class CaseRun:
         """Return the ops that run outside TensorRT, or none if the case has not been built."""
         return getattr(self._stages.get("build"), "fallbacks", ())
 
+    @property
+    def has_compiled_plugins(self) -> bool:
+        return self.case.route == "plugin" and bool(self.target.plugin_libraries)
+
     def need_gpu(self) -> None:
         """Raise `NotRun` unless the target can run engines on this machine."""
         if obstacle := self.target.obstacles(self.workers.machine)[1]:

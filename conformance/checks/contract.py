@@ -2,7 +2,7 @@
 
 from conformance.checks.base import Check, has_one_plugin_op
 from conformance.checks.case_run import CaseRun
-from conformance.contract import NothingToTry, describe
+from conformance.contract import NothingToTry, broken_by_crash, describe
 from conformance.errors import Finding, NotRun
 from conformance.matrix.case import Case
 from conformance.reference.data import Reference
@@ -27,6 +27,8 @@ def contract(run: CaseRun, result: Result) -> None:
         if invalid:  # it has no other rule
             raise
         result.leave_unproved(str(reason))
+    except Finding as finding:
+        broken = broken_by_crash(run.builder.progress, finding)
     if not (broken or invalid):
         payloads = run.built.payloads
         try:
@@ -34,6 +36,8 @@ def contract(run: CaseRun, result: Result) -> None:
         except Finding as finding:
             broken = [describe("new-process", finding)]
     if broken:
+        if run.has_compiled_plugins:
+            run.builder.close()  # it may have corrupted the process
         raise Finding("contract", "\n".join(broken))
 
 

@@ -2,6 +2,7 @@
 
 from conformance.checks.base import Check, has_one_plugin_op
 from conformance.checks.case_run import CaseRun
+from conformance.contract import broken_by_crash
 from conformance.errors import Finding, NotRun
 from conformance.results.records import Result
 from conformance.targets.protocols import HasPythonPlugins, supports
@@ -15,7 +16,10 @@ def contract_gpu(run: CaseRun, result: Result) -> None:
     converted = run.converted
     result.execution = "hosted"
     with run.workers.gpu():  # its engines only supply inputs, so their tactics do not matter
-        broken = run.builder.call(target.broken_rules_on_gpu, converted, run.source, run.feeds)
+        try:
+            broken = run.builder.call(target.broken_rules_on_gpu, converted, run.source, run.feeds)
+        except Finding as finding:
+            broken = broken_by_crash(run.builder.progress, finding)
     if broken:
         run.builder.close()  # a plugin that breaks the rules may have corrupted the process
         raise Finding("contract", "\n".join(broken))

@@ -9,7 +9,7 @@ from conformance.matrix.record import Invalid
 from conformance.oracle.budget import FP32
 from conformance.oracle.compare import compare
 from conformance.results.records import Result
-from conformance.targets.protocols import CountsTransposes, RunsOnCpu, supports
+from conformance.targets.protocols import CountsTransposes, RunsOnCpu, StartsPlugins, supports
 
 
 def convert(run: CaseRun, result: Result) -> None:
@@ -55,6 +55,8 @@ def _expect_refusal(run: CaseRun, invalid: Invalid, result: Result) -> None:
     """Require a refusal from the converter or from TensorRT. It must have a declared type, and name the mistake."""
     try:
         run.converted, run.built  # noqa: B018  (reading them runs the stages)
+        if run.has_compiled_plugins and supports(target := run.target, StartsPlugins):
+            run.builder.call(target.start_plugins, run.converted, run.source)
     except (InvalidProgram, Unsupported, Finding) as error:
         if isinstance(error, Unreadable) or (isinstance(error, Finding) and error.symptom != "error"):
             raise
@@ -62,7 +64,9 @@ def _expect_refusal(run: CaseRun, invalid: Invalid, result: Result) -> None:
             how = "crashed" if isinstance(error, Crash) else f"raised {type(error).__name__}"
             raise Finding("accepted", f"the target {how}, which is not a declared way to refuse: {error}") from None
         without_stack = str(error).partition('\n  File "')[0]
-        if invalid.mentions.lower() not in without_stack.lower():
+        # A C++ plugin refuses with a status, which has no text.
+        is_status = run.has_compiled_plugins and isinstance(error, Finding) and run.failed_stage != "convert"
+        if invalid.mentions.lower() not in without_stack.lower() and not is_status:
             raise Finding("accepted", f"the refusal does not mention {invalid.mentions!r}: {error}") from None
         result.reason = f"refused: {error}"
     else:

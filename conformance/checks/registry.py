@@ -4,7 +4,7 @@ import importlib
 from collections import Counter
 from collections.abc import Sequence
 
-from conformance import catalog, paths
+from conformance import catalog, compiled
 from conformance.checks.base import Check
 from conformance.checks.case_run import CaseRun
 from conformance.errors import (
@@ -18,8 +18,8 @@ from conformance.errors import (
     Unsupported,
     fatal_if_storage,
 )
-from conformance.folders import Folder
 from conformance.results.records import Result
+from conformance.runtime.plugin_errors import NEEDS_GPU
 from conformance.targets.builtin import Builtin
 
 _MODULES = [
@@ -68,7 +68,11 @@ def perform(run: CaseRun, check: str) -> Result:
     except OSError as error:
         raise fatal_if_storage(error) or FatalError(str(error)) from error
     except Finding as finding:
-        result.fail(finding.symptom, finding.message)
+        if lack := _died_for_want_of_a_gpu(run, finding):
+            result.outcome = "not-run"
+            result.reason = f"the plugin library ends the process when there is no GPU: {lack}"
+        else:
+            result.fail(finding.symptom, finding.message)
     except BadInput as error:  # for example, a record whose fill function gives the wrong shape
         result.fail("error", str(error))
     except (InvalidProgram, Unsupported) as refusal:
@@ -81,7 +85,8 @@ def perform(run: CaseRun, check: str) -> Result:
         result.outcome = "not-run"
         result.reason = str(lack)
         result.gpu_lacks_precision = isinstance(lack, GpuLacksPrecision) or None
-        if isinstance(lack, NoLoweredForm) and _must_be_supported(run) and not any(map(_is_users, run.target.folders)):
+        has_users_folders = any(folder.is_users for folder in run.target.folders)
+        if isinstance(lack, NoLoweredForm) and _must_be_supported(run) and not has_users_folders:
             result.fail("error", str(lack))
     return result
 
@@ -99,11 +104,17 @@ def _new_result(run: CaseRun, check: str) -> Result:
 
 def _must_be_supported(run: CaseRun) -> bool:
     """Our own converters claim every case of our own records, so for them a refusal is a regression."""
-    return run.target.name == Builtin.name and catalog.is_builtin(run.case.config.op)
+    may_be_mapped = run.case.route == "plugin" and compiled.mappings(run.target.folders)
+    return run.target.name == Builtin.name and catalog.is_builtin(run.case.config.op) and not may_be_mapped
 
 
-def _is_users(folder: Folder) -> bool:
-    return not folder.path.is_relative_to(paths.PLUGINS)
+def _died_for_want_of_a_gpu(run: CaseRun, finding: Finding) -> str | None:
+    """Return a compiled plugin's last words, if it ended the process because it found no CUDA driver."""
+    if not run.has_compiled_plugins or run.workers.machine.gpu or finding.message.count("broken rule") > 1:
+        return None
+    _, died, log = finding.message.partition("the worker died")
+    last_lines = log.partition("\nFatal Python error")[0].splitlines()[-4:]
+    return next(filter(NEEDS_GPU.search, last_lines), None) if died else None
 
 
 def _counted(kinds: Sequence[str]) -> str:

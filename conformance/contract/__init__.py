@@ -1,7 +1,8 @@
-"""The contract kit: rules that any IPluginV3 must keep, tried on the cases of its op. docs/plugins.md has the list."""
+"""The contract kit: rules that any plugin must keep, tried on the cases of its op. docs/plugins.md has the list."""
 
 from collections.abc import Callable, Iterable
 
+from conformance import workers
 from conformance.errors import Crash, FatalError, Finding, NotRun, Unsupported
 
 RULES = {
@@ -37,6 +38,14 @@ def describe(rule: str, seen: object) -> str:
     return f"broken rule {rule} ({RULES[rule]}): {seen}"
 
 
+def broken_by_crash(progress: tuple[str, list[str]] | None, finding: Finding) -> list[str]:
+    """Describe the rules that are broken, given the `progress` of a worker that died or hung in `try_rules`."""
+    if progress is None or finding.symptom not in ("abort", "hang"):
+        raise finding
+    rule, earlier = progress
+    return [*earlier, describe(rule, finding)]
+
+
 def try_rules(checks: Iterable[Callable[[], None]]) -> list[str]:
     """Run every check, and describe each rule that is broken. A check's function is named for its rule.
 
@@ -47,6 +56,7 @@ def try_rules(checks: Iterable[Callable[[], None]]) -> list[str]:
     not_tried: list[Exception] = []
     for check in checks:
         rule = check.__name__.replace("_", "-")
+        workers.report_progress((rule, broken))
         try:
             check()
         except FatalError:
@@ -57,6 +67,7 @@ def try_rules(checks: Iterable[Callable[[], None]]) -> list[str]:
             broken.append(describe(rule, error))
         except Exception as error:
             broken.append(describe(rule, Crash.from_exception(error)))
+    workers.report_progress(None)
     if not_tried and not broken:
         raise not_tried[0]
     return broken

@@ -8,11 +8,12 @@ from typing import Any
 import onnx
 
 from conformance.contract import Broken, NothingToTry, try_rules
+from conformance.contract.shapes import start
 from conformance.errors import Crash, Finding, InvalidProgram
 from conformance.precision import Shape
 from conformance.runtime import host, plugin_errors, plugin_interface
-from conformance.runtime.bindings import EDITION
 from conformance.runtime.build import Piece, Walk
+from conformance.runtime.compiled.plugin import UNTRIED, has_gpu
 from conformance.runtime.host import Span
 from conformance.runtime.plan import Payload
 
@@ -27,12 +28,14 @@ def broken_rules(converted: bytes, inputs: Mapping[str, Span], bad_shapes: Mappi
     walk = Walk(model, inputs)
     untried: list[NothingToTry] = []
     nodes = 0
+    UNTRIED.clear()
     for node in (part for part in walk.parts(hosted=True) if not isinstance(part, Piece)):
         nodes += 1
         rules = _Rules(model, node, walk, bad_shapes)
         try:
             # The other rules could not even be tried on a plugin that TensorRT cannot call.
             broken = try_rules([rules.required_methods]) or try_rules([rules.return_types])
+            broken = broken or try_rules([rules.new_process])
             if broken := broken or try_rules([rules.refuses_shapes] if bad_shapes else rules.for_valid_case()):
                 return broken
         except NothingToTry as reason:
@@ -40,7 +43,24 @@ def broken_rules(converted: bytes, inputs: Mapping[str, Span], bad_shapes: Mappi
     # Invalid shapes need to reach only one of the graph's plugins.
     if untried and (not bad_shapes or len(untried) == nodes):
         raise untried[0]
+    if UNTRIED and not bad_shapes:
+        raise NothingToTry(f"the plugin's {' and '.join(sorted(UNTRIED))} failed, which may be for want of a GPU")
     return []
+
+
+def start_compiled_plugins(converted: bytes, inputs: Mapping[str, Span]) -> None:
+    """Raise `PluginRefusal` if one of the graph's compiled plugins refuses its fields or its optimal shapes."""
+    walk = Walk(onnx.load_from_string(converted), inputs)
+    for node in (part for part in walk.parts(hosted=True) if not isinstance(part, Piece) and host.is_compiled(part)):
+        spans = [walk.spans[name] for name in node.input]
+        if status := start(host.from_node(node), [span.dtype for span in spans], [span.shapes[1] for span in spans]):
+            if not has_gpu():
+                raise _cannot_tell(status)
+            raise plugin_errors.PluginRefusal(f"{node.op_type}'s enqueue returned {status}")
+
+
+def _cannot_tell(status: int) -> NothingToTry:
+    return NothingToTry(f"only a GPU can show whether enqueue refuses: without one, it returns {status} anyway")
 
 
 def require_plugin(model: onnx.ModelProto) -> None:
@@ -59,15 +79,17 @@ class _Rules:
         self._inputs = [walk.spans[name] for name in node.input]
         self._wanted = [walk.types[name] for name in node.output]
         self._plugin = host.from_node(node)
+        self._is_compiled = host.is_compiled(node)
 
     def for_valid_case(self) -> list[Callable[[], None]]:
         checks = [self.offers_dtype, self.output_dtype, self.constrains_outputs]
-        checks += [self.round_trip, self.damaged_payload, self.clone]
-        if EDITION.takes_plugins:  # only TensorRT itself can call `get_output_shapes`
+        if host.runs_in_engine(self._node):  # only TensorRT itself can call `get_output_shapes`
             checks.append(self.shape_functions)
-        return checks
+        return [*checks, self.round_trip, self.clone, self.damaged_payload]  # the last is the likeliest to abort
 
     def required_methods(self) -> None:
+        if self._is_compiled:  # the compiler has seen to that
+            return
         if missing := plugin_interface.missing_methods(self._plugin):
             raise Broken(f"it lacks {', '.join(missing)}")
 
@@ -79,7 +101,7 @@ class _Rules:
             if finding.symptom == "dtype":
                 return
             raise
-        with contextlib.suppress(*_REFUSALS):
+        with contextlib.suppress(*_REFUSALS, plugin_errors.NoCreator):
             host.attach(host.from_payload(payload))
 
     def offers_dtype(self) -> None:
@@ -119,13 +141,13 @@ class _Rules:
             shapes = [tuple(bad) if hit else shape for hit, shape in zip(reached, shapes, strict=True)]
         if shapes == valid:
             raise NothingToTry("refuses-shapes was not tried: no invalid shape reaches the plugin unchanged")
-        loaded = host.attach(host.from_payload(self._payload()))
-        self._change_shapes(loaded, valid)  # a plugin that refuses everything must not pass
-        try:
-            self._change_shapes(loaded, shapes)
-        except _REFUSALS:
-            return
-        raise Broken(f"it accepts inputs of shapes {shapes}")
+        if not (self._compiled_refuses if self._is_compiled else self._python_refuses)(valid, shapes):
+            raise Broken(f"it accepts inputs of shapes {shapes}")
+
+    def new_process(self) -> None:
+        """A plan names the creator by what the plugin says of itself. The rest of the rule needs another process."""
+        with contextlib.suppress(*_REFUSALS):
+            host.from_payload(self._payload())
 
     def round_trip(self) -> None:
         host.check_round_trips(self._payload())
@@ -142,11 +164,13 @@ class _Rules:
                 continue
             except Exception as error:
                 raise Broken(f"it crashes with {damage}: {Crash.from_exception(error)}") from error
-            raise Broken(f"it loads with {damage}")
+            # TensorRT asks for no checksum. A C++ plugin may load with other settings, as long as it does not crash.
+            if not (self._is_compiled and "altered" in damage):
+                raise Broken(f"it loads with {damage}")
 
     def clone(self) -> None:
         for method, original, make_copy in (
-            ("clone", host.from_node(self._node), host.clone),
+            ("clone", self._to_save(), host.clone),
             ("attach_to_context", host.from_payload(self._payload()), host.attach),
         ):
             copy = make_copy(original)
@@ -159,6 +183,28 @@ class _Rules:
             if host.to_payload(copy) != saved:
                 raise Broken(f"what {method} returns saves other fields once its original is destroyed")
 
+    def _python_refuses(self, valid: list[Shape], invalid: list[Shape]) -> bool:
+        loaded = host.attach(host.from_payload(self._payload()))
+        self._change_shapes(loaded, valid)  # a plugin that refuses everything must not pass
+        try:
+            self._change_shapes(loaded, invalid)
+        except _REFUSALS:
+            return True
+        return False
+
+    def _compiled_refuses(self, valid: list[Shape], invalid: list[Shape]) -> bool:
+        dtypes = [span.dtype for span in self._inputs]
+        usual = start(self._plugin, dtypes, valid)
+        if usual and has_gpu():
+            raise Broken(f"enqueue returns {usual} for the valid shapes {valid}")
+        try:
+            status = start(self._plugin, dtypes, invalid)
+        except _REFUSALS:
+            return True
+        if status and status == usual:
+            raise _cannot_tell(status)
+        return status != 0
+
     def _change_shapes(self, plugin: Any, shapes: list[Shape]) -> None:
         inputs = [host.describe(span.dtype, shape) for span, shape in zip(self._inputs, shapes, strict=True)]
         output_shapes = host.output_shapes(plugin, shapes)
@@ -166,7 +212,14 @@ class _Rules:
         host.change_shapes(plugin, inputs, outputs)
 
     def _payload(self) -> Payload:
-        return host.to_payload(self._plugin)
+        return host.to_payload(self._to_save() if self._is_compiled else self._plugin)
+
+    def _to_save(self) -> Any:
+        """Return a new plugin. A compiled one is configured first, since its members may hold garbage until then."""
+        if self._is_compiled:
+            with contextlib.suppress(Finding):  # another rule reports that
+                return host.configure(self._node, self._spans)[0]
+        return host.from_node(self._node)
 
     def _outputs(self) -> list[Span]:
         found = host.output_spans(self._plugin, self._inputs)
@@ -188,7 +241,9 @@ class _Rules:
 
 def _damaged(payload: Payload) -> Iterator[tuple[str, list[tuple[str, str, bytes]]]]:
     for index, (name, kind, data) in enumerate(payload.fields):
-        changes = {"cut to half": data[: len(data) // 2], "cut by 8 bytes": data[:-8]} if data else {}
+        size = plugin_interface.FIELD_BYTES[kind]  # a field holds whole elements
+        cuts = {"cut to half": len(data) // 2, "cut by 8 bytes": max(len(data) - 8, 0)} if data else {}
+        changes = {damage: data[: length - length % size] for damage, length in cuts.items()}
         for at in sorted({*range(0, len(data), 1 + len(data) // 64), len(data) - 1} - {-1}):
             changes[f"altered at byte {at}"] = data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :]
         for damage, changed in changes.items():

@@ -23,11 +23,15 @@ def through_generic(
     The array function receives the op's attributes, and any further attributes that `more(node)` returns.
     `constants` maps input positions to attribute names: those inputs must be constant, and are passed as attributes
     too. All other inputs are passed as tensors.
+
+    In a model that is exported, or checked with a plugin library, the op is lowered instead where it can be.
     """
     constant_inputs = constants or {}
 
     @converter(kind, route="plugin")
-    def convert(graph: Graph, node: Node) -> list[Term]:
+    def convert(graph: Graph, node: Node) -> Term | Sequence[Term]:
+        if graph.without_python and kind in converters():
+            return converters()[kind](graph, node)
         tensors = [value for position, value in enumerate(node.inputs) if value and position not in constant_inputs]
         if not all(is_float(value.dtype) for value in (tensors[0], *node.outputs)):
             raise Unsupported("the generic plugin needs a floating-point first input and floating-point outputs")

@@ -43,8 +43,11 @@ class Assumption(NamedTuple):
 class Graph:
     """An ONNX graph under construction, for an engine of the given precision."""
 
-    def __init__(self, precision: Precision) -> None:
+    def __init__(self, precision: Precision, is_model: bool = False, without_python: bool = False) -> None:
         self.precision = precision
+        self.is_model = is_model
+        self.without_python = without_python
+        """Whether the engine is for deployment, so that it should use no plugin that exists only in Python."""
         self.terms: dict[Value, Term] = {}
         """The ONNX tensor of each program value that has been converted."""
         self.measures: dict[Value, Term] = {}
@@ -194,6 +197,7 @@ class Graph:
         fields: dict[str, Any],
         lowered: Callable[..., Term | Sequence[Term]] | None = None,
         version: str = "1",
+        namespace: str = "",
     ) -> list[Term]:
         """Add a node for the plugin `name`, and return its outputs.
 
@@ -202,8 +206,11 @@ class Graph:
         """
         operands = [self.term(operand) for operand in inputs]
         # Without `plugin_namespace`, TensorRT-RTX would silently build the function body instead of the plugin.
-        results = self.multi(name, len(outputs), *operands, plugin_version=version, plugin_namespace="", **fields)
+        results = self.multi(name, len(outputs), *operands, plugin_version=version, plugin_namespace=namespace)
         node = self._nodes[-1]
+        # A field may have any name, such as `count` or `name`, so the fields are not passed as keywords.
+        node.attribute.extend(helper.make_attribute(*field) for field in fields.items() if field[1] is not None)
+        node.attribute.sort(key=lambda attribute: attribute.name)
         node.domain = PLUGIN_DOMAIN
         for result, value in zip(results, outputs, strict=True):
             self._plugin_outputs.append(self._value_info(result.name, value))

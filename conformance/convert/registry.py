@@ -36,16 +36,21 @@ _PLAIN = {
 
 
 def to_onnx(
-    program: Program, precision: Precision, route: str = "lowered", shapes: Mapping[str, Sequence[Shape]] | None = None
+    program: Program,
+    precision: Precision,
+    route: str = "lowered",
+    shapes: Mapping[str, Sequence[Shape]] | None = None,
+    graph: Graph | None = None,
 ) -> onnx.ModelProto:
     """Convert the program. If any op cannot be converted, one `Unsupported` names them all.
 
     `shapes` has the smallest, optimal and largest shape of each input. Without it, assumptions about them go unchecked.
+    `graph` is an empty one to write into, for a caller that sets its options.
     """
     fold_constants(program)
     for apply in table.passes(route):
         apply(program)
-    graph = Graph(precision)
+    graph = graph or Graph(precision)
     graph.terms.update({value: Term(graph, value.name, graph.dtype(value)) for value in program.inputs})
     graph.from_floats.update(value for value in program.inputs if is_float(value.dtype))
     convert_block(graph, program, route)

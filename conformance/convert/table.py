@@ -28,6 +28,7 @@ _REGISTERED_AT: dict[tuple[str, str], tuple[Path, int]] = {}
 _REPLACEMENTS: list[str] = []
 _ROUTES = ("lowered", "plugin")
 _PASSES: list[tuple[str, Pass]] = []
+_SERVED_OPS: dict[Pass, str] = {}
 _REASONS = {
     "pylayer": "it calls Python",
     **dict.fromkeys(
@@ -66,15 +67,27 @@ def converter(*kinds: str, route: str = "lowered") -> Callable[[C], C]:
     return register
 
 
-def rewrite(route: str) -> Callable[[P], P]:
-    """Register a pass, which edits the program in place before it is converted on `route`."""
+def rewrite(route: str, serves: str | None = None) -> Callable[[P], P]:
+    """Register a pass, which edits the program in place before it is converted on `route`.
+
+    A pass that `serves` the converter of one op is dropped if that op is mapped to a compiled plugin.
+    """
     _check_route(route)
 
     def register(function: P) -> P:
         _PASSES.append((route, function))
+        if serves:
+            _SERVED_OPS[function] = serves
         return function
 
     return register
+
+
+def replace_plugin_route(kind: str, convert: Converter, place: tuple[Path, int]) -> None:
+    """Make `convert` the op's converter on the plugin route. It gets the op as Paddle saved it."""
+    _CONVERTERS[kind, "plugin"] = convert
+    _REGISTERED_AT[kind, "plugin"] = place
+    _PASSES[:] = [(route, apply) for route, apply in _PASSES if _SERVED_OPS.get(apply) != kind]
 
 
 def load(folders: Iterable[Folder]) -> None:

@@ -11,6 +11,7 @@ from conformance.checks.workers import Workers
 from conformance.precision import PRECISIONS
 from conformance.reference.store import PaddleStore
 from conformance.runtime import install
+from conformance.runtime.compiled import toolchain
 
 _PACKAGES = {
     "pytest": "pytest",
@@ -43,6 +44,7 @@ def examine() -> Iterator[str]:
         obstacles[check.name] = by_need[check.needs] or (lacking("pytest-benchmark") if check.timed else None)
     obstacles["paddle2onnx"] = lacking("paddle2onnx")
     obstacles["plugin kernels"] = lacking("cuda-bindings", "cuda-pathfinder")
+    obstacles["C++ plugin host"] = toolchain.obstacle()
 
     yield "Installed"
     for name, version in {**environment, **versions, "cache": paths.cache("")}.items():

@@ -67,7 +67,8 @@ class Choice:
 
     def _files(self, files: Sequence[SourceFile]) -> list[SourceFile]:
         options = self.options
-        chosen = [file for file in sources.narrowed(files, options.files) if file.path != sources.TABLE]
+        narrowed = sources.narrowed(files, options.files)
+        chosen = [file for file in narrowed if file.path not in sources.FOR_USERS_FOLDERS]
         if options.kinds:
             chosen = [file for file in chosen if file.kind in options.kinds]
         if self._is_narrowed_only_by_op:

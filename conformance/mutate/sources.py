@@ -12,8 +12,8 @@ from conformance.mutate.mutant import SourceFile
 
 EQUIVALENTS = "equivalent-mutants.yaml"
 CONVERT = paths.PACKAGE / "convert"
-TABLE = CONVERT / "table.py"
-"""It converts nothing, and acts only on mistakes in a user's folder. So no case can test it, and the unit tests do."""
+FOR_USERS_FOLDERS = (CONVERT / "table.py", CONVERT / "mapped.py")
+"""These act only on what is in a user's folder. So no case of ours can test them, and the unit tests do."""
 _KERNEL_SUFFIXES = (".cu", ".cuh")
 
 

@@ -1,6 +1,6 @@
 """The op records, with one module for each family of ops. This module exports everything that a record needs."""
 
-from conformance.matrix.lazy import F, paddle
+from conformance.matrix.lazy import F, custom_op, paddle
 from conformance.matrix.record import Fixed, Invalid, op
 from conformance.matrix.setup import Setup
 from conformance.matrix.values import Fill, integers, normal, uniform
@@ -43,6 +43,7 @@ __all__ = [
     "Tails",
     "TensorAttributes",
     "Variant",
+    "custom_op",
     "integers",
     "normal",
     "op",

@@ -38,10 +38,15 @@ def launched_kernels(
     converted: bytes, inputs: Mapping[str, Span], device: kernels.Device
 ) -> tuple[list[kernels.Kernel], str | None]:
     """Return the kernels that the plugins would launch on `device`, and what stopped an `enqueue`, if anything did."""
-    walk = Walk(onnx.load_from_string(converted), inputs)
+    model = onnx.load_from_string(converted)
+    walk = Walk(model, inputs)
     stopped_by = None
+    if all(map(host.is_compiled, filter(host.is_plugin, model.graph.node))):
+        return [], None
     with kernels.recording_launches(device) as launched:
         for node in (part for part in walk.parts(hosted=True) if not isinstance(part, Piece)):
+            if host.is_compiled(node):  # its kernels were compiled with it
+                continue
             configured, step = host.configure(node, walk.spans)
             spans = [walk.spans[name] for name in node.input]
             plugin = host.attach(host.from_payload(step.payload))

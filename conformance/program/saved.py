@@ -70,7 +70,9 @@ def load(given: Path, store: PaddleCaller) -> SavedModel:
     except InvalidProgram as error:
         raise BadInput(f"{path} is cut off, or {error}") from None
     nodes = list(program.walk())
-    _check_ops(path, [node.kind for node in nodes], [node.kind for node in nodes if not node.is_standard])
+    custom = {node.kind for node in nodes if not node.is_standard}
+    loaded = set(store.call("custom_ops", "names")) if custom else set()
+    _check_ops(path, [node.kind for node in nodes if node.kind not in custom & loaded], sorted(custom - loaded))
     if not (program.inputs and program.outputs):
         raise BadInput(f"{path} names no inputs or no outputs: {EXPORT_ADVICE}")
 
@@ -117,7 +119,9 @@ def _check_ops(path: Path, kinds: list[str], custom: list[str]) -> None:
         raise BadInput(f"{path} has ops that reach outside the model ({', '.join(external)}), and is not run")
     if custom:
         names = ", ".join(sorted(set(custom)))
-        raise BadInput(f"{path} has custom ops ({names}), which Paddle cannot run without their library")
+        raise BadInput(
+            f"{path} has custom ops ({names}), which Paddle cannot run without their library: pass --custom-ops"
+        )
     if any(kind.endswith("_grad") for kind in kinds):
         raise BadInput(f"{path} is a training program: {EXPORT_ADVICE}")
 

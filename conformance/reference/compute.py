@@ -15,12 +15,13 @@ from conformance.matrix.values import Fill, generator, seed_of
 from conformance.oracle import budget, sensitivity
 from conformance.oracle.expected import Expected
 from conformance.precision import Array, is_float
-from conformance.reference import deep, invalid, tracing
+from conformance.reference import custom_ops, deep, invalid, tracing
 from conformance.reference.data import Reference
 
 PERTURBED_RUNS = 8
 _FEW = 16
 """An output with fewer elements is too small to estimate the typical sensitivity, so other inputs are drawn too."""
+_GAIN = 256.0
 
 Change = Callable[[Declared, Array], Array]
 
@@ -69,6 +70,7 @@ class _Evaluation:
         self._random = generator(seed_of(config.id, seed, point))
         self.declared: dict[str, Declared] = {}
         self._tensors: dict[str, Tensor] = {}
+        self.computed_in = "float64"
 
     def declare(self) -> None:
         """Find the record's tensors, and compute nothing."""
@@ -146,13 +148,39 @@ class _Evaluation:
         return self._tensors[name]
 
     def _run(self, change: Change | None = None) -> list[Array]:
+        if self.computed_in == "float64":
+            try:
+                return self._run_in("float64", change)
+            except (RuntimeError, ValueError, OSError):
+                if not custom_ops.names():
+                    raise
+            self.computed_in = "float32"  # a custom op need not have a float64 kernel
+        return self._run_in_float32(change)
+
+    def _run_in_float32(self, change: Change | None) -> list[Array]:
+        """Float32 would round an fp32 case's perturbation away. So that is made larger, and its effect scaled back."""
+        plain = self._run_in("float32", None)
+        if change is None:
+            return plain
+        if self._config.precision is not budget.FP32:
+            return self._run_in("float32", change)
+        moved = self._run_in("float32", lambda declared, array: array + _GAIN * (change(declared, array) - array))
+        # The effect counts twice, since this reference errs as much as an fp32 engine does.
+        return [
+            before + (after - before) * (2 / _GAIN) if is_float(before.dtype.name) else before
+            for before, after in zip(plain, moved, strict=True)
+        ]
+
+    def _run_in(self, dtype: str, change: Change | None) -> list[Array]:
         def make(declared: Declared) -> Any:
             array = self._tensor(declared).array
             if is_float(declared.dtype):
                 array = array.astype(np.float64)
-                array = np.asarray(change(declared, array)) if change else array
+                array = np.asarray(change(declared, array) if change else array, dtype)
             return paddle.to_tensor(array)
 
         with paddle.no_grad():
             self.setup, outputs = self._config.call(self._point, make)
-        return [np.array(output.numpy()) for output in outputs]
+        arrays = [np.array(output.numpy()) for output in outputs]
+        is_narrow = dtype == "float32"
+        return [array.astype(np.float64) if is_narrow and is_float(array.dtype.name) else array for array in arrays]

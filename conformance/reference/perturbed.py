@@ -67,8 +67,15 @@ class PerturbedProgram:
         """Return the outputs, with every weight and result perturbed by up to `amplitude` rounding errors."""
         try:
             return self._run(feeds, amplitude, seed)
-        except (RuntimeError, NotImplementedError, ValueError) as error:  # one_hot, for one, gives only float32
-            if self.computed_in != "float64" or "float64" not in str(error) or "kernel" not in str(error):
+        except (
+            RuntimeError,
+            NotImplementedError,
+            ValueError,
+            OSError,
+        ) as error:  # one_hot, for one, gives only float32
+            lacks_kernel = "float64" in str(error) and "kernel" in str(error)
+            has_custom_ops = not all(node.is_standard for node in self._flow.nodes)  # those may refuse in any words
+            if self.computed_in != "float64" or not (lacks_kernel or has_custom_ops):
                 raise
         self._prepare("float32")
         return self._run(feeds, amplitude, seed)

@@ -16,7 +16,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from conformance import catalog, paths
-from conformance.errors import BadInput, Finding, NotRun
+from conformance.errors import BadInput, FatalError, Finding, NotRun
 from conformance.folders import Folder
 from conformance.matrix.case import Config, ProgramSubject
 from conformance.precision import Precision
@@ -62,7 +62,10 @@ class Store(Protocol):
 
 
 class PaddleStore:
-    def __init__(self, folders: tuple[Folder, ...], seed: int, time_limit: float) -> None:
+    def __init__(
+        self, folders: tuple[Folder, ...], seed: int, time_limit: float, custom_ops: tuple[Path, ...] = ()
+    ) -> None:
+        self._custom_ops = custom_ops
         self.paddle = paddle_version()
         self.converters: Mapping[str, str | None] = {}
         self._folders = folders
@@ -131,13 +134,13 @@ class PaddleStore:
     def call(self, module: str, function: str, *arguments: Any) -> Any:
         """Call a function of one of this package's modules in the worker, where it may import Paddle."""
         self._worker.time_limit = self._time_limit
-        return self._worker.call(_call, module, function, *arguments)
+        return self._worker.call(_call_with, self._custom_ops, module, function, *arguments)
 
     def legacy(self, config: Config) -> bytes | None:
         if config.invalid or config.subject or self.paddle is None:
             return None
         with contextlib.suppress(Finding):
-            return self._legacy_worker.call(_trace, self._folders, config.portable())
+            return self._legacy_worker.call(_trace, self._folders, config.portable(), self._custom_ops)
         return None
 
     def conversion(self, target: str, case: str) -> None:
@@ -154,7 +157,7 @@ class PaddleStore:
         if reference := self._read(key()):
             return reference
         self._worker.time_limit = self._time_limit * (_MODEL_TIME if "model" in config.op.marks else 1)
-        packed, files = self._worker.call(_compute, self._folders, config.portable(), self._seed)
+        packed, files = self._worker.call(_compute, self._folders, config.portable(), self._seed, self._custom_ops)
         if files:
             paths.write_to_cache(self._dependency_list(config), json.dumps(files).encode())
         return self._write(key(), packed)
@@ -164,7 +167,10 @@ class PaddleStore:
         return self._path((str(folder), config.id, config.definition)).with_suffix(".json")
 
     def _path(self, key: object) -> Path:
-        name = hashlib.sha256(repr((key, self.paddle, _platform())).encode()).hexdigest()[:32]
+        libraries = dependencies.digests(Path(), map(str, self._custom_ops))
+        if missing := [path for path in self._custom_ops if str(path) not in libraries]:
+            raise FatalError(f"the custom-op library {missing[0]} does not exist")
+        name = hashlib.sha256(repr((key, self.paddle, _platform(), *libraries.values())).encode()).hexdigest()[:32]
         return paths.cache("references") / name
 
     def _read(self, key: object) -> Reference | None:
@@ -210,6 +216,11 @@ def _call(module: str, function: str, *arguments: Any) -> Any:
     return getattr(importlib.import_module(f"{__package__}.{module}"), function)(*arguments)
 
 
+def _call_with(custom_ops: tuple[Path, ...], module: str, function: str, *arguments: Any) -> Any:
+    _call("custom_ops", "load", custom_ops)
+    return _call(module, function, *arguments)
+
+
 def _config(folders: tuple[Folder, ...], fields: dict[str, Any]) -> Config:
     return Config(**{**fields, "op": catalog.load(folders).ops[fields["op"]]})
 
@@ -220,17 +231,19 @@ def _watcher() -> dependencies.Watcher:
     return dependencies.Watcher()
 
 
-def _compute(folders: tuple[Folder, ...], fields: dict[str, Any], seed: int) -> tuple[bytes, list[str]]:
+def _compute(
+    folders: tuple[Folder, ...], fields: dict[str, Any], seed: int, custom_ops: tuple[Path, ...]
+) -> tuple[bytes, list[str]]:
     """Return the packed reference, and for a user's record the files that it used."""
     has_users_records = any((folder.path / "op.py").is_file() for folder in folders)
     watcher = _watcher() if has_users_records else None
     config = _config(folders, fields)
-    packed = _call("informative", "compute", config, seed).pack()
+    packed = _call_with(custom_ops, "informative", "compute", config, seed).pack()
     home = catalog.load(folders).folder_of(config.op)
     if watcher is None or home is None:
         return packed, []
     return packed, watcher.files(home, [folder.path for folder in folders if folder.path != home])
 
 
-def _trace(folders: tuple[Folder, ...], fields: dict[str, Any]) -> bytes:
-    return _call("legacy", "trace", _config(folders, fields))
+def _trace(folders: tuple[Folder, ...], fields: dict[str, Any], custom_ops: tuple[Path, ...]) -> bytes:
+    return _call_with(custom_ops, "legacy", "trace", _config(folders, fields))

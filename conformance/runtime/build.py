@@ -41,6 +41,8 @@ def build(
     """Return the plan, and the dtypes of its outputs."""
     walk = Walk(model, inputs)
     for node in filter(host.is_plugin, model.graph.node):  # the parser would cast a wrong dtype away
+        if not host.can_call(node):
+            continue
         given, wanted = ([walk.types[name] for name in side] for side in (node.input, node.output))
         if (offered := host.output_dtypes(host.from_node(node), given)) != wanted:
             raise Finding(
@@ -183,7 +185,8 @@ def _engine(
     tuning: Tuning | None,
 ) -> bytes:
     network, _parser = _parse(graph)
-    layers = sum(network.get_layer(index).type == trt.LayerType.PLUGIN_V3 for index in range(network.num_layers))
+    kinds = [network.get_layer(index).type.name for index in range(network.num_layers)]
+    layers = sum(kind.startswith("PLUGIN") for kind in kinds)
     if layers < plugins:
         raise Finding("error", f"the graph has {plugins} plugin nodes, but the network has {layers} plugin layers")
 

@@ -1,4 +1,4 @@
-"""Calls an IPluginV3 as TensorRT does. It runs plugins on editions that take none, and drives the contract kit.
+"""Calls a plugin as TensorRT does. It runs plugins on editions that take none, and drives the contract kit.
 
 The order of the calls follows TensorRT's headers, and a test compares it with the order in a real build.
 """
@@ -6,19 +6,21 @@ The order of the calls follows TensorRT's headers, and a test compares it with t
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
 
-from conformance.errors import FatalError, Finding, Unsupported
+from conformance.errors import FatalError, Finding, NotRun, Unsupported
 from conformance.folders import Folder
 from conformance.precision import Shape
-from conformance.runtime import plugin_errors
+from conformance.runtime import plugin_errors, shape_expressions
 from conformance.runtime import plugin_interface as interface
 from conformance.runtime.bindings import EDITION, LOG, TRT_TYPES, dtype_name, trt
 from conformance.runtime.plan import Payload, PluginStep
-from conformance.runtime.plugin_interface import InterfaceError, overrides
+from conformance.runtime.plugin_errors import NoCreator
+from conformance.runtime.plugin_interface import Compiled, InterfaceError, overrides
 
 CREATORS: dict[tuple[str, str, str], Any] = {}
 """The registered creators, by name, version and namespace."""
@@ -63,6 +65,8 @@ def register(folder: Folder) -> None:
     """Register the creator instances that the folder's `plugin.py` lists in `CREATORS`."""
     for creator in getattr(folder.load("plugin"), "CREATORS", ()):
         key = creator.name, creator.plugin_version, creator.plugin_namespace
+        if isinstance(CREATORS.get(key), Compiled):  # a library's creator replaces one in Python
+            continue
         if EDITION.takes_plugins:
             registry = trt.get_plugin_registry()
             if key in CREATORS:  # a user's creator replaces ours
@@ -72,6 +76,41 @@ def register(folder: Folder) -> None:
         CREATORS[key] = creator
 
 
+@cache
+def register_library(path: Path) -> list[Any]:
+    """Register the creators of a compiled library, and return them. Call it before `register`."""
+    from conformance.runtime.compiled import library
+
+    creators = library.open_library(path)
+    library.give_to_tensorrt(path, creators)
+    CREATORS.update({(each.name, each.plugin_version, each.plugin_namespace): each for each in creators})
+    return creators
+
+
+def is_compiled(node: onnx.NodeProto) -> bool:
+    return isinstance(_creator_of(node), Compiled)
+
+
+def can_call(node: onnx.NodeProto) -> bool:
+    """Return False for a compiled plugin on a machine where the C++ host cannot be built."""
+    return not hasattr(_creator_of(node), "why_opaque")
+
+
+def runs_in_engine(node: onnx.NodeProto) -> bool:
+    return EDITION.takes_plugins and getattr(_creator_of(node), "in_engine", True)
+
+
+def listed_creators() -> str:
+    """Name the plugins of the compiled libraries, for a message."""
+    names = [describe_key(key) for key, creator in CREATORS.items() if isinstance(creator, Compiled)]
+    return ", ".join(names)
+
+
+def describe_key(key: Sequence[str]) -> str:
+    name, version, namespace = key
+    return f"{name} version {version}" + (f" in the namespace {namespace}" if namespace else "")
+
+
 def is_plugin(node: onnx.NodeProto) -> bool:
     return any(attribute.name == "plugin_namespace" for attribute in node.attribute)
 
@@ -79,9 +118,12 @@ def is_plugin(node: onnx.NodeProto) -> bool:
 def from_node(node: onnx.NodeProto) -> Any:
     """Create a plugin in its build phase from a node's attributes, as the ONNX parser does."""
     attributes = {attribute.name: attribute for attribute in node.attribute}
-    version = attributes["plugin_version"].s.decode() if "plugin_version" in attributes else "1"
-    creator = _creator(node.op_type, version, attributes["plugin_namespace"].s.decode())
-    fields = [_field(attributes[declared.name]) for declared in creator.field_names if declared.name in attributes]
+    creator = _creator_of(node)
+    if isinstance(creator, Compiled):
+        declared = _declared_fields(creator, attributes)
+    else:
+        declared = [field.name for field in creator.field_names]
+    fields = [_field(attributes[name]) for name in declared if name in attributes]
     return _create(creator, node.name or creator.name, fields, trt.TensorRTPhase.BUILD)
 
 
@@ -97,6 +139,8 @@ def to_payload(plugin: Any) -> Payload:
     identity = core.plugin_name, core.plugin_version, core.plugin_namespace
     if None in identity:
         raise InterfaceError(f"{type(plugin).__name__} must set plugin_name, plugin_version and plugin_namespace")
+    if isinstance(plugin, Compiled):
+        return Payload(*identity, interface.call(plugin, "saved_fields"))
     returned = interface.call(runtime_of(plugin), "get_fields_to_serialize")
     collection = interface.instance(
         returned, (trt.PluginFieldCollection, trt.PluginFieldCollection_), "get_fields_to_serialize"
@@ -109,7 +153,7 @@ def check_round_trips(payload: Payload) -> None:
     for load in ("first", "second"):
         try:
             saved_again = to_payload(from_payload(payload))
-        except FatalError:
+        except (FatalError, NotRun):
             raise
         except Exception as error:
             raise Finding("reload", f"the {load} load of {payload.name}'s payload failed: {error}") from error
@@ -167,7 +211,11 @@ def output_shapes(plugin: Any, shapes: Sequence[Shape]) -> list[Shape]:
 
 def output_spans(plugin: Any, inputs: Sequence[Span]) -> list[Span]:
     dtypes = output_dtypes(plugin, [span.dtype for span in inputs])
-    by_point = [output_shapes(plugin, shapes) for shapes in zip(*(span.shapes for span in inputs), strict=True)]
+    points = list(zip(*(span.shapes for span in inputs), strict=True))
+    if (expressions := _shape_expressions(plugin, inputs)) is None:
+        by_point = [output_shapes(plugin, shapes) for shapes in points]
+    else:
+        by_point = [shape_expressions.evaluate(expressions, shapes) for shapes in points]
     if any(len(shapes) != len(dtypes) for shapes in by_point):
         raise InterfaceError(f"output_shapes returned {len(by_point[0])} items, and num_outputs is {len(dtypes)}")
     return [Span(dtype, shapes) for dtype, shapes in zip(dtypes, zip(*by_point, strict=True), strict=True)]
@@ -221,7 +269,16 @@ def configure(node: onnx.NodeProto, spans: Mapping[str, Span]) -> tuple[Any, Plu
             raise Finding("dtype", f"{node.op_type} does not offer linear {span.dtype} at position {position}")
     workspace, tactics = prepare(plugin, tensors, linear, len(inputs))
     dtypes = [span.dtype for span in outputs]
-    return plugin, PluginStep(to_payload(plugin), list(node.input), list(node.output), dtypes, workspace, tactics[0])
+    names = list(node.input), list(node.output)
+    shapes = _shape_expressions(plugin, inputs)
+    return plugin, PluginStep(to_payload(plugin), *names, dtypes, workspace, tactics[0], shapes)
+
+
+def _shape_expressions(plugin: Any, inputs: Sequence[Span]) -> list[list[Any]] | None:
+    """Return the expressions of a compiled plugin's output extents. A Python plugin has `output_shapes` instead."""
+    if not isinstance(plugin, Compiled):
+        return None
+    return interface.call(plugin, "get_output_shapes", [span.extents for span in inputs])
 
 
 # The runtime phase.
@@ -277,16 +334,33 @@ def _field(attribute: onnx.AttributeProto) -> Field:
     raise Unsupported(f"the field {attribute.name} has a type that the host cannot pass to a plugin")
 
 
+def _declared_fields(creator: Any, attributes: Iterable[str]) -> list[str]:
+    """Return the names of a compiled creator's fields. The parser would silently drop any other attribute."""
+    declared = creator.declared_fields
+    if unknown := sorted(set(attributes) - {*declared, "plugin_version", "plugin_namespace"}):
+        raise Finding("error", f"{creator.name} has no field {unknown[0]}. It has: {', '.join(declared) or 'none'}")
+    return declared
+
+
+def _creator_of(node: onnx.NodeProto) -> Any:
+    texts = {attribute.name: attribute.s for attribute in node.attribute}
+    return _creator(node.op_type, texts.get("plugin_version", b"1").decode(), texts["plugin_namespace"].decode())
+
+
 def _creator(name: str, version: str, namespace: str) -> Any:
     """Find a creator in a folder's `CREATORS`, or else in TensorRT's registry, where a plugin may have put it."""
     key = name, version, namespace
     creator = CREATORS.get(key) or trt.get_plugin_registry().get_creator(*key)
     if creator is None:
-        raise Finding("error", f"no creator is registered for the plugin {name}, version {version}")
+        found = f". The libraries have: {listed_creators()}" if listed_creators() else ""
+        where = f", in the namespace {namespace}" if namespace else ""
+        raise NoCreator("error", f"no creator is registered for the plugin {name}, version {version}{where}{found}")
     return creator
 
 
 def _create(creator: Any, name: str, fields: Iterable[Field], phase: Any) -> Any:
+    if isinstance(creator, Compiled):
+        return interface.call(creator, "create", name, list(fields), phase)
     plugin_fields = [
         trt.PluginField(field, np.frombuffer(data, _FIELD_DTYPES[kind]).copy(), getattr(trt.PluginFieldType, kind))
         for field, kind, data in fields
@@ -302,6 +376,6 @@ def _create(creator: Any, name: str, fields: Iterable[Field], phase: Any) -> Any
 def _kept(plugin: Any, returned_by: str) -> Any:
     """Once TensorRT has owned Python plugins in a process, freeing one of ours can corrupt the heap (RTX 1.7)."""
     interface.instance(plugin, (trt.IPluginV3,), returned_by)
-    if EDITION.takes_plugins:
+    if EDITION.takes_plugins and not isinstance(plugin, Compiled):
         _KEPT.append(plugin)
     return plugin

@@ -2,11 +2,13 @@
 
 import dataclasses
 from dataclasses import dataclass, field
+from typing import Any
 
 from conformance import archive
 from conformance.precision import Array
 
-FORMAT = 1
+FORMAT = 2
+"""Version 2 added `PluginStep.shapes`."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,8 @@ class PluginStep:
     output_dtypes: list[str]
     workspace: int
     tactic: int
+    shapes: list[list[Any]] | None = None
+    """For a compiled plugin, the expression of each output's extents."""
 
     @property
     def size(self) -> int:

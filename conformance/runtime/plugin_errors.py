@@ -11,6 +11,11 @@ from conformance.errors import BadInput, Crash, Finding, InvalidProgram, Unsuppo
 REFUSALS: tuple[type[Exception], ...] = (ValueError, RuntimeError, InvalidProgram)
 """The exceptions that count as a refusal, for a plugin or creator that has no `refusals` attribute of its own."""
 
+NEEDS_GPU = re.compile(
+    r"driver version is insufficient|no CUDA-capable device|cudaError(InsufficientDriver|NoDevice)|libcuda\.so", re.I
+)
+"""What a compiled plugin prints if it calls CUDA on a machine with no GPU."""
+
 _HARMLESS = ("supports_format_combination", "log")
 """TensorRT asks about many formats, and takes an exception for a "no". `log` is the logger's, and no plugin's."""
 _CUDA_ERROR = re.compile(r"CUDA_ERROR_|cudaError")
@@ -30,6 +35,10 @@ class PluginRefusal(Finding):
     def __init__(self, message: str) -> None:
         super().__init__("error", message)
         self.args = (message,)
+
+
+class NoCreator(Finding):
+    """No creator has the name, the version and the namespace that a node or a payload asks for."""
 
 
 @contextlib.contextmanager

@@ -21,6 +21,19 @@ _INTERFACES = {
     "RUNTIME": ("IPluginV3OneRuntime",),
 }
 
+FIELD_BYTES = {
+    **dict.fromkeys(("INT8", "CHAR", "UNKNOWN", "FP8"), 1),
+    **dict.fromkeys(("INT16", "FLOAT16", "BF16"), 2),
+    **dict.fromkeys(("INT32", "FLOAT32"), 4),
+    **dict.fromkeys(("INT64", "FLOAT64"), 8),
+    "DIMS": 72,
+}
+"""The size of one element of each `PluginFieldType`."""
+
+
+class Compiled:
+    """The base of the classes in `runtime/compiled` that stand for a C++ plugin or its creator."""
+
 
 class InterfaceError(Finding):
     """A plugin lacks a method, or returned something that TensorRT cannot use."""
@@ -60,7 +73,7 @@ def missing_methods(plugin: Any) -> list[str]:
 
 
 def instance(returned: Any, types: tuple[type, ...], method: str) -> Any:
-    if not isinstance(returned, types):
+    if not isinstance(returned, (*types, Compiled)):
         raise _wrong_result(method, returned, f"an instance of {types[0].__name__}")
     return returned
 

@@ -11,7 +11,7 @@ import numpy as np
 from conformance import padded
 from conformance.errors import Finding, NotRun
 from conformance.precision import Array, Shape
-from conformance.runtime import cuda, host, plugin_errors, tactics
+from conformance.runtime import cuda, host, plugin_errors, shape_expressions, tactics
 from conformance.runtime.bindings import EDITION, LOG, dtype_name, trt
 from conformance.runtime.cuda import Buffer
 from conformance.runtime.plan import EngineStep, Plan, PluginStep
@@ -110,7 +110,11 @@ class HostedPlugin:
         """Take inputs from `buffers`, and add poisoned outputs and a workspace to it."""
         step = self._step
         inputs = [buffers[name] for name in step.inputs]
-        shapes = host.output_shapes(self.plugin, [each.shape for each in inputs])
+        given = [each.shape for each in inputs]
+        if step.shapes is None:
+            shapes = host.output_shapes(self.plugin, given)
+        else:
+            shapes = shape_expressions.evaluate(step.shapes, given)
         outputs = [Buffer(shape, dtype) for shape, dtype in zip(shapes, step.output_dtypes, strict=True)]
         workspace = buffers[f"the workspace for {step.outputs[0]}"] = Buffer((step.workspace,), "uint8")
         buffers.update(zip(step.outputs, outputs, strict=True))

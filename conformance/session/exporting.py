@@ -25,7 +25,11 @@ def write(run: CaseRun, folder: Path) -> str:
     except CheckError as error:
         return f"exported {onnx_file}, but no engine: {str(error).splitlines()[0]}"
     [step, *others] = Plan.unpack(built.saved).steps
-    if built.execution or others or not isinstance(step, EngineStep):
-        return f"exported {onnx_file}, but no engine: it would need the suite's Python plugins"
+    if others or not isinstance(step, EngineStep):
+        return f"exported {onnx_file}, but no engine: this TensorRT does not take its plugins, so they were hosted"
     paths.write(engine_file, step.engine)
-    return f"exported {onnx_file} and {engine_file}"
+    if not built.execution:
+        return f"exported {onnx_file} and {engine_file}"
+    names = sorted({payload.name for payload in built.payloads})
+    advice = ". `conformance build-plugins` compiles DCNv2 into a library" if "DCNv2" in names else ""
+    return f"exported {onnx_file} and {engine_file}, which need the plugins {', '.join(names)}".strip() + advice

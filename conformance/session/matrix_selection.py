@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Container, Iterator, Sequence
 from fnmatch import fnmatchcase
 
-from conformance import catalog, paths, targets
+from conformance import catalog, compiled, paths, targets
 from conformance.checks import registry
 from conformance.errors import BadInput
 from conformance.matrix import covering, programs
@@ -18,6 +18,7 @@ from conformance.session import fixed_cases, known_failures
 from conformance.session.selection import Job, Search, Selection
 from conformance.session.settings import Settings
 from conformance.targets.base import Target
+from conformance.targets.builtin import Builtin
 
 
 class MatrixSelection(Selection):
@@ -27,6 +28,7 @@ class MatrixSelection(Selection):
         self._fixed: dict[str, dict[str, Config]] = {}
         for config in fixed_cases.load([paths.FIXTURES / "regressions.yaml", *settings.regressions], self.catalog.ops):
             self._fixed.setdefault(config.op.name, {})[config.id] = config
+        self._check_mappings()
         if self.bundle:
             self._follow(self.bundle)
         self.jobs = list(self._jobs())
@@ -39,12 +41,19 @@ class MatrixSelection(Selection):
 
     def cases(self, target: Target, op: str) -> Iterator[Case]:
         """Yield the op's cases in all tiers."""
+        mapping = _mapping(target, self.catalog.ops[op])
+        routes = target.routes(self.catalog.ops[op])
         for config in (self.catalog.configs(op) | self._fixed.get(op, {})).values():
-            for route in filter(config.runs_on, target.routes(config.op)):
-                yield Case(config, route)
+            for route in filter(config.runs_on, routes):
+                if route != "plugin" or not mapping or (mapping.takes(config.values) and not config.may_refuse):
+                    yield Case(config, route)
 
     def jobs_of(self, target: Target, case: Case) -> list[Job]:
         jobs = super().jobs_of(target, case)
+        invalid = case.config.invalid
+        if case.route == "plugin" and _mapping(target, case.config.op) and (not invalid or invalid.shapes):
+            # Nothing of a compiled plugin runs in ONNX Runtime, and invalid shapes are the contract kit's to try.
+            return [job for job in jobs if job.check != "convert"]
         return [job for job in jobs if job.check == "convert"] if case.config.may_refuse else jobs
 
     def final_notes(self) -> list[str]:
@@ -58,6 +67,18 @@ class MatrixSelection(Selection):
             target = targets.find("builtin" if rule.target == known_failures.ANY else rule.target)(self.folders)
             if not any(rule.selects(case.id) for op in self._named_ops(rule.cases) for case in self.cases(target, op)):
                 yield f"the known failure {rule.name} ({rule.where}) matches no case"
+
+    def _check_mappings(self) -> None:
+        """Refuse a mapping that no case could use, since the run would pass without ever calling its plugin."""
+        for mapping in compiled.mappings(self.folders):
+            records = [op for op in self.catalog.ops.values() if mapping.op in (op.name, op.saved_as)]
+            if not records:
+                close = difflib.get_close_matches(mapping.op, self.catalog.ops, 1)
+                hint = f"did you mean {close[0]}?" if close else "write one in the folder's op.py"
+                raise BadInput(f"{mapping.where}: there is no record of the op {mapping.op}; {hint}")
+            for op in records:
+                if unknown := [axis for axis in mapping.claimed_axes if axis not in op.axes]:
+                    raise BadInput(f"{mapping.where}: {op.name} has no axis {unknown[0]}. It has: {', '.join(op.axes)}")
 
     def _follow(self, bundle: Bundle) -> None:
         """Take the tier, seed and shard from the bundle. Refuse settings that ask for what it does not hold."""
@@ -74,7 +95,7 @@ class MatrixSelection(Selection):
 
     def _jobs(self) -> Iterator[Job]:
         records, patterns = self.catalog.ops, self.settings.cases
-        ops = [op for op in self._named_ops(patterns) if may_select(self.settings.markers, records[op], records)]
+        ops = [op for op in self._named_ops(patterns) if self._may_select(records[op])]
         for op in ops:
             if not covering.is_current(records[op], self.catalog.locks[op]):
                 self.notes.append(f"{self.catalog.locks[op]} is out of date: run `conformance lock`")
@@ -93,6 +114,10 @@ class MatrixSelection(Selection):
                     not_in_bundle.add(case.id)
         if self.bundle and not_in_bundle:
             self.notes.append(f"{len(not_in_bundle)} {self.tier} cases are not in {self.bundle.name}: left out")
+
+    def _may_select(self, op: Op) -> bool:
+        is_mapped = compiled.mapping_of(self.folders, op.name, op.saved_as) is not None
+        return may_select(self.settings.markers, op, self.catalog.ops, is_mapped)
 
     def _is_wanted(self, case: Case) -> bool:
         if self.shard and not case.config.in_shard(*parse_shard(self.shard)):
@@ -116,7 +141,11 @@ class MatrixSelection(Selection):
             raise BadInput(f"there is no case {pattern}; {hint}")
 
 
-def may_select(expression: str, op: Op, ops: Container[str]) -> bool:
+def _mapping(target: Target, op: Op) -> compiled.PluginMapping | None:
+    return target.mapping_of(op) if isinstance(target, Builtin) else None
+
+
+def may_select(expression: str, op: Op, ops: Container[str], is_mapped: bool = False) -> bool:
     """Return whether `-m expression` could select a case of `op`. If not, its cases need not be generated."""
 
     def value(node: ast.expr) -> bool | None:
@@ -126,7 +155,7 @@ def may_select(expression: str, op: Op, ops: Container[str]) -> bool:
                 return name == op.name
             case ast.Name(name) if name == registry.FUZZ or (name in MARKS and name not in op.all_marks):
                 return False
-            case ast.Name("plugin" | "lowered" | "contract" | "contract_gpu") if not op.routes:
+            case ast.Name("plugin" | "lowered" | "contract" | "contract_gpu") if not (op.routes or is_mapped):
                 return False
             case ast.UnaryOp(ast.Not(), operand):
                 inner = value(operand)

@@ -7,6 +7,7 @@ import zipfile
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
+from conformance import catalog, compiled
 from conformance.errors import BadInput, FatalError, Finding
 from conformance.matrix import inputs, programs
 from conformance.matrix.case import Case, Config
@@ -44,8 +45,9 @@ class ModelSelection(Selection):
         """A failure for each of several models that could not be read."""
         configs = list(self._from_bundle(self.bundle)) if self.bundle else self._from_files()
         for config in configs:
+            uses_plugins = settings.route == "plugin" or self._needs_plugins(config)
             for target in self.targets:
-                route = "plugin" if (target.name, settings.route) == (Builtin.name, "plugin") else None
+                route = "plugin" if target.name == Builtin.name and uses_plugins else None
                 self.jobs += self.jobs_of(target, Case(config, route))
         words = ["check", *(config.id for config in configs), *(target.name for target in self.targets)]
         if settings.checks:
@@ -57,9 +59,20 @@ class ModelSelection(Selection):
         store, self._spare_store = self._spare_store, None
         return store or super().open_store()
 
+    def _needs_plugins(self, config: Config) -> bool:
+        """Return whether the model has a custom op that is mapped to a plugin, and so has no other route."""
+        if not (config.subject and compiled.mappings(self.folders)):
+            return False
+        saved_as = {op.saved_as: name for name, op in catalog.load(self.folders).ops.items()}
+        nodes = parse(config.subject.program).walk()
+        mapped = [node for node in nodes if compiled.mapping_of(self.folders, node.kind, saved_as.get(node.kind))]
+        if mapped and all(node.is_standard for node in mapped):
+            self.notes.append(f"{config.id} was checked without the plugin for {mapped[0].kind}: pass --route plugin")
+        return not all(node.is_standard for node in mapped)
+
     def _from_files(self) -> list[Config]:
         settings = self.settings
-        store = PaddleStore(self.folders, self.seed, settings.time_limit)
+        store = PaddleStore(self.folders, self.seed, settings.time_limit, self.custom_ops)
         if store.paddle is None:
             raise BadInput("Paddle is not installed: install paddlepaddle, or check a bundle from --write-bundle")
         configs: dict[str, Config] = {}

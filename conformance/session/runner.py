@@ -8,14 +8,14 @@ from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 
-from conformance import paths
+from conformance import compiled, paths
 from conformance.checks import registry
 from conformance.checks.case_run import CaseRun
 from conformance.checks.plan_store import PlanStore
 from conformance.checks.workers import Workers
 from conformance.diagnose import inner_values, reproduction
 from conformance.diagnose.blame import blame
-from conformance.errors import BadInput, CheckError, FatalError, Finding
+from conformance.errors import BadInput, CheckError, FatalError, Finding, NotRun
 from conformance.matrix import programs
 from conformance.matrix.case import Case, Config, ProgramSubject
 from conformance.matrix.point import Point
@@ -24,6 +24,7 @@ from conformance.reference.store import PaddleStore
 from conformance.results.records import Result
 from conformance.session import fixed_cases, known_failures
 from conformance.session.selection import Job, Search, Selection
+from conformance.targets import plugin_loading
 from conformance.targets.base import Target
 from conformance.targets.exported import ExportedFile
 from conformance.targets.protocols import HasNotes, supports
@@ -56,7 +57,7 @@ class Session:
     @cached_property
     def notes(self) -> list[str]:
         """Return what the targets have to say about the user's plugin folders."""
-        notes: list[str] = []
+        notes = list(self._library_notes)
         for target in self._selection.targets if self._settings.plugin_folders else ():
             if supports(target, HasNotes):
                 try:
@@ -66,6 +67,24 @@ class Session:
                 except (BadInput, CheckError):  # the checks themselves report a folder that does not load
                     continue
         return notes
+
+    @cached_property
+    def _library_notes(self) -> list[str]:
+        """Load the plugin libraries once before any case, so that a mistake ends the run with one line."""
+        selection, settings = self._selection, self._settings
+        if not (selection.plugin_libraries or compiled.mappings(selection.folders)):
+            return []
+        has_converters = any(folder.is_users and (folder.path / "convert.py").is_file() for folder in selection.folders)
+        is_used_by_name = bool(has_converters or settings.onnx or settings.engine)
+        builder = self.workers.builder(FP32)
+        try:
+            return builder.call(plugin_loading.check_libraries, selection.targets[0], is_used_by_name)
+        except NotRun:  # each check will say so
+            return []
+        except Finding as finding:
+            names = ", ".join(map(str, selection.plugin_libraries))
+            cause = Finding("error", finding.message.partition("\nFatal Python error")[0]).gist
+            raise FatalError(f"loading {names} failed: {cause}") from None
 
     def perform(self, job: Job) -> Result:
         result = self._check(job)
@@ -129,6 +148,7 @@ class Session:
         self.workers.close()
 
     def _check(self, job: Job) -> Result:
+        self._library_notes  # noqa: B018  (reading it checks the libraries)
         result = registry.perform(self.case_run(job), job.check)
         known_failures.apply(self._selection.rules, result, self.workers.environment)
         if subject := job.case.config.subject:
@@ -230,6 +250,8 @@ class Session:
         if settings.paddle_python:
             words.append(f"--paddle-python={settings.paddle_python}")
         words += [f"--plugins={path}" for path in settings.plugin_folders]
+        words += [f"--plugin-library={path}" for path in settings.plugin_libraries]
+        words += [f"--custom-ops={path}" for path in settings.custom_ops]
         words += [f"--known-failures={path}" for path in settings.known_failures]
         words += [f"--regressions={path}" for path in settings.regressions]
         return f"{settings.launcher} {shlex.join(words)}"

@@ -4,7 +4,7 @@ import dataclasses
 from dataclasses import dataclass
 from typing import Any
 
-from conformance import folders, paths, targets
+from conformance import compiled, folders, paths, targets
 from conformance.checks import registry
 from conformance.checks.base import Check
 from conformance.errors import BadInput
@@ -72,6 +72,8 @@ class Selection:
             if name not in registry.CHECKS:
                 raise BadInput(f"there is no check {name!r}; choose from {', '.join(registry.CHECKS)}")
         self.folders = folders.discover(settings.plugin_folders)
+        self.plugin_libraries = compiled.libraries(self.folders, "PLUGIN_LIBRARIES", settings.plugin_libraries)
+        self.custom_ops = compiled.libraries(self.folders, "CUSTOM_OPS", settings.custom_ops)
         if settings.max_workspace < 1:
             raise BadInput("--max-workspace must be 1 or more")
         exported = [(kind, path) for kind, path in ((OnnxFile, settings.onnx), (EngineFile, settings.engine)) if path]
@@ -97,7 +99,7 @@ class Selection:
 
     def open_store(self) -> Store:
         """Return a source of references for one `Session`."""
-        return self.bundle or PaddleStore(self.folders, self.seed, self.settings.time_limit)
+        return self.bundle or PaddleStore(self.folders, self.seed, self.settings.time_limit, self.custom_ops)
 
     def final_notes(self) -> list[str]:
         """Return what the summary should say about the selection."""
@@ -113,7 +115,12 @@ class Selection:
         settings = self.settings
         target = kind(self.folders, settings.hosted, settings.paddle_python, settings.engine_cache)
         return dataclasses.replace(
-            target, timing_cache=settings.timing_cache, max_workspace=settings.max_workspace, **fields
+            target,
+            timing_cache=settings.timing_cache,
+            max_workspace=settings.max_workspace,
+            plugin_libraries=self.plugin_libraries,
+            for_export=settings.export is not None,
+            **fields,
         )
 
     def _is_on(self, check: Check) -> bool:

@@ -17,6 +17,8 @@ class Settings:
     # What is tested.
     targets: Sequence[str] = ()
     plugin_folders: Sequence[Path] = ()
+    plugin_libraries: Sequence[Path] = ()
+    custom_ops: Sequence[Path] = ()
     hosted: bool = False
     paddle_python: Path | None = None
     engine_cache: Path | None = None

@@ -35,6 +35,11 @@ def add_options(parser: pytest.Parser) -> None:
         metavar="DIR",
         help="a plugin folder, or a folder of them",
     )
+    for flag, name, meaning in (
+        ("--plugin-library", "plugin_libraries", "a compiled library of TensorRT plugins"),
+        ("--custom-ops", "custom_ops", "a compiled library of Paddle custom ops"),
+    ):
+        add(flag, dest=name, action="append", type=Path, default=[], metavar="FILE", help=meaning)
     add("--hosted", action="store_true", help="host plugins between engines even where TensorRT would take them")
     add("--paddle-python", type=Path, metavar="PATH", help="the interpreter of the paddle-trt target")
     add("--engine-cache", type=Path, metavar="DIR", help="keep engines here, and build none that is kept")

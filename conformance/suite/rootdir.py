@@ -11,6 +11,8 @@ import pytest
 _PATH_OPTIONS = (
     "--bundle",
     "--plugins",
+    "--plugin-library",
+    "--custom-ops",
     "--known-failures",
     "--results",
     "--report",

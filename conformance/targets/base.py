@@ -109,6 +109,8 @@ class Target(ReleasedTargetMethods, ABC):
     """The folder of timing caches. By default, they are in the suite's own cache."""
     max_workspace: int = 2048
     """In MiB."""
+    plugin_libraries: tuple[Path, ...] = field(default=(), kw_only=True)
+    for_export: bool = field(default=False, kw_only=True)
 
     @abstractmethod
     def convert(self, source: Source) -> bytes:

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from conformance import catalog, compiled
+from conformance.errors import Unsupported
 from conformance.matrix.record import Op
 from conformance.precision import PRECISIONS, Precision
 from conformance.program import model
@@ -13,18 +15,33 @@ class Builtin(OnnxTarget):
     name = "builtin"
 
     def routes(self, op: Op) -> Sequence[str | None]:
-        return op.routes or [None]
+        own: Sequence[str | None] = op.routes or [None]
+        if "plugin" in own or not self.mapping_of(op):
+            return own
+        return [*own, "plugin"] if op.routes or catalog.is_builtin(op) else ["plugin"]
+
+    def mapping_of(self, op: Op) -> compiled.PluginMapping | None:
+        """Return how a plugin folder maps the record's op to a compiled plugin, if one does."""
+        return compiled.mapping_of(self.folders, op.name, op.saved_as)
 
     def accumulator(self, precision: Precision, route: str | None) -> Precision:
         """Require fp32 sums of a plugin."""
         return PRECISIONS["fp32"] if route == "plugin" else super().accumulator(precision, route)
 
     def convert(self, source: Source) -> bytes:
-        from conformance.convert import registry
+        from conformance.convert import mapped, registry
+        from conformance.convert.graph import PLUGIN_DOMAIN, Graph
 
         registry.load(self.folders)
+        mapped.register(self.folders)
         program = model.read(source.program, source.weights)
-        return registry.to_onnx(program, source.precision, source.route or "lowered", source.shapes).SerializeToString()
+        is_model = "model" in source.marks
+        graph = Graph(source.precision, is_model, is_model and bool(self.for_export or self.plugin_libraries))
+        converted = registry.to_onnx(program, source.precision, source.route or "lowered", source.shapes, graph)
+        has_plugin = any(node.domain == PLUGIN_DOMAIN for node in converted.graph.node)
+        if source.route == "plugin" and compiled.mappings(self.folders) and not (is_model or has_plugin):
+            raise Unsupported("Paddle saves this case without the op that is mapped to the plugin")
+        return converted.SerializeToString()
 
     def notes(self) -> list[str]:
         from conformance.convert import registry

@@ -13,6 +13,7 @@ from conformance.precision import Array, Shape, is_float
 from conformance.program.model import Value, parse
 from conformance.runtime.machine import Machine
 from conformance.runtime.plan import EngineStep, Plan
+from conformance.targets import plugin_loading
 from conformance.targets.base import Built, Feeds, Loaded, Source, Target
 from conformance.targets.via_onnx import OnnxTarget
 
@@ -210,6 +211,7 @@ class EngineFile(ExportedFile):
     def ports(self) -> Ports:
         from conformance.runtime import runner
 
+        plugin_loading.register(self)
         try:
             inputs, outputs = runner.describe(self.path.read_bytes())
         except Finding as finding:
@@ -235,6 +237,7 @@ class EngineFile(ExportedFile):
         return Built(saved, len(engine), dtypes)
 
     def load(self, saved: bytes) -> Loaded:
+        plugin_loading.register(self)
         return _RenamingRunner(saved)
 
 

@@ -52,6 +52,11 @@ class HasPythonPlugins(Protocol):
         """Try the rules that need a GPU."""
 
 
+class StartsPlugins(Protocol):
+    def start_plugins(self, converted: bytes, source: Source) -> None:
+        """Load and start the graph's compiled plugins, and raise if one refuses."""
+
+
 class CompilesKernels(Protocol):
     def compile_kernels(self, converted: bytes, source: Source) -> list[str]:
         """Compile the plugins' kernels without a GPU, and return the dtypes that they are compiled for."""

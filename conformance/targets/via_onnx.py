@@ -11,6 +11,7 @@ from conformance.precision import Array, Shape, is_float
 from conformance.runtime.cache import EngineCache, platform
 from conformance.runtime.plan import EngineStep, Plan
 from conformance.runtime.tactics import TimingCache, digest
+from conformance.targets import plugin_loading
 from conformance.targets.base import Built, Feeds, Kernels, Loaded, Source, Target
 
 
@@ -35,7 +36,7 @@ class OnnxTarget(Target):
             with contextlib.suppress(Finding):  # an invalid graph is its own reproduction
                 return onnx_cpu.runnable(converted)[0]
         elif any(attribute.name == "plugin_namespace" for node in model.graph.node for attribute in node.attribute):
-            raise NotRun("it needs a Python plugin")
+            raise NotRun("it needs a plugin")
         return with_ends_in(model, "bfloat16", "float32")  # Polygraphy's files hold no bf16
 
     def transposes(self, converted: bytes) -> int | None:
@@ -62,7 +63,7 @@ class OnnxTarget(Target):
         model = onnx.load_from_string(converted)
         plugins = list(filter(host.is_plugin, model.graph.node))
         _check_dtypes(model, plugins, source)
-        hosted = self.hosted or not EDITION.takes_plugins or "engine_op" in source.marks
+        hosted = self.hosted or not all(map(host.runs_in_engine, plugins)) or "engine_op" in source.marks
         cache = EngineCache(self.engine_cache) if self.engine_cache else None
         tuning = Tuning(self.max_workspace << 20, self._timings(source)) if EDITION.times_tactics else None
         plan, dtypes = build(model, _spans(source), source.precision.name == "tf32", hosted, cache, tuning)
@@ -74,7 +75,7 @@ class OnnxTarget(Target):
             plan.size,
             dtypes,
             execution=("hosted" if hosted else "in-engine") if plugins else None,
-            payloads=[host.to_payload(host.from_node(node)) for node in plugins],
+            payloads=_payloads(model, plugins, source),
             engines=[hashlib.sha256(step.engine).hexdigest() for step in plan.steps if isinstance(step, EngineStep)],
             cache_hits=hits,
             tactics=tactics_of(plan) if tuning else (),
@@ -110,6 +111,12 @@ class OnnxTarget(Target):
         self._register()
         return on_gpu.broken_rules(converted, _spans(source), runs)
 
+    def start_plugins(self, converted: bytes, source: Source) -> None:
+        from conformance.contract import on_cpu
+
+        self._register()
+        on_cpu.start_compiled_plugins(converted, _spans(source))
+
     def load(self, saved: bytes) -> Loaded:
         return self.load_with(saved, None)
 
@@ -132,10 +139,7 @@ class OnnxTarget(Target):
         return digest(converted, dict(source.shapes), self.hosted)
 
     def _register(self) -> None:
-        from conformance.runtime import host
-
-        for folder in self.folders:
-            host.register(folder)
+        plugin_loading.register(self)
 
 
 def with_ends_in(model: Any, old: str, new: str) -> Any:
@@ -174,6 +178,20 @@ def _check_dtypes(model: Any, plugins: Sequence[Any], source: Source) -> None:
     for node in plugins:  # an fp32 plugin between two casts would pass every other check
         if (given := types[node.input[0]]) != source.precision.storage and is_float(given):
             raise Finding("dtype", f"{node.op_type} is given {given}, not {source.precision.storage}")
+
+
+def _payloads(model: Any, nodes: Sequence[Any], source: Source) -> list[Any]:
+    """Return what each plugin saves. A C++ plugin may have members that hold garbage until it is configured."""
+    from conformance.runtime import host
+    from conformance.runtime.build import Piece, Walk
+
+    if not all(map(host.can_call, nodes)):
+        return []
+    if not any(map(host.is_compiled, nodes)):
+        return [host.to_payload(host.from_node(node)) for node in nodes]
+    walk = Walk(model, _spans(source))
+    parts = walk.parts(hosted=True)
+    return [host.configure(part, walk.spans)[1].payload for part in parts if not isinstance(part, Piece)]
 
 
 def _spans(source: Source) -> dict[str, Any]:

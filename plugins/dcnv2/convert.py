@@ -16,7 +16,7 @@ TO_NCHW = [0, 3, 1, 2]
 TO_NHWC = [0, 2, 3, 1]
 
 
-@rewrite(route="plugin")
+@rewrite(route="plugin", serves="deformable_conv")
 def absorb_neighbours(program: Program) -> None:
     """Fuse the bias and the layout transposes around each deformable_conv into the node.
 

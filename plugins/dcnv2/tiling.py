@@ -130,7 +130,7 @@ def choose(problem: Problem, device: Device) -> Tiling | None:
     small_enough = max(problem.pixels, math.prod(problem.x) // problem.x[1], math.prod(problem.weight)) < 2**30
     if not (problem.can_fuse and small_enough and device.capability >= (8, 0)):
         return None
-    tuned = _tuned_tilings().get(key(problem, device))
+    tuned = tuned_tilings().get(key(problem, device))
     if tuned and problem.settings.groups == 1 and tuned.fits(problem, device):
         return tuned
     unit = unit_for(problem, device)
@@ -156,5 +156,5 @@ def estimate(tiling: Tiling, problem: Problem, device: Device) -> float:
 
 
 @cache
-def _tuned_tilings() -> dict[str, Tiling]:
+def tuned_tilings() -> dict[str, Tiling]:
     return {name: Tiling(*fields) for name, fields in json.loads(TUNED.read_text()).items()}
