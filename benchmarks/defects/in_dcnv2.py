@@ -112,7 +112,7 @@ DCNV2 = [
     shipped(
         "an fp16 case runs in fp32",
         LOWERED,
-        ("conformance/convert/registry.py", "Graph(precision)", 'Graph(Precision("fp32", "float32", 24))'),
+        ("conformance/convert/graph.py", "self.precision = precision\n", 'self.precision = PRECISIONS["fp32"]\n'),
     ),
     subtle(
         "positions in half precision",
