@@ -66,9 +66,11 @@ class CaseRun:
     def built(self) -> Built:
         def build() -> Built:
             self.need_builder()
-            converted = self.converted
+            converted, source = self.converted, self.source
+            if "graphs" in source.marks and not self.workers.machine.no_gpu:
+                source = dataclasses.replace(source, inspect=True)
             with self.building():
-                return self.builder.call(self.target.build, converted, self.source)
+                return self.builder.call(self.target.build, converted, source)
 
         return self._once("build", build)
 

@@ -18,6 +18,7 @@ from conformance.errors import (
     Unsupported,
     fatal_if_storage,
 )
+from conformance.graphs import ids
 from conformance.results.records import Result
 from conformance.runtime.plugin_errors import NEEDS_GPU
 from conformance.targets.builtin import Builtin
@@ -96,7 +97,8 @@ def _new_result(run: CaseRun, check: str) -> Result:
     result = Result(case.id, config.definition, config.op.name, run.target.name, check, "passed")
     result.dtype = config.values["dtype"]
     result.route = case.route
-    if (spelled_out := config.op.id_of(config.values)) != config.id:  # a fixed case has a name in place of its axes
+    spelled_out = config.id if config.op is ids.record else config.op.id_of(config.values)
+    if spelled_out != config.id:  # a fixed case has a name in place of its axes
         variant = config.variant.name if config.variant else None
         result.axes = "-".join(filter(None, [spelled_out.partition("-")[2], case.route, variant]))
     return result

@@ -52,6 +52,7 @@ def add_commands(commands: Any) -> None:
     add("--max-workspace", type=int, metavar="MIB", help="for a tactic of full TensorRT (default: 2048)")
     add("--seed", type=int, default=0, metavar="N", help="of drawn inputs")
     add("--no-blame", dest="blame", action="store_false", help="do not search for the op at fault")
+    add("--reduce", action="store_true", help="also shrink what fails, to the fewest ops and the smallest shapes")
     add_repeatable("--known-failures", type=Path, metavar="FILE", help="known-failure rules")
     add("--baseline", type=Path, metavar="FILE", help="fail on regressions from this result file or history")
     add_repeatable("--accepted", type=Path, metavar="FILE", help="accepted changes from the baseline")

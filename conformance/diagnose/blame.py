@@ -17,7 +17,8 @@ from conformance.matrix import programs
 from conformance.matrix.case import Case, ProgramSubject
 from conformance.program import pir
 from conformance.program.flow import Flow, named
-from conformance.program.model import Node, Value
+from conformance.program.listing import name_of
+from conformance.program.model import Value
 from conformance.reference.store import PaddleStore
 from conformance.results.records import Result
 
@@ -137,7 +138,7 @@ class _Search:
                 continue
             if found:
                 name, _, details = found.text.partition(" (op ")
-                where = f"in the {'body' if node.kind == 'while' else 'branch'} of {_name(flow, at)}"
+                where = f"in the {'body' if node.kind == 'while' else 'branch'} of {name_of(flow, at)}"
                 return dataclasses.replace(
                     found, text=f"{name}, {where} (op {at} of the program;{details.partition(';')[2]}"
                 )
@@ -158,14 +159,7 @@ def _maker(flow: Flow, at: int) -> int:
     return flow.defined_at(flow.nodes[at].inputs[0]) if flow.nodes[at].handles_lists else at
 
 
-def _name(flow: Flow, at: int) -> str:
-    node: Node = flow.nodes[at]
-    layer = node.attributes.get("struct_name", "").strip("/")
-    ordinal = sum(earlier.saved["#"] == node.saved["#"] for earlier in flow.nodes[: at + 1])
-    return f"{node.kind} number {ordinal} in {layer}" if layer else f"{node.kind} number {ordinal}"
-
-
 def _describe(flow: Flow, at: int) -> str:
     attributes = flow.nodes[at].attributes.items()
     listed = ", ".join(f"{attribute}={value}" for attribute, value in attributes if attribute != "struct_name")
-    return f"{_name(flow, at)} (op {at} of the program; {listed[:300]})"
+    return f"{name_of(flow, at)} (op {at} of the program; {listed[:300]})"

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from conformance.checks import registry
+from conformance.graphs import ids
 from conformance.results.records import Result
 
 _MAX_COMBINATION_SIZE = 3
@@ -36,7 +37,9 @@ class Cause:
 
     @property
     def heading(self) -> str:
-        if not self.nearest:
+        if self.first.op == ids.record.name:
+            condition = f"reduced to {', '.join(self.shared)}" if self.shared else "that `conformance reduce` can group"
+        elif not self.nearest:
             condition = "and none that ran passes"
         elif self.shared:
             condition = f"with {' and '.join(self.shared)}"
@@ -67,8 +70,20 @@ def causes(results: Iterable[Result]) -> list[Cause]:
             failed[key].append(result)
     all_causes: list[Cause] = []
     for (op, target, check, _, _), failures in failed.items():
-        all_causes += _split_by_axis_values(failures, passed[op, target, check])
+        if op == ids.record.name:
+            all_causes += _split_by_reduced_ops(failures)
+        else:
+            all_causes += _split_by_axis_values(failures, passed[op, target, check])
     return sorted(all_causes, key=lambda cause: len(cause.failures), reverse=True)
+
+
+def signature(failure: Result) -> tuple[str, str]:
+    """Return what two failures share if they are the same one: the symptom, and how its message starts.
+
+    Wrong values count as one symptom, since it depends on the size of an output which test notices them first.
+    """
+    symptom = "mismatch" if failure.symptom in ("bias", "noise") else failure.symptom
+    return symptom or "", _error_signature(failure)
 
 
 def _error_signature(result: Result) -> str:
@@ -82,6 +97,14 @@ def _error_signature(result: Result) -> str:
 def _labels(result: Result) -> Labels:
     axis_labels = result.axes or result.case.partition("-")[2]
     return frozenset(enumerate(axis_labels.split("-")))
+
+
+def _split_by_reduced_ops(failures: list[Result]) -> Iterator[Cause]:
+    """Group graphs by the ops that they were reduced to. Those that were not reduced form one group."""
+    groups: dict[tuple[str, ...], list[Result]] = defaultdict(list)
+    for failure in failures:
+        groups[tuple(failure.op_pairs or ()) if failure.reduced else ()].append(failure)
+    return (Cause(group, list(pairs), None, []) for pairs, group in groups.items())
 
 
 def _split_by_axis_values(failures: list[Result], passes: list[Result]) -> Iterator[Cause]:

@@ -56,14 +56,16 @@ def answer_varies(store: PaddleStore, subject: ProgramSubject) -> bool:
     return any(values.size == 1 or (values != values[:1]).any() for values in joined)
 
 
-def too_small_for_a_filter(store: PaddleStore, subject: ProgramSubject) -> tuple[Point, str] | None:
+def too_small_for_a_filter(
+    store: PaddleStore, subject: ProgramSubject, seen: Mapping[int, list[Shape]] | None = None
+) -> tuple[Point, str] | None:
     """Return a point at which a convolution's input is smaller than its filter, and a sentence that says so.
 
-    Paddle then computes something all the same, but no other runtime does.
+    Paddle then computes something all the same, but no other runtime does. `seen` is the result of `shapes`, if known.
     """
     flow = Flow(subject.program)
     convolutions = [node for node in flow.nodes if node.kind.endswith(("conv2d", "conv3d"))]
-    seen = shapes(store, subject) if convolutions else {}
+    seen = seen or (shapes(store, subject) if convolutions else {})
     for number, node in enumerate(convolutions, 1):
         kernel, pads = node.inputs[1].shape[2:], node["paddings"]
         totals = [2 * pad for pad in pads] if len(pads) == len(kernel) else np.reshape(pads, (-1, 2)).sum(1).tolist()

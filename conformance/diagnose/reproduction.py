@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -20,17 +21,35 @@ from conformance.targets.protocols import ExportsOnnx, HasConvertCommand, suppor
 SCRIPT = "reproduce.sh"
 
 
-def export(run: CaseRun, result: Result, folder: Path) -> Path | None:
-    """Write the reproduction into `folder`. Return None if Paddle gave no program to write."""
+def export(
+    run: CaseRun,
+    result: Result,
+    folder: Path,
+    environment: Mapping[str, str | None] | None = None,
+    replays_here: bool = False,
+) -> Path | None:
+    """Write the reproduction into `folder`, and its commands into the result. Return None if there is no program.
+
+    `environment` is that of the failure, if it happened on another machine. Where no tool can repeat the check, the
+    script runs the replay command: in the present folder, or with `replays_here` in its own.
+    """
     try:
         files = run.source.saved_model()
     except (CheckError, BadInput):
         return None
-    script_files, commands = _files_and_commands(run, result)
-    versions = ", ".join(f"{name} {version}" for name, version in run.workers.environment.items() if version)
+    environment = environment or run.workers.environment
+    try:
+        script_files, commands = _files_and_commands(run, result, environment.get("edition") == "tensorrt-rtx")
+    except _NeedsTheSuite as why:
+        replay = " ".join((result.replay or "").splitlines())
+        go_back = [] if replays_here else [f"cd {shlex.quote(str(Path.cwd()))}"]
+        script_files, commands = {}, [f"# This needs the suite, since {why}.", *go_back, replay]
+    else:
+        result.script = "\n".join(commands)
+    versions = ", ".join(f"{name} {version}" for name, version in environment.items() if version)
     notes = [f"{result.case}: {result.symptom} in {result.check} on {result.target}", result.reason or "", versions]
     comments = [f"# {line}" for line in "\n".join(notes).splitlines()]
-    script = "\n".join(["#!/bin/sh", *comments, 'cd "$(dirname "$0")" || exit', *commands, ""])
+    script = "\n".join(["#!/bin/sh", *comments, "set -e", 'cd "$(dirname "$0")"', *commands, ""])
     for name, content in {**files, **script_files, SCRIPT: script.encode(errors="replace")}.items():
         with paths.replacing(folder / name) as file:
             file.write(content)
@@ -38,23 +57,39 @@ def export(run: CaseRun, result: Result, folder: Path) -> Path | None:
     return folder.absolute()
 
 
-def _files_and_commands(run: CaseRun, result: Result) -> tuple[dict[str, bytes], list[str]]:
+class _NeedsTheSuite(Exception):
+    """Says why no other tool can repeat the check."""
+
+
+def _files_and_commands(run: CaseRun, result: Result, is_rtx: bool) -> tuple[dict[str, bytes], list[str]]:
     """Return the files that the script needs beside Paddle's model, and the script's commands."""
-    replay = " ".join((result.replay or "").splitlines())
+    converting = run.target.convert_command(run.source) if supports(run.target, HasConvertCommand) else None
     try:
         converted = run.converted
     except (CheckError, BadInput):
-        command = run.target.convert_command(run.source) if supports(run.target, HasConvertCommand) else None
-        return {}, [command or f"# The converter itself fails: {replay}"]
+        if converting:
+            return {}, [converting]
+        raise _NeedsTheSuite("the converter itself fails") from None
+    libraries = run.target.plugin_libraries
     if not supports(run.target, ExportsOnnx):
-        return {}, [f"# There is no graph to run alone ({run.target.name} makes no ONNX): {replay}"]
-    is_rtx = run.workers.machine.edition == "tensorrt-rtx"
+        raise _NeedsTheSuite(f"{run.target.name} makes no ONNX")
+    how = _How(result.check, is_rtx, is_exported=bool(converting), libraries=libraries)
     try:
-        return run.builder.call(
-            _for_polygraphy, run.target, converted, run.source, run.reference, result.check, run.arithmetic, is_rtx
+        files, commands = run.builder.call(
+            _for_polygraphy, run.target, converted, run.source, run.reference, run.arithmetic, how
         )
     except CheckError as error:
-        return {}, [f"# There is no graph to run alone ({str(error).splitlines()[0]}): {replay}"]
+        raise _NeedsTheSuite(str(error).splitlines()[0]) from None
+    return files, [*filter(None, [converting]), *commands]
+
+
+@dataclass(frozen=True)
+class _How:
+    check: str
+    is_rtx: bool
+    is_exported: bool
+    """Whether the script makes the graph with the target's own tool, as `exported.onnx`."""
+    libraries: Sequence[Path]
 
 
 def _for_polygraphy(
@@ -62,9 +97,8 @@ def _for_polygraphy(
     converted: bytes,
     source: Source,
     reference: Reference,
-    check: str,
     arithmetic: Arithmetic,
-    is_rtx: bool,
+    how: _How,
 ) -> tuple[dict[str, bytes], list[str]]:
     """In a worker, return the files and the Polygraphy command that repeat the check.
 
@@ -72,24 +106,31 @@ def _for_polygraphy(
     """
     from polygraphy.json import to_json
 
-    uses_tensorrt = check != "convert"
+    from conformance.targets.onnx_cpu import wide
+
+    uses_tensorrt = how.check != "convert"
     model = target.as_onnx(converted, on_cpu=not uses_tensorrt)
+    graph_file = "exported.onnx" if how.is_exported else "model.onnx"
     input_types = {info.name: info.type.tensor_type.elem_type for info in model.graph.input}
     output_names = [info.name for info in model.graph.output]
     points = reference.points
     inputs = [_cast_feeds(point.feeds, input_types) for point in points]
+    if how.is_exported:  # the exporter keeps the inputs of an fp16 model in fp32
+        inputs = [{name: wide(array) for name, array in feeds.items()} for feeds in inputs]
     files = {"model.onnx": model.SerializeToString(), "inputs.json": to_json(inputs).encode()}
 
     if uses_tensorrt:
         variables = [] if source.precision.name == "tf32" else ["NVIDIA_TF32_OVERRIDE=0"]
-        if is_rtx:
+        if how.is_rtx:
             variables.append("POLYGRAPHY_USE_TENSORRT_RTX=1")
         options = _build_options(source, input_types.keys(), is_dynamic=len(points) > 1)
+        if how.libraries:
+            options += ["--plugins", *map(str, how.libraries)]
     else:
         variables = []
         options = ["--onnxrt"]
-    if check == "build":
-        command = [*variables, "polygraphy", "convert", "model.onnx", "-o", "model.engine", *options]
+    if how.check == "build":
+        command = [*variables, "polygraphy", "convert", graph_file, "-o", "model.engine", *options]
         return files, [shlex.join(command)]
 
     if uses_tensorrt:
@@ -107,7 +148,7 @@ def _for_polygraphy(
     # Polygraphy has one tolerance for an output, so it gets the largest budget of any element.
     tolerance = max((float(budget.per_element(output, arithmetic).max(initial=0)) for output in outputs), default=0)
     options += ["--atol", f"{tolerance:.3g}", "--rtol", "0", "--infinities-compare-equal"]
-    return files, [shlex.join([*variables, "polygraphy", "run", "model.onnx", *options])]
+    return files, [shlex.join([*variables, "polygraphy", "run", graph_file, *options])]
 
 
 def _cast_feeds(feeds: Mapping[str, Array], onnx_types: Mapping[str, int]) -> dict[str, Array]:

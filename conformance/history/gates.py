@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from conformance.checks import old_plan
+from conformance.graphs import ids
 from conformance.history import stats
 from conformance.matrix.record import TIERS
 from conformance.results.records import Key, Result, Run
@@ -100,9 +101,9 @@ def changes(old: Run, new: Run) -> list[Change]:
             detected += _measurement_changes(before, after, same_data)
             if before.latency_us and after.latency_us:
                 timed.append((key, before.latency_us, after.latency_us))
-    if covers(new, old) and not new.gaps:
+    if covers(new, old) and not new.gaps:  # each night draws other graphs, so those are never lost
         for key, before in old.results.items():
-            if key not in new.results and before.outcome in _OUTCOMES_THAT_RAN:
+            if key not in new.results and before.outcome in _OUTCOMES_THAT_RAN and not ids.parse(before.case):
                 detected.append(Change(key, "lost", "it is missing from this run"))
     detected += _latency_changes(timed)
     for change in detected:

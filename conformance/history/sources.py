@@ -40,6 +40,12 @@ def gather(given: Sequence[Path], accepted: Sequence[Acceptance]) -> History:
     return history
 
 
+def recent_runs(given: Sequence[Path], count: int = 30) -> Iterator[Run]:
+    """Yield the latest runs at the paths, one at a time."""
+    with contextlib.closing(gather(given, [])) as history:
+        yield from (history.load(run.id) for run in history.runs()[-count:])
+
+
 def add_beside(history: History, part: Run) -> str:
     """Add a part to a temporary history and return its run's name. If other results have that name, it is renamed."""
     try:

@@ -160,6 +160,8 @@ class Case:
         names = set(self.config.op.marks)
         if self.config.variant and self.config.variant.mark:
             names.add(self.config.variant.mark)
+        if "graphs" in names:  # a graph is converted as a model is, but `-m model` is for whole networks
+            names.discard("model")
         if self.route != "plugin":
             names.discard("generic_plugin")
         names.add(self.config.op.name)

@@ -29,6 +29,7 @@ MARKS = {
     "nhwc_pass": "channels-last graphs, whose transposes are counted",
     "engine_op": "programs that are cut into several engines",
     "model": "whole models",
+    "graphs": "programs of several ops, generated or reduced from generated ones",
     "constant_operands": "ops whose inputs are constants, or whose weights are inputs",
     "excluded_values": "values that a record's `require` rule excludes",
     "long_axis": "long axes, and kernels at consecutive sizes",

@@ -9,7 +9,7 @@ content, has its kind in `#` and its data in `D`.
 
 import json
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 from conformance.precision import Array, Shape
 
@@ -122,8 +122,19 @@ def reading(op: Op, numbers: Mapping[int, int]) -> Op:
     return json.loads(json.dumps(op), object_hook=edit)
 
 
-def with_shapes(program: bytes, shapes: Mapping[int, Sequence[Shape]]) -> bytes:
-    """Return the program with each static extent made dynamic if the value, by its number, was seen with another."""
+def with_shapes(
+    program: bytes, shapes: Mapping[int, Sequence[Shape]], static: Literal["unchanged", "declared", "all"] = "unchanged"
+) -> bytes:
+    """Return the program with types that fit the shapes in which each value, by its number, was seen.
+
+    An extent that was always the same is static if `static` is `all`, or if it is `declared` and the extent was static
+    before. With `unchanged`, it must also have had that very size.
+    """
+
+    def extent(before: int, *seen: int) -> int:
+        is_static = {"unchanged": before == seen[0], "declared": before >= 0, "all": True}[static]
+        return seen[0] if is_static and len(set(seen)) == 1 else -1
+
     document = json.loads(program)
     types = {}
     for op in ops_of(document):
@@ -131,11 +142,9 @@ def with_shapes(program: bytes, shapes: Mapping[int, Sequence[Shape]]) -> bytes:
             types[result["%"]] = described = result["TT"]
             if op["#"] == "1.fetch":
                 result["TT"] = types[operands_of(op)[0]]
-            for seen in shapes.get(result["%"], ()) if tensor_type(described) else ():
-                declared = described["D"][1] if len(described["D"][1]) == len(seen) else [-1] * len(seen)
-                described["D"][1] = [
-                    extent if extent == true else -1 for extent, true in zip(declared, seen, strict=True)
-                ]
+            if tensor_type(described) and (seen := shapes.get(result["%"])):
+                declared = described["D"][1] if len(described["D"][1]) == len(seen[0]) else [-1] * len(seen[0])
+                described["D"][1] = list(map(extent, declared, *seen))
         if op["#"] == "0.combine":
             op["O"][0]["TT"]["D"] = [types[number] for number in operands_of(op)]
         elif op["#"] == "0.split":

@@ -43,6 +43,12 @@ class Reference:
         """Return the program and its inputs, as the subject of a case."""
         return ProgramSubject(self.program, self.weights, self.points, self.legacy, self.left_out)
 
+    @classmethod
+    def of_subject(cls, subject: ProgramSubject) -> "Reference":
+        """Return a reference with no outputs, which is how a program and its inputs are stored."""
+        points = [dataclasses.replace(point, outputs=[]) for point in subject.points]
+        return cls(subject.program, subject.weights, points, 0)
+
     def sample(self, count: int) -> "Reference":
         """Return a copy with at most `count` elements of each output."""
         points = [dataclasses.replace(p, outputs=[o.sample(count) for o in p.outputs]) for p in self.points]

@@ -18,6 +18,7 @@ import numpy as np
 from conformance import catalog, paths
 from conformance.errors import BadInput, FatalError, Finding, NotRun
 from conformance.folders import Folder
+from conformance.graphs import ids
 from conformance.matrix.case import Config, ProgramSubject
 from conformance.precision import Precision
 from conformance.program import pir
@@ -80,6 +81,8 @@ class PaddleStore:
         try:
             if config.subject:
                 return self.of_program(config.subject, config.precision, self._seed)
+            if config.op is ids.record:  # new graphs are drawn every night, so they would only fill the cache
+                return Reference.unpack(self.call("drawing", "reference", self._folders, config.id), config.id)
             return self._of_record(config)
         except Finding as finding:
             without_stack = finding.message.partition('\n  File "')[0]
@@ -113,7 +116,7 @@ class PaddleStore:
 
     def dependencies(self, config: Config) -> dependencies.Digests:
         """Return a hash of each file that the record's reference used when it was last computed."""
-        if config.subject:
+        if config.subject or config.op is ids.record:
             return {}
         folder = catalog.load(self._folders).folder_of(config.op)
         if folder is None:
@@ -140,6 +143,9 @@ class PaddleStore:
         if config.invalid or config.subject or self.paddle is None:
             return None
         with contextlib.suppress(Finding):
+            if config.op is ids.record:
+                recipe = self.call("drawing", "recipe", self._folders, config.id)
+                return self._legacy_worker.call(_trace_graph, self._folders, config.id, recipe, self._custom_ops)
             return self._legacy_worker.call(_trace, self._folders, config.portable(), self._custom_ops)
         return None
 
@@ -247,3 +253,7 @@ def _compute(
 
 def _trace(folders: tuple[Folder, ...], fields: dict[str, Any], custom_ops: tuple[Path, ...]) -> bytes:
     return _call_with(custom_ops, "legacy", "trace", _config(folders, fields))
+
+
+def _trace_graph(folders: tuple[Folder, ...], case: str, recipe: object, custom_ops: tuple[Path, ...]) -> bytes:
+    return _call_with(custom_ops, "legacy", "trace", _call("drawing", "config", folders, case, recipe))

@@ -58,6 +58,16 @@ class Result:
     visible_error: float | None = None
     visible_channel_error: float | None = None
     undecided: float | None = None
+    op_pairs: list[str] | None = None
+    """For a graph, each pair of ops in which the second reads the first, as in `conv2d > relu`.
+
+    Once a failure has been reduced, these are the pairs that are left.
+    """
+    reduced: list[str] | None = None
+    """For a failure, the smallest program that fails in the same way, with a line for each op."""
+    script: str | None = None
+    """The commands of a failure's reproduction."""
+    rule_url: str | None = None
 
     @property
     def key(self) -> Key:
@@ -100,6 +110,10 @@ def _is_latency_list(value: Any) -> bool:
     return type(value) is list and all(_is_measurement(sample) and sample > 0 for sample in value)
 
 
+def _is_text_list(value: Any) -> bool:
+    return type(value) is list and all(type(item) is str for item in value)
+
+
 def _is_shallow(value: Any, levels: int = 8) -> bool:
     """Return whether lists and dicts are nested at most `levels` deep in the value."""
     if not isinstance(value, dict | list):
@@ -122,7 +136,7 @@ _VALIDATORS = {
     **dict.fromkeys(("visible_error", "visible_channel_error", "undecided"), _is_measurement),
     "outcome": lambda value: value in OUTCOMES,
     **dict.fromkeys(("sampled", "gpu_lacks_precision"), lambda value: type(value) is bool),
-    "tactics": lambda value: type(value) is list and all(type(tactic) is str for tactic in value),
+    **dict.fromkeys(("tactics", "op_pairs", "reduced"), _is_text_list),
     "error_map": lambda value: type(value) is dict and _is_shallow(value),
     "latency_us": _is_latency_list,
 }

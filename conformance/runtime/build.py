@@ -37,8 +37,9 @@ def build(
     hosted: bool,
     cache: EngineCache | None = None,
     tuning: Tuning | None = None,
+    detailed: bool = False,
 ) -> tuple[Plan, list[str]]:
-    """Return the plan, and the dtypes of its outputs."""
+    """Return the plan, and the dtypes of its outputs. With `detailed`, the engine inspector can describe its layers."""
     walk = Walk(model, inputs)
     for node in filter(host.is_plugin, model.graph.node):  # the parser would cast a wrong dtype away
         if not host.can_call(node):
@@ -51,7 +52,7 @@ def build(
     steps: list[EngineStep | PluginStep] = []
     for part in walk.parts(hosted):
         if isinstance(part, Piece):
-            steps.append(build_engine(part, walk.spans, tf32, cache, tuning))
+            steps.append(build_engine(part, walk.spans, tf32, cache, tuning, detailed))
         else:
             steps.append(host.configure(part, walk.spans)[1])
     outputs = [output.name for output in model.graph.output]
@@ -157,7 +158,12 @@ def _describe_parser_error(error: Any) -> str:
 
 
 def build_engine(
-    piece: Piece, spans: Mapping[str, Span], tf32: bool, cache: EngineCache | None = None, tuning: Tuning | None = None
+    piece: Piece,
+    spans: Mapping[str, Span],
+    tf32: bool,
+    cache: EngineCache | None = None,
+    tuning: Tuning | None = None,
+    detailed: bool = False,
 ) -> EngineStep:
     graph = piece.as_onnx(spans)
     shapes = {name: spans[name].shapes for name in piece.dynamic(spans)}
@@ -165,11 +171,13 @@ def build_engine(
     plugins = sum(map(host.is_plugin, piece.nodes))
 
     def build_now() -> bytes:
-        return _engine(graph, shapes, values, tf32, plugins, tuning)
+        return _engine(graph, shapes, values, tf32, plugins, tuning, detailed)
 
     if cache is None or plugins:  # no key covers a plugin's code
         return EngineStep(build_now(), list(piece.outputs))
     settings: dict[str, Any] = {"tf32": tf32} | ({"workspace": tuning.workspace_bytes} if tuning else {})
+    if detailed:
+        settings["detailed"] = True
     if values:
         settings["values"] = repr(values)
     key = Key(graph, shapes, settings, platform())
@@ -183,6 +191,7 @@ def _engine(
     tf32: bool,
     plugins: int,
     tuning: Tuning | None,
+    detailed: bool = False,
 ) -> bytes:
     network, _parser = _parse(graph)
     kinds = [network.get_layer(index).type.name for index in range(network.num_layers)]
@@ -205,9 +214,10 @@ def _engine(
         for name, span in shapes.items():
             profile.set_shape(name, *span)
         config.add_optimization_profile(profile)
+    if tuning or detailed:
+        config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED  # keeps the tactics' names in the plan
     if tuning:
         config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, tuning.workspace_bytes)
-        config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED  # keeps the tactics' names in the plan
         timings = tuning.cache.attach(config)
 
     engine = _builder().build_serialized_network(network, config)

@@ -1,15 +1,18 @@
-"""Reads and writes fixed cases in YAML files: failures that `-m fuzz` found, and cases that people add by hand."""
+"""Reads and writes fixed cases in YAML files: failures that were found or reduced, and cases that people add."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from conformance import paths
-from conformance.matrix.case import Config
+from conformance import archive, paths
+from conformance.graphs import ids
+from conformance.matrix.case import Config, ProgramSubject
 from conformance.matrix.record import Op
-from conformance.precision import DTYPES
+from conformance.precision import DTYPES, PRECISIONS
+from conformance.reference.data import Reference
 from conformance.results.rulefile import Entry, read_entries
 
 FORMAT = 1
@@ -19,6 +22,9 @@ def load(files: Iterable[Path], records: Mapping[str, Op]) -> Iterator[Config]:
     """Yield the cases in the files. An axis that an entry leaves out takes its first value."""
     for path in files:
         for entry in read_entries(path, "cases", FORMAT):
+            if "graph" in entry.fields():
+                yield _load_graph(entry)
+                continue
             fields = entry.fields(["op", "values"], ["note"])
             record = records[fields["op"].text(records)]
             values = {axis: axis_values[0] for axis, axis_values in record.axes.items()}
@@ -29,7 +35,24 @@ def load(files: Iterable[Path], records: Mapping[str, Op]) -> Iterator[Config]:
 
 def write(path: Path, config: Config, note: str) -> None:
     """Write a file that holds `config` as its only case."""
-    case = {"op": config.op.name, "values": dict(config.values), "note": note}
+    _write_one(path, {"op": config.op.name, "values": dict(config.values), "note": note})
+
+
+def write_graph(path: Path, name: str, dtype: str, subject: ProgramSubject, note: str) -> None:
+    """Write a file whose only case is the program, which is saved beside it with its weights and inputs."""
+    paths.write(path.with_name(f"{name}.graph"), Reference.of_subject(subject).pack(compress=True))
+    _write_one(path, {"graph": f"{name}.graph", "dtype": dtype, "note": note})
+
+
+def _load_graph(entry: Entry) -> Config:
+    fields = entry.fields(["graph", "dtype"], ["note"])
+    file = entry.path.parent / fields["graph"].text()
+    with archive.reading(f"{entry.where}: {file}"):
+        subject = Reference.unpack(file.read_bytes(), f"{entry.where}: {file}").subject
+    return ids.fixed_config(re.sub(r"\W", "_", file.stem), fields["dtype"].text(PRECISIONS), subject)
+
+
+def _write_one(path: Path, case: Mapping[str, Any]) -> None:
     text = yaml.safe_dump({"format": FORMAT, "cases": [case]}, sort_keys=False, default_flow_style=None)
     paths.write(path, text.encode())
 

@@ -1,5 +1,6 @@
 """Loads and applies known-failure rules. Each rule says which checks fail, how, in which versions, and why."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -9,6 +10,8 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from conformance.checks import registry
 from conformance.errors import SYMPTOMS
+from conformance.graphs import ids
+from conformance.program.listing import split_pair
 from conformance.results.records import Result
 from conformance.results.rulefile import Entry, read_entries
 
@@ -29,6 +32,11 @@ class Rule:
     reason: str
     where: str
     gpus: tuple[str, ...] = ("*",)
+    message: str | None = None
+    """A text that the failure's message must hold, in which `*` stands for any text."""
+    ops: tuple[str, ...] = ()
+    """The ops, or pairs such as `conv2d > relu`, that a graph or a model must all have."""
+    url: str | None = None
 
     def selects(self, case: str) -> bool:
         """Return whether the case id matches one of the rule's patterns."""
@@ -40,7 +48,19 @@ class Rule:
             return False
         if not any(fnmatchcase(environment.get("gpu") or "", pattern) for pattern in self.gpus):
             return False
-        return self._matches_versions(environment)
+        pairs = set(map(split_pair, result.op_pairs or ()))
+        present = pairs | {(kind, "") for pair in pairs for kind in pair}
+        return present.issuperset(map(split_pair, self.ops)) and self._matches_versions(environment)
+
+    def expects(self, failure: Result) -> bool:
+        """Return whether the failure has the rule's symptom and message."""
+        parts = [re.escape(" ".join(part.split())) for part in (self.message or "").split("*")]
+        in_order = "".join(f"(?>.*?{part})" for part in parts)
+        return self.symptom == failure.symptom and bool(re.match(in_order, " ".join((failure.reason or "").split())))
+
+    def demands_failure(self, case: str) -> bool:
+        """Return whether a pass is unexpected. Of the graphs that have a cause's ops, only some meet the fault."""
+        return case in self.cases or not (self.ops or ids.is_graph(case))
 
     def _matches_versions(self, environment: Mapping[str, str | None]) -> bool:
         edition = environment.get("edition")
@@ -69,27 +89,34 @@ def load(paths: Iterable[Path], targets: Sequence[str]) -> list[Rule]:
 
 
 def apply(rules: Sequence[Rule], result: Result, environment: Mapping[str, str | None]) -> None:
-    """Mark a failure as `known` if a rule applies to it and expects its symptom.
+    """Mark a failure as `known` if a rule applies to it and expects its symptom and message.
 
-    If a rule applies and the check passes or has another symptom, the result is a failure that names the rule.
+    If a rule applies and the check passes or fails in another way, the result is a failure that names the rule.
     """
     matching = [rule for rule in rules if rule.applies(result, environment)]
-    if not matching or result.outcome not in ("passed", "failed"):
+    expecting = [rule for rule in matching if rule.expects(result)]
+    rule = next(iter(expecting or [rule for rule in matching if rule.demands_failure(result.case)]), None)
+    if rule is None or result.outcome not in ("passed", "failed"):
         return
-    rule = next((rule for rule in matching if rule.symptom == result.symptom), matching[0])
     result.rule = rule.name
+    result.rule_url = rule.url
     expectation = f"the known failure {rule.name} ({rule.where}) expects {rule.symptom}"
     if result.outcome == "passed":
         result.fail("unexpected-pass", f"the check passed, but {expectation}: narrow or remove the rule")
-    elif rule.symptom == result.symptom:
+    elif expecting:
         result.outcome = "known"
-        result.reason = f"{rule.reason}\n{result.reason}"
+        result.reason = "\n".join(filter(None, [rule.reason, rule.url, result.reason]))
+    elif rule.symptom == result.symptom:
+        result.reason = f"{expectation} with the message {rule.message!r}, but this is another\n{result.reason}"
     else:
         result.reason = f"{expectation}, but the symptom is {result.symptom}\n{result.reason}"
 
 
 def _parse_rule(entry: Entry, targets: Sequence[str]) -> Rule:
-    fields = entry.fields(["name", "cases", "target", "checks", "symptom", "reason"], ["versions", "gpus"])
+    optional = ["versions", "gpus", "message", "ops", "url"]
+    fields = entry.fields(["name", "cases", "target", "checks", "symptom", "reason"], optional)
+    if "url" in fields and not re.fullmatch(r"https?://\S+", fields["url"].text()):
+        raise fields["url"].error("expected an address that starts with https:// or http://")
     versions = _parse_version_ranges(fields["versions"]) if "versions" in fields else {}
     return Rule(
         name=fields["name"].text(),
@@ -101,6 +128,9 @@ def _parse_rule(entry: Entry, targets: Sequence[str]) -> Rule:
         reason=fields["reason"].text(),
         where=entry.where,
         gpus=fields["gpus"].texts() if "gpus" in fields else Rule.gpus,
+        message=fields["message"].text() if "message" in fields else None,
+        ops=fields["ops"].texts() if "ops" in fields else (),
+        url=fields["url"].text() if "url" in fields else None,
     )
 
 

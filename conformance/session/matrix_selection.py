@@ -9,12 +9,13 @@ from fnmatch import fnmatchcase
 from conformance import catalog, compiled, paths, targets
 from conformance.checks import registry
 from conformance.errors import BadInput
+from conformance.graphs import ids
 from conformance.matrix import covering, programs
 from conformance.matrix.case import Case, Config
 from conformance.matrix.record import MARKS, TIERS, Op
 from conformance.reference.bundle import Bundle
 from conformance.results.records import parse_shard
-from conformance.session import fixed_cases, known_failures
+from conformance.session import fixed_cases, graph_selection, known_failures
 from conformance.session.selection import Job, Search, Selection
 from conformance.session.settings import Settings
 from conformance.targets.base import Target
@@ -31,7 +32,7 @@ class MatrixSelection(Selection):
         self._check_mappings()
         if self.bundle:
             self._follow(self.bundle)
-        self.jobs = list(self._jobs())
+        self.jobs = [*self._jobs(), *self._graph_jobs()]
         if registry.FUZZ in settings.markers:  # the search is no part of the gate, so it runs only when it is named
             searched = [op for op in self.catalog.ops.values() if "model" not in op.marks]
             self.searches = [Search(target, op) for target in self.targets for op in searched]
@@ -62,7 +63,7 @@ class MatrixSelection(Selection):
     def stale_rules(self) -> Iterator[str]:
         """Yield a note for each known-failure rule that matches no case of the whole matrix, selected or not."""
         for rule in self.rules:
-            if any(map(programs.is_program_case, rule.cases)):
+            if any(programs.is_program_case(case) or ids.is_graph(case) for case in rule.cases):
                 continue
             target = targets.find("builtin" if rule.target == known_failures.ANY else rule.target)(self.folders)
             if not any(rule.selects(case.id) for op in self._named_ops(rule.cases) for case in self.cases(target, op)):
@@ -102,7 +103,8 @@ class MatrixSelection(Selection):
             if self.bundle:
                 self.bundle.check_dependencies(op, self.catalog.folder_of(records[op]))
         for pattern in patterns:
-            self._require_match(pattern)
+            if not ids.is_graph(pattern):
+                self._require_match(pattern)
         not_in_bundle = set()
         for target in self.targets:
             for case in (case for op in ops for case in self.cases(target, op) if self._is_wanted(case)):
@@ -114,6 +116,13 @@ class MatrixSelection(Selection):
                     not_in_bundle.add(case.id)
         if self.bundle and not_in_bundle:
             self.notes.append(f"{len(not_in_bundle)} {self.tier} cases are not in {self.bundle.name}: left out")
+
+    def _graph_jobs(self) -> Iterator[Job]:
+        fixed = self._fixed.get(ids.record.name, {})
+        configs = graph_selection.configs(self, self.catalog.ops, fixed) if self._may_select(ids.record) else []
+        for target in self.targets:
+            for case in filter(self._is_wanted, map(Case, configs)):
+                yield from self.jobs_of(target, case)
 
     def _may_select(self, op: Op) -> bool:
         is_mapped = compiled.mapping_of(self.folders, op.name, op.saved_as) is not None
@@ -151,7 +160,7 @@ def may_select(expression: str, op: Op, ops: Container[str], is_mapped: bool = F
     def value(node: ast.expr) -> bool | None:
         """Evaluate the expression for the op as a whole. None means that it depends on the case."""
         match node:
-            case ast.Name(name) if name in ops:
+            case ast.Name(name) if name in ops or name == ids.record.name:
                 return name == op.name
             case ast.Name(name) if name == registry.FUZZ or (name in MARKS and name not in op.all_marks):
                 return False

@@ -165,7 +165,9 @@ class ModelSelection(Selection):
             raise BadInput(f"{bundle.name} holds nothing in {min(lacking)}")
         self.seed = bundle.manifest.seed
         for case in cases:
-            if not settings.dtypes or programs.dtype_of(case) in settings.dtypes:
+            if case in bundle.manifest.failures:
+                self.notes.append(f"{case} is left out: {bundle.manifest.failures[case]}")
+            elif not settings.dtypes or programs.dtype_of(case) in settings.dtypes:
                 yield programs.config_of(case, bundle.reference(case).subject)
 
 

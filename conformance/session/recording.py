@@ -5,6 +5,8 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from conformance.checks import registry
+from conformance.diagnose.causes import causes
 from conformance.errors import BadInput, FatalError
 from conformance.history import accepted, assess, sources
 from conformance.history.assess import Assessment
@@ -18,6 +20,7 @@ from conformance.session.selection import Selection
 from conformance.session.settings import Settings
 
 Environment = dict[str, str | None]
+_MOST_CAUSES = 20
 
 
 class Recording:
@@ -86,6 +89,8 @@ class Recording:
             run.gaps.append(f"the run stopped after {len(run.results)} of {total} checks")
         run.stopped_at_failure = stopped_at_failure and not gaps and bool(run.gaps)
         writer = self._open_result_file()
+        if writer and not gaps:
+            self._add_missing_reproductions(writer)
         assessment = self._assess()
         run.problems = assessment.all_problems
         run.unproved = assessment.all_unproved
@@ -148,6 +153,17 @@ class Recording:
             self._writer.begin(self.run)
         self._has_header = True
         return self._writer
+
+    def _add_missing_reproductions(self, writer: Writer) -> None:
+        """Give the largest causes a reproduction. Sessions write only a few, before the causes are known."""
+        lacking = [cause.first for cause in causes(self.run.results.values())[:_MOST_CAUSES] if not cause.reproduction]
+        jobs = {job.key: job for job in self._selection.jobs if lacking and registry.CHECKS[job.check].reproducible}
+        if failures := [failure for failure in lacking if failure.key in jobs and failure.symptom != "reference"]:
+            with contextlib.closing(Session(self._selection, self.places.folder)) as session:
+                for failure in failures:
+                    session.add_reproduction(jobs[failure.key], failure)
+                    if failure.reproduction:
+                        writer.add(failure)  # a later line replaces an earlier one
 
     def _assess(self) -> Assessment:
         assert self._history

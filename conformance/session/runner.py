@@ -1,36 +1,31 @@
-"""Turns jobs into results: it runs the check, applies known failures, and explains what fails."""
+"""Turns jobs into results: it runs the check, applies known failures, and has what fails explained."""
 
 import contextlib
-import dataclasses
-import shlex
 from collections import Counter
 from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 
-from conformance import compiled, paths
+from conformance import compiled
 from conformance.checks import registry
 from conformance.checks.case_run import CaseRun
 from conformance.checks.plan_store import PlanStore
 from conformance.checks.workers import Workers
-from conformance.diagnose import inner_values, reproduction
-from conformance.diagnose.blame import blame
+from conformance.diagnose import inner_values
 from conformance.errors import BadInput, CheckError, FatalError, Finding, NotRun
+from conformance.graphs import ids
 from conformance.matrix import programs
 from conformance.matrix.case import Case, Config, ProgramSubject
 from conformance.matrix.point import Point
 from conformance.oracle.budget import FP32
+from conformance.program import listing
 from conformance.reference.store import PaddleStore
 from conformance.results.records import Result
-from conformance.session import fixed_cases, known_failures
+from conformance.session import fixed_cases, known_failures, replay
+from conformance.session.explaining import Explainer
 from conformance.session.selection import Job, Search, Selection
 from conformance.targets import plugin_loading
-from conformance.targets.base import Target
-from conformance.targets.exported import ExportedFile
 from conformance.targets.protocols import HasNotes, supports
-
-_MOST_REPRODUCTIONS = 3
-"""For one op, target and symptom in one session. Replaying any other failure writes its own."""
 
 Progress = Callable[[str], None]
 
@@ -51,7 +46,7 @@ class Session:
         plans = PlanStore(self._settings.keep_plans, self._settings.old_plans, selection.seed)
         self.workers = Workers(selection.open_store(), self._settings.time_limit, slot, plans, selection.targets)
         self._run: CaseRun | None = None
-        self._explained: Counter[tuple[str | None, ...]] = Counter()
+        self._explainer = Explainer(selection, folder, progress)
         self._small_inputs: dict[ProgramSubject, tuple[Point, str] | None] = {}
 
     @cached_property
@@ -89,10 +84,14 @@ class Session:
     def perform(self, job: Job) -> Result:
         result = self._check(job)
         if result.outcome in ("failed", "known"):
-            result.replay = self._replay(job)
+            result.replay = replay.command(self._selection, job)
             if registry.CHECKS[job.check].reproducible:
-                self._explain(self.case_run(job), result)
+                self._explainer.explain(self.case_run(job), result)
         return result
+
+    def add_reproduction(self, job: Job, failure: Result) -> None:
+        """Write the reproduction of a failure that another session found and wrote none for."""
+        self._explainer.export(self.case_run(job), failure, failure)
 
     def search(self, asked: Search) -> Result:
         """Draw configurations of one op until the time is up or one fails."""
@@ -128,7 +127,7 @@ class Session:
             reason = f"{failure.case}, in {failure.check}: {failure.reason}\nwritten as a fixed case to {path}"
             result.fail(failure.symptom or "error", reason)
             result.reproduction = self.perform(job).reproduction
-            result.replay = self._replay(job, f"--regressions={path}")
+            result.replay = replay.command(self._selection, job, f"--regressions={path}")
         elif not passes:
             result.outcome = "not-run"
             result.reason = "no configuration that was drawn could be checked"
@@ -150,8 +149,12 @@ class Session:
     def _check(self, job: Job) -> Result:
         self._library_notes  # noqa: B018  (reading it checks the libraries)
         result = registry.perform(self.case_run(job), job.check)
+        subject, is_graph = job.case.config.subject, job.case.config.op is ids.record
+        if result.ran and (is_graph or (subject and result.outcome == "failed")):
+            with contextlib.suppress(CheckError):
+                result.op_pairs = listing.op_pairs(self.case_run(job).source.program)
         known_failures.apply(self._selection.rules, result, self.workers.environment)
-        if subject := job.case.config.subject:
+        if subject and not is_graph:
             self._judge_model(self.case_run(job), subject, result)
         return result
 
@@ -185,73 +188,3 @@ class Session:
             with contextlib.suppress(Finding):
                 self._small_inputs[subject] = inner_values.too_small_for_a_filter(store, subject)
         return self._small_inputs[subject]
-
-    def _explain(self, run: CaseRun, result: Result) -> None:
-        """Write a reproduction of the failure. For a model, first find the op at fault and reproduce that."""
-        is_model = run.case.config.subject is not None
-        key = (result.case, result.target) if is_model else (result.op, result.target, result.symptom)
-        self._explained[key] += 1
-        if self._explained[key] > (1 if is_model else _MOST_REPRODUCTIONS):
-            return
-        failure = result
-        # An exported file has no parts that stand for the Paddle model's ops.
-        can_blame = is_model and self._settings.blame and not isinstance(run.target, ExportedFile)
-        if can_blame and result.outcome == "failed" and result.symptom not in ("unexpected-pass", "reference"):
-            run, failure = self._blame(run, result)
-        folder = self._folder / "reproductions" / paths.file_name(f"{result.target}-{result.case}-{result.check}")
-        try:
-            if written := reproduction.export(run, failure, folder):
-                result.reproduction = str(written)
-        except OSError as error:
-            result.reason = f"{result.reason}\nno reproduction could be written to {folder}: {error.strerror}"
-
-    def _blame(self, run: CaseRun, result: Result) -> tuple[CaseRun, Result]:
-        """Add the op at fault to the result's reason. Return the smallest failing part, or else the whole model."""
-        store, blamed = self.workers.store, None
-        why_not = "no part of the model fails by itself"
-        if not isinstance(store, PaddleStore):
-            why_not = "that needs Paddle, and the model in place of a bundle"
-        else:
-            try:
-                blamed = blame(run, result.check, store, self._selection.seed, lambda text: self._progress(f"  {text}"))
-            except Finding as finding:
-                why_not = finding.gist
-        if blamed is None:
-            result.reason = f"{result.reason}\nno op was blamed: {why_not}"
-            return run, result
-        lines = [
-            f"the first op at fault is {blamed.text}",
-            blamed.result.reason,
-            f"in the whole model: {result.reason}",
-        ]
-        result.reason = "\n".join(map(str, lines))
-        return blamed.run, dataclasses.replace(blamed.result, reason=result.reason, replay=result.replay)
-
-    def _replay(self, job: Job, *more_words: str) -> str | None:
-        """Return a command that runs just this job again. For a model, that is the run's own command."""
-        settings = self._settings
-        if job.case.config.subject:
-            return settings.command or None
-        words = ["--case", job.case.id, "-m", job.check, *more_words]
-        if job.target.name != "builtin":
-            words.append(f"--target={job.target.name}")
-        if self._selection.seed:
-            words.append(f"--seed={self._selection.seed}")
-        if settings.bundle:
-            words.append(f"--bundle={settings.bundle}")
-        if settings.timing_cache:
-            words.append(f"--timing-cache={settings.timing_cache}")
-        if settings.max_workspace != Target.max_workspace:
-            words.append(f"--max-workspace={settings.max_workspace}")
-        if settings.hosted:
-            words.append("--hosted")
-        if name := registry.CHECKS[job.check].setting:
-            words.append(f"--{name.replace('_', '-')}={getattr(settings, name)}")
-        if settings.paddle_python:
-            words.append(f"--paddle-python={settings.paddle_python}")
-        words += [f"--plugins={path}" for path in settings.plugin_folders]
-        words += [f"--plugin-library={path}" for path in settings.plugin_libraries]
-        words += [f"--custom-ops={path}" for path in settings.custom_ops]
-        words += [f"--known-failures={path}" for path in settings.known_failures]
-        words += [f"--regressions={path}" for path in settings.regressions]
-        return f"{settings.launcher} {shlex.join(words)}"

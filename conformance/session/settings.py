@@ -40,6 +40,9 @@ class Settings:
     """Any other options with which pytest narrows the run, as words of a command line."""
     regressions: Sequence[Path] = ()
     fuzz_time: float = 2.0
+    graphs: int | None = field(default=None, kw_only=True)
+    graph_seed: int | None = field(default=None, kw_only=True)
+    steer_by: Sequence[Path] = field(default=(), kw_only=True)
 
     # Which models, in place of the matrix.
     models: Sequence[Path] = ()
@@ -50,6 +53,8 @@ class Settings:
     """The inputs of one run, by name, in place of files."""
     route: str = "lowered"
     blame: bool = True
+    reduce: bool | None = field(default=None, kw_only=True)
+    """Whether to reduce what fails. By default, graphs are reduced and models are not."""
     in_parts: bool = False
     onnx: Path | None = None
     engine: Path | None = None

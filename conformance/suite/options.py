@@ -26,6 +26,7 @@ def add_options(parser: pytest.Parser) -> None:
     add("--shard", type=_shard, metavar="I/N", help="run the I-th of N parts, counting from 1")
     add("--run-id", metavar="NAME", help="the name of the run; shards that share it merge")
     add("--bundle", type=Path, metavar="FILE", help="take references from this bundle, not from Paddle")
+    add("--bundle-if-present", type=Path, metavar="FILE", help="the same, but use Paddle if there is no such file")
     add(
         "--plugins",
         dest="plugin_folders",
@@ -48,6 +49,10 @@ def add_options(parser: pytest.Parser) -> None:
     add("--known-failures", action="append", type=Path, default=[], metavar="FILE", help="more known-failure rules")
     add("--regressions", action="append", type=Path, default=[], metavar="FILE", help="more fixed cases")
     add("--fuzz-time", type=_seconds, default=2.0, metavar="SECONDS", help="of -m fuzz, for each op (default: 2)")
+    add("--graphs", type=int, metavar="N", help="add N generated graphs (default: 100 if -m names `graphs`)")
+    add("--graph-seed", type=int, metavar="N", help="from which they are drawn (default: --seed)")
+    add("--steer-by", action="append", type=Path, metavar="FILE", help="prefer what these earlier results lack")
+    add("--no-reduce", dest="reduce", action="store_const", const=False, help="do not reduce graphs that fail")
     add("--results", type=Path, metavar="FILE", help="the result file (default: .conformance/RUN/results.jsonl)")
     add("--resume", action="store_true", help="go on with the run in --results, from where it stopped")
     add("--report", type=Path, metavar="FILE", help="the HTML report (default: beside the result file)")
@@ -81,8 +86,10 @@ def settings_from(option: argparse.Namespace, launcher: str = "pytest", argument
         filters.append("--lf")
     if getattr(option, "stepwise", False):
         filters.append("--sw")
+    optional_bundle = getattr(option, "bundle_if_present", None)
     return Settings.from_options(
         option,
+        bundle=option.bundle or (optional_bundle if optional_bundle and optional_bundle.exists() else None),
         targets=targets,
         cases=cases,
         markers=option.markexpr,

@@ -42,6 +42,8 @@ class Source:
     """The case's own inputs at each of its shapes, for a target that must run the program in order to convert it."""
     values: Mapping[str, tuple[Shape, ...]] = field(default_factory=dict)
     """The smallest, optimal and largest elements of each short vector of integers, which may give a shape."""
+    inspect: bool = False
+    """Whether the engine inspector should be asked about the engine's layers. That needs a GPU."""
 
     def saved_model(self) -> dict[str, bytes]:
         """Return the files in which Paddle would have saved the model, by name."""

@@ -36,7 +36,11 @@ class OnnxTarget(Target):
             with contextlib.suppress(Finding):  # an invalid graph is its own reproduction
                 return onnx_cpu.runnable(converted)[0]
         elif any(attribute.name == "plugin_namespace" for node in model.graph.node for attribute in node.attribute):
-            raise NotRun("it needs a plugin")
+            from conformance.runtime import host
+
+            self._register()
+            if not all(map(host.is_compiled, filter(host.is_plugin, model.graph.node))):
+                raise NotRun("its plugin is written in Python")
         return with_ends_in(model, "bfloat16", "float32")  # Polygraphy's files hold no bf16
 
     def transposes(self, converted: bytes) -> int | None:
@@ -66,7 +70,8 @@ class OnnxTarget(Target):
         hosted = self.hosted or not all(map(host.runs_in_engine, plugins)) or "engine_op" in source.marks
         cache = EngineCache(self.engine_cache) if self.engine_cache else None
         tuning = Tuning(self.max_workspace << 20, self._timings(source)) if EDITION.times_tactics else None
-        plan, dtypes = build(model, _spans(source), source.precision.name == "tf32", hosted, cache, tuning)
+        is_tf32 = source.precision.name == "tf32"
+        plan, dtypes = build(model, _spans(source), is_tf32, hosted, cache, tuning, detailed=source.inspect)
         hits = cache.hits if cache else 0
         if tuning and not hits:
             tuning.cache.save(self._timed_graph(converted, source))
@@ -78,7 +83,7 @@ class OnnxTarget(Target):
             payloads=_payloads(model, plugins, source),
             engines=[hashlib.sha256(step.engine).hexdigest() for step in plan.steps if isinstance(step, EngineStep)],
             cache_hits=hits,
-            tactics=tactics_of(plan) if tuning else (),
+            tactics=tactics_of(plan) if tuning or source.inspect else (),
         )
 
     def has_timings(self, converted: bytes, source: Source) -> bool:

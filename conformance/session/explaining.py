@@ -1,0 +1,98 @@
+"""Explains a session's failures: it finds the op at fault, reduces the program, and writes a reproduction."""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+
+from conformance import paths
+from conformance.checks.case_run import CaseRun
+from conformance.checks.registry import perform
+from conformance.diagnose import reducer, reproduction
+from conformance.diagnose.blame import blame
+from conformance.diagnose.causes import signature
+from conformance.errors import Finding
+from conformance.graphs import ids
+from conformance.matrix import programs
+from conformance.program import listing
+from conformance.reference.store import PaddleStore
+from conformance.results.records import Result
+from conformance.session.selection import Selection
+from conformance.targets.exported import ExportedFile
+
+_MOST_REPRODUCTIONS = 3
+"""For one op, target and kind of failure in one session. Replaying any other failure writes its own."""
+
+
+class Explainer:
+    def __init__(self, selection: Selection, folder: Path, progress: Callable[[str], None]) -> None:
+        self._selection, self._settings = selection, selection.settings
+        self._folder = folder
+        self._say = lambda text: progress(f"  {text}")
+        self._counts: Counter[tuple[str, ...]] = Counter()
+
+    def explain(self, run: CaseRun, result: Result) -> None:
+        is_model, is_graph = programs.is_program_case(result.case), ids.is_graph(result.case)
+        if (is_model or is_graph) and self._count(result.case, result.target) > 1:
+            return
+        if not is_model and self._count(result.op, result.target, *signature(result)) > _MOST_REPRODUCTIONS:
+            return
+        failure = result
+        # An exported file has no parts that stand for the Paddle model's ops.
+        has_parts = not isinstance(run.target, ExportedFile)
+        if has_parts and result.outcome == "failed" and result.symptom not in ("unexpected-pass", "reference"):
+            if is_model and self._settings.blame:
+                run, failure = self._blame(run, result)
+            if (is_model and self._settings.reduce) or (is_graph and self._settings.reduce is not False):
+                run, failure = self._reduce(run, failure, result)
+        self.export(run, failure, result)
+
+    def export(self, run: CaseRun, failure: Result, result: Result) -> None:
+        """Write the reproduction of `failure`, which may be that of a part, and note it in `result`."""
+        folder = self._folder / "reproductions" / paths.file_name(f"{result.target}-{result.case}-{result.check}")
+        try:
+            if written := reproduction.export(run, failure, folder):
+                result.reproduction, result.script = str(written), failure.script
+        except OSError as error:
+            result.reason = f"{result.reason}\nno reproduction could be written to {folder}: {error.strerror}"
+
+    def _count(self, *key: str) -> int:
+        self._counts[key] += 1
+        return self._counts[key]
+
+    def _blame(self, run: CaseRun, result: Result) -> tuple[CaseRun, Result]:
+        """Add the op at fault to the result's reason. Return the smallest failing part, or else the whole model."""
+        store, blamed = run.workers.store, None
+        why_not = "no part of the model fails by itself"
+        if not isinstance(store, PaddleStore):
+            why_not = "that needs Paddle, and the model in place of a bundle"
+        else:
+            try:
+                blamed = blame(run, result.check, store, self._selection.seed, self._say)
+            except Finding as finding:
+                why_not = finding.gist
+        if blamed is None:
+            result.reason = f"{result.reason}\nno op was blamed: {why_not}"
+            return run, result
+        lines = [
+            f"the first op at fault is {blamed.text}",
+            blamed.result.reason,
+            f"in the whole model: {result.reason}",
+        ]
+        result.reason = "\n".join(map(str, lines))
+        return blamed.run, dataclasses.replace(blamed.result, reason=result.reason, replay=result.replay)
+
+    def _reduce(self, run: CaseRun, failure: Result, result: Result) -> tuple[CaseRun, Result]:
+        """Add the smallest failing program to the result, and return it. With a bundle, `conformance reduce` does."""
+        store = run.workers.store
+        if not isinstance(store, PaddleStore):
+            return run, failure
+        plain = perform(run, result.check)  # its message has nothing added by a rule or by the search
+        if plain.outcome != "failed":
+            return run, failure
+        reduced = reducer.reduce(run, plain, store, self._say)
+        result.reduced = listing.lines(reduced.subject.program)
+        result.op_pairs = listing.op_pairs(reduced.subject.program)
+        lines = [result.reason, "the smallest program that fails in this way:", *(f"  {x}" for x in result.reduced)]
+        result.reason = "\n".join(map(str, [*lines, f"there, {reduced.result.reason}"]))
+        return reduced.run, dataclasses.replace(reduced.result, reason=result.reason, replay=result.replay)

@@ -1,0 +1,93 @@
+"""Groups reduced failures by cause, and writes for each a reproduction, a report, a fixed case and a rule."""
+
+import dataclasses
+import hashlib
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import yaml
+
+from conformance import paths
+from conformance.checks import registry
+from conformance.diagnose import reproduction, upstream
+from conformance.diagnose.causes import signature
+from conformance.diagnose.reducer import Reduced
+from conformance.diagnose.shrinking import size
+from conformance.graphs import ids
+from conformance.program import listing
+from conformance.results.records import Result
+from conformance.session import fixed_cases, known_failures
+
+_LONGEST_NAME = 60
+
+
+@dataclass(frozen=True)
+class Member:
+    """One failure, with what it was reduced to."""
+
+    failure: Result
+    reduced: Reduced
+    environment: Mapping[str, str | None]
+    """Of the machine on which the reduced program failed."""
+
+
+def write(members: Iterable[Member], folder: Path) -> Iterator[str]:
+    """Write a folder for each cause, and yield lines that describe them. The commonest cause comes first."""
+    causes: dict[tuple[object, ...], list[Member]] = {}
+    for member in members:
+        failure, pairs = member.failure, listing.op_pairs(member.reduced.subject.program)
+        causes.setdefault((failure.target, failure.check, *signature(failure), *pairs), []).append(member)
+    for key, group in sorted(causes.items(), key=lambda cause: -len(cause[1])):
+        smallest = min(group, key=lambda member: size(member.reduced.subject))
+        subject = smallest.reduced.subject
+        pairs = listing.op_pairs(subject.program)
+        ops = "_".join(dict.fromkeys(re.findall(r"\w+", " ".join(pairs))))[:_LONGEST_NAME]
+        name = f"{ops}_{hashlib.sha256(repr(key).encode()).hexdigest()[:6]}"
+        result = _write_cause(name, smallest, group, folder / name)
+        yield f"{result.symptom} in {result.check} on {result.target}: {', '.join(pairs)} ({len(group)} failing)"
+        yield f"  {(result.reason or '').partition(chr(10))[0][:200]}"
+        yield from (f"  {line}" for line in result.reduced or ())
+        yield f"  written to {folder / name}"
+
+
+def _write_cause(name: str, smallest: Member, group: list[Member], folder: Path) -> Result:
+    run, subject = smallest.reduced.run, smallest.reduced.subject
+    case = ids.fixed_config(name, run.precision.name, subject).id
+    result = dataclasses.replace(smallest.reduced.result, case=case, dtype=run.precision.name)
+    result.op_pairs, result.reduced = listing.op_pairs(subject.program), listing.lines(subject.program)
+    result.replay = f"conformance run --regressions=regressions.yaml --case {case} --target={result.target}"
+    reproduction.export(run, result, folder, smallest.environment, replays_here=True)
+    paths.write(folder / "report.md", upstream.report(result, smallest.environment).encode(errors="replace"))
+    note = f"{result.symptom} in {result.check} on {result.target}, reduced from {smallest.failure.case}"
+    fixed_cases.write_graph(folder / "regressions.yaml", name, run.precision.name, subject, note)
+    rules = [_rule(name, result, group, smallest.environment)]
+    text = yaml.safe_dump({"format": known_failures.FORMAT, "rules": rules}, sort_keys=False, default_flow_style=None)
+    paths.write(folder / "known-failures.yaml", text.encode())
+    return result
+
+
+def _rule(name: str, result: Result, group: list[Member], environment: Mapping[str, str | None]) -> dict[str, object]:
+    """Return a rule for the fixed case, and for programs of the same dtypes in which the same ops fail alike."""
+    failures = [member.failure for member in group]
+    cases = [f"{ids.record.name}-{each.dtype}-*" if ids.is_graph(each.case) else each.case for each in failures]
+    stage = registry.position(result.check)
+    # A step that raises an error fails all the checks after it too. Wrong values fail only the check that compares.
+    later = [check for check in ("build", "accuracy", "serialization") if registry.position(check) > stage]
+    checks = [result.check, *(later if result.budget_used is None else [])]
+    if result.check == "convert" and result.budget_used is not None:
+        checks.append("accuracy")
+    rule: dict[str, object] = {"name": name, "cases": list(dict.fromkeys([result.case, *cases]))}
+    rule |= {"ops": result.op_pairs, "target": result.target, "checks": checks}
+    package = result.target if result.check == "convert" else environment.get("edition")
+    version = environment.get(result.target if result.check == "convert" else "tensorrt")
+    if package in known_failures.PACKAGES and version:
+        rule["versions"] = {package: f"=={version}"}
+    if result.check not in ("convert", "build") and environment.get("gpu"):
+        rule["gpus"] = [environment["gpu"]]
+    rule["symptom"] = result.symptom
+    if signature(result)[1]:  # names and numbers differ from graph to graph
+        words = (result.reason or "").partition("\n")[0].split()[:16]
+        rule["message"] = re.sub(r"( ?\* ?)+", "*", " ".join("*" if re.search(r"[\d/_]", w) else w for w in words))
+    return rule | {"reason": "Say here what is wrong, and add the `url` of the report once it is filed."}
