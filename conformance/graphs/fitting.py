@@ -63,7 +63,9 @@ def fit(record: Op, dtype: str, layout: str, shapes: Mapping[str, Shape], random
                 values = changed
             else:
                 written_in[size] = shape[axis]
-    if not record.allows(values) or not _keeps_divisors(values, written_in):
+    if not (record.allows(values) and _keeps_divisors(values, written_in) and _has_axes(values, len(shape))):
+        raise Misfit
+    if _Probe(record, values).markers != probe.markers:  # a changed axis value also gave one of the other extents
         raise Misfit
     return Fit(Step(record.name, values, extents=extents), probe.declared, written_in)
 
@@ -81,6 +83,14 @@ def resized(declared: Declared, written_in: Mapping[int, int], random: np.random
     """Return new extents for another of the record's tensors. A match may be by chance, so not all are taken."""
     matches = {axis: written_in[size] for axis, size in enumerate(declared.shape) if size in written_in}
     return {axis: size for axis, size in matches.items() if len(matches) == 1 or random.rand() < 0.7}
+
+
+def _has_axes(values: Mapping[str, Any], rank: int) -> bool:
+    """Return whether the `axes` that the op is given are different axes of the tensor. Paddle may just clamp them."""
+    axes = values.get("axes")
+    if not (isinstance(axes, tuple) and all(type(axis) is int for axis in axes)):
+        return True
+    return all(-rank <= axis < rank for axis in axes) and len({axis % rank for axis in axes}) == len(axes)
 
 
 def _keeps_divisors(values: Mapping[str, Any], written_in: Mapping[int, int]) -> bool:

@@ -7,7 +7,7 @@ values on which a comparison can show something.
 import contextlib
 import dataclasses
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -241,11 +241,17 @@ class _Drawing:
         kinds, declared_shapes = self._traced(step, own)
         if self._ops + len(kinds) > MOST_OPS:
             raise Misfit
+        if not all(map(_agrees, results, declared_shapes)):
+            raise Misfit
+        operands = [self._results[at] for at in step.operands.values()]
+        reads_exact = all(operand.is_exact for operand in operands) and not step.squashed
+        may_count = any(-1 in shape for shape in declared_shapes)
+        decides = not all(is_float(array.dtype.name) for array in runs["opt"])
+        if (decides or may_count) and not (reads_exact or record.picks) and self._tests_equality(step, runs["opt"]):
+            raise Misfit
         self._ops += len(kinds)
         overwrites = any(kind.endswith("_") and kind != "pd_op.batch_norm_" for kind in kinds)
         self._steps.append(dataclasses.replace(step, copies=overwrites))
-        operands = [self._results[at] for at in step.operands.values()]
-        reads_exact = all(operand.is_exact for operand in operands) and not step.squashed
         for arrays, declared in zip(results, declared_shapes, strict=True):
             is_discrete = record.steps or not is_float(arrays["opt"].dtype.name)
             is_final = bool(record.jumps or record.picks or (is_discrete and not reads_exact))
@@ -254,8 +260,30 @@ class _Drawing:
         for operand in operands:
             operand.is_read = True
 
-    def _run(self, step: Step, point: str, note: Any) -> list[Array]:
-        """Run the step eagerly, on the tensors that the graph's reference will have."""
+    def _tests_equality(self, step: Step, results: list[Array]) -> bool:
+        """Return whether the step asks if floats are exactly equal, as `equal`, `logical_and` and `unique` do.
+
+        A rounding can make two values meet, and no perturbed run would show that. Such a step gives the same answer
+        for any noisy input, or results of another shape for a coarse one.
+        """
+        if not self._is_float:
+            return False
+
+        def run(change: Callable[[Array], Array]) -> list[Array]:
+            return self._run(step, "opt", lambda declared, point: declared, change)
+
+        def with_noise(array: Array) -> Array:
+            return array + self._random.normal(0, array.std(), array.shape).astype(array.dtype)
+
+        first, second, coarse = run(with_noise), run(with_noise), run(np.round)
+        if any(
+            result.shape != other.shape for each in (first, coarse) for result, other in zip(results, each, strict=True)
+        ):
+            return True
+        return all(map(np.array_equal, first, second))
+
+    def _run(self, step: Step, point: str, note: Any, change: Callable[[Array], Array] = np.asarray) -> list[Array]:
+        """Run the step eagerly, on the tensors that the graph's reference will have. `change` alters its operands."""
 
         def make(declared: Declared) -> Any:
             declared = note(declared, point)
@@ -265,7 +293,7 @@ class _Drawing:
             array = Tensor.generate(declared.name, declared.shape, declared.dtype, declared.fill, seed).array
             return paddle.to_tensor(array.astype(np.float32) if is_float(declared.dtype) else array)
 
-        operands = {at: paddle.to_tensor(self._results[at].arrays[point]) for at in step.operands.values()}
+        operands = {at: paddle.to_tensor(change(self._results[at].arrays[point])) for at in step.operands.values()}
         try:
             with paddle.no_grad():
                 results = step.apply(self._records[step.record], point, operands, make)
@@ -280,6 +308,8 @@ class _Drawing:
             return [sizes[0] if len(set(sizes)) == 1 else -1 for sizes in zip(*shapes.values(), strict=True)]
 
         def make(declared: Declared) -> Any:
+            if declared.is_weight and -1 in declared.shape:
+                raise Misfit
             dtype = "float32" if is_float(declared.dtype) else declared.dtype
             return paddle.static.data(declared.name, declared_shape(own[declared.name]), dtype)
 
@@ -295,6 +325,15 @@ class _Drawing:
         except Exception as error:
             raise Misfit from error
         return [kind for kind in kinds if kind not in _NOT_COUNTED and not kind.startswith("builtin.")], shapes
+
+
+def _agrees(arrays: Mapping[str, Array], declared: Shape) -> bool:
+    """Return whether the shape that Paddle works out for a saved program is the one that its run gives."""
+    return all(
+        array.ndim == len(declared)
+        and all(extent in (-1, true) for extent, true in zip(declared, array.shape, strict=True))
+        for array in arrays.values()
+    )
 
 
 def _is_telling(arrays: Mapping[str, Array]) -> bool:

@@ -29,6 +29,7 @@ from conformance.workers import Worker
 _FLAGS = {
     "CUDA_VISIBLE_DEVICES": "",
     "FLAGS_enable_pir_in_executor_trace_run": "1",  # ops in order, on one thread
+    "FLAGS_pir_apply_inplace_pass": "0",  # an exclusive cumsum that runs in place gives zeros
     # By default, glibc maps fresh pages for each large tensor, which takes longer than most ops do.
     "MALLOC_MMAP_MAX_": "0",
     "MALLOC_TRIM_THRESHOLD_": str(2**30),

@@ -4,6 +4,7 @@ from conformance.convert.graph import Graph, fixed
 from conformance.convert.ops.movement import padded
 from conformance.convert.registry import converter
 from conformance.convert.term import Term
+from conformance.errors import InvalidProgram
 from conformance.program.model import Node
 
 
@@ -44,6 +45,8 @@ def pixel_unshuffle(graph: Graph, node: Node) -> Term:
 def channel_shuffle(graph: Graph, node: Node) -> Term:
     x = node.inputs[0]
     groups = node["groups" if node.kind == "channel_shuffle" else "group"]
+    if x.shape[1] > 0 and x.shape[1] % groups:  # Paddle's shuffle_channel would leave the last channels unwritten
+        raise InvalidProgram(f"{node.kind}: {x.shape[1]} channels cannot be split into {groups} groups")
     order = graph.range(graph.extent(x, 1)).reshape(groups, -1).then("Transpose").reshape(-1)
     return graph.op("Gather", x, order, axis=1)
 
