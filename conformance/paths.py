@@ -16,6 +16,8 @@ PLUGINS = _DATA / "plugins"
 FIXTURES = _DATA / "fixtures"
 TEMPLATES = _DATA / "reports" / "templates"
 
+PARTIAL = ".partial-"
+"""Starts the name of a folder that holds a file while it is written. A killed process leaves one behind."""
 _LONGEST_NAME = 200
 """In bytes. File systems allow 255, and callers add a suffix."""
 
@@ -39,11 +41,14 @@ def write_to_cache(path: Path, data: bytes) -> None:
         raise _cache_error(path.parent, error) from error
 
 
-def write(path: Path, data: bytes) -> None:
-    """Write `path` atomically. If that fails, stop the run with the cause."""
+def write(path: Path, data: bytes, durable: bool = False) -> None:
+    """Write `path` atomically, or else stop the run with the cause. A `durable` file also survives a power cut."""
     try:
         with replacing(path) as file:
             file.write(data)
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
     except OSError as error:
         raise FatalError(f"cannot write {path}: {error.strerror}") from error
 
@@ -61,7 +66,7 @@ def file_name(text: str) -> str:
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """Open a file that atomically replaces `path` on success. On failure, the old file stays as it was."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".partial-") as folder:
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=PARTIAL) as folder:
         partial = Path(folder) / path.name
         with partial.open("wb") as file:
             yield file

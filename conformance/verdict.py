@@ -1,12 +1,12 @@
 """The verdict of a run. The terminal, the exit status, the result file and every report show this one value."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from conformance.checks import registry
 from conformance.matrix.programs import is_program_case
-from conformance.results.records import Result, Run
+from conformance.results.records import Key, Result, Run
 
 EXIT_STATUS = {"passed": 0, "partial": 0, "inconclusive": 1, "failed": 1, "incomplete": 1}
 
@@ -24,14 +24,19 @@ class Verdict:
 
 
 def decide(
-    run: Run, problems: Sequence[str] = (), unproved: Sequence[str] = (), without_evidence: Sequence[str] = ()
+    run: Run,
+    problems: Sequence[str] = (),
+    unproved: Sequence[str] = (),
+    without_evidence: Sequence[str] = (),
+    excused: Collection[Key] = (),
 ) -> Verdict:
     """Return the verdict of `run`.
 
     The other arguments come from the caller, which may have compared the run with a baseline: `problems` fail the
-    run, `unproved` makes it at best partial, and `without_evidence` makes it at best inconclusive.
+    run, `unproved` makes it at best partial, `without_evidence` makes it at best inconclusive, and the `excused`
+    failures count as known.
     """
-    failures = [*_failures(run), *problems]
+    failures = [*_failures(run, excused), *problems]
     if run.gaps and not (run.stopped_at_failure and failures):
         return Verdict("incomplete", (*run.gaps, *failures))
     if failures:
@@ -47,8 +52,8 @@ def count(number: int, noun: str) -> str:
     return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
 
 
-def _failures(run: Run) -> Iterator[str]:
-    if failed := run.counts()["failed"]:
+def _failures(run: Run, excused: Collection[Key]) -> Iterator[str]:
+    if failed := sum(result.outcome == "failed" and key not in excused for key, result in run.results.items()):
         yield f"{count(failed, 'check')} failed"
     if run.require_gpu:
         not_run = [result for result in run.results.values() if result.outcome == "not-run"]

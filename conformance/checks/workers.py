@@ -2,15 +2,13 @@
 
 import contextlib
 import fcntl
-import os
-import platform
-import subprocess
 import tempfile
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 
-from conformance import __version__, paths
+from conformance import __version__
+from conformance.checks import provenance
 from conformance.checks.plan_store import PlanStore
 from conformance.oracle import budget
 from conformance.precision import Precision
@@ -30,6 +28,7 @@ class Workers:
         slot: int = 0,
         plans: PlanStore | None = None,
         targets: Sequence[Target] = (),
+        custom_ops: Sequence[Path] = (),
     ) -> None:
         """`slot` is this instance's number in a parallel run. It picks the GPU where there are several."""
         self.store = store
@@ -37,6 +36,7 @@ class Workers:
         self._time_limit = time_limit
         self._slot = slot
         self._targets = targets
+        self._custom_ops = custom_ops
         self._workers: dict[tuple[str, bool], Worker] = {}
         self._pinned: dict[str, str] = {}
 
@@ -44,7 +44,7 @@ class Workers:
     def machine(self) -> machine.Machine:
         found = machine.probe(self._worker("builder", False))
         if len(found.devices) > 1:
-            self._close_workers()
+            self.restart()
             self._pinned = {"CUDA_VISIBLE_DEVICES": found.device(self._slot)}
         return found
 
@@ -52,12 +52,14 @@ class Workers:
     def environment(self) -> dict[str, str | None]:
         """Return the versions and the GPU, as a result file records them."""
         found = {name: getattr(self.machine, name) for name in ("edition", "tensorrt", "gpu", "driver")}
-        ours = {"paddle": self.store.paddle, "commit": _commit(), "suite": __version__}
+        ours = {"paddle": self.store.paddle, "commit": provenance.own_commit(), "suite": __version__}
         ours["budget"] = str(budget.VERSION)
         for target in self._targets:
             if version := self.store.converters.get(target.name) or target.version():
                 found[target.name] = version
-        return {**found, **ours, "python": platform.python_version()}
+            found |= provenance.of_plugins(target.folders, target.plugin_libraries)
+        found |= provenance.of_libraries(self._custom_ops)
+        return {**found, **ours, **provenance.of_packages()}
 
     def builder(self, precision: Precision) -> Worker:
         """Return the worker that converts, builds and runs. TF32 is set per process, so it has its own workers."""
@@ -82,8 +84,13 @@ class Workers:
                 held.enter_context(_locked(name, fcntl.LOCK_EX if alone else fcntl.LOCK_SH))
             yield
 
+    def restart(self) -> None:
+        """End the worker processes. New ones start when they are next needed."""
+        while self._workers:
+            self._workers.popitem()[1].close()
+
     def close(self) -> None:
-        self._close_workers()
+        self.restart()
         self.store.close()
 
     def _worker(self, role: str, tf32: bool) -> Worker:
@@ -95,10 +102,6 @@ class Workers:
             self._workers[role, tf32] = Worker(self._time_limit, environment)
         return self._workers[role, tf32]
 
-    def _close_workers(self) -> None:
-        while self._workers:
-            self._workers.popitem()[1].close()
-
 
 @contextlib.contextmanager
 def _locked(name: str, mode: int) -> Iterator[None]:
@@ -108,12 +111,3 @@ def _locked(name: str, mode: int) -> Iterator[None]:
     with path.open("rb") as file:
         fcntl.flock(file, mode)
         yield
-
-
-def _commit() -> str | None:
-    """Return the suite's own commit, if it runs from a checkout."""
-    if (paths.PACKAGE.parent / ".git").exists():
-        with contextlib.suppress(OSError, subprocess.CalledProcessError):
-            command = ["git", "-C", str(paths.PACKAGE), "describe", "--always", "--dirty", "--abbrev=12", "--exclude=*"]
-            return subprocess.check_output(command, text=True, stderr=subprocess.DEVNULL).strip()
-    return os.environ.get("CONFORMANCE_COMMIT")

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 
 from conformance import __version__
-from conformance.cli import cases, check, doctor, drift, mutate, plugins, reduce
+from conformance.cli import bisect, cases, check, doctor, drift, mutate, plugins, prune, reduce
 from conformance.cli.output import discard_output
 from conformance.errors import BadInput, NotRun
 
@@ -17,7 +17,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="conformance", description="Checks PaddlePaddle on TensorRT.", epilog=__doc__)
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (cases, check, reduce, mutate, plugins, drift, doctor):
+    for module in (cases, check, reduce, mutate, plugins, drift, bisect, prune, doctor):
         module.add_commands(commands)
     options, options_for_pytest = parser.parse_known_args(arguments)
     if options_for_pytest and "pytest" not in options:

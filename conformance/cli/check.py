@@ -56,6 +56,8 @@ def add_commands(commands: Any) -> None:
     add_repeatable("--known-failures", type=Path, metavar="FILE", help="known-failure rules")
     add("--baseline", type=Path, metavar="FILE", help="fail on regressions from this result file or history")
     add_repeatable("--accepted", type=Path, metavar="FILE", help="accepted changes from the baseline")
+    add("--only-new", action="store_true", help="a failure that the baseline also has, or a flaky one, counts as known")
+    add("--retries", type=int, metavar="N", help="of a failure (default: 2 with --baseline)")
     add("--require-gpu", action="store_true", help="fail if a GPU check could not run")
     add("--results", type=Path, metavar="FILE", help="the result file (default: .conformance/RUN/results.jsonl)")
     add("--report", type=Path, metavar="FILE", help="the HTML report (default: beside the result file)")

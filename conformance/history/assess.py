@@ -1,13 +1,13 @@
-"""Chooses a run's baseline, compares the two, and traces each change to the run and the versions that brought it."""
+"""Chooses a run's baseline, compares the two, and gives each failure its state: new, still failing, flaky or fixed."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
-from conformance.history import gates
+from conformance.history import creep, flakiness, gates, origins
 from conformance.history.accepted import Acceptance
 from conformance.history.gates import Change
 from conformance.history.store import History
-from conformance.results.records import Run
+from conformance.results.records import Key, Run
 from conformance.verdict import Verdict, count, decide
 
 
@@ -23,6 +23,17 @@ class Assessment:
     """Other reasons for which the run fails, such as a missing baseline where one is required."""
     unproved: list[str] = field(default_factory=list)
     without_evidence: list[str] = field(default_factory=list)
+    states: list[Change] = field(default_factory=list)
+    """What is no change from the baseline: failures that it has too, flaky checks, and fixes of later failures."""
+    only_new: bool = False
+
+    @property
+    def excused(self) -> set[Key]:
+        """Return the failures that count as known. As in `all_problems`, a new comparison replaces a recorded one."""
+        if self.baseline is None and not self.only_new:
+            return set(self.run.excused)
+        old_or_flaky = {state.key for state in self.states if state.worse and self.only_new}
+        return {key for key in old_or_flaky if self.run.results[key].outcome == "failed"}
 
     @property
     def regressions(self) -> list[Change]:
@@ -44,13 +55,13 @@ class Assessment:
     @property
     def all_unproved(self) -> list[str]:
         """Return what the run could not prove. As in `all_problems`, a new comparison replaces a recorded one."""
-        if self.baseline:
-            return self.unproved
-        return list(dict.fromkeys([*self.run.unproved, *self.unproved]))
+        flaky = sum(state.kind == "flaky" for state in self.states)
+        own = [*self.unproved, *([f"{count(flaky, 'flaky check')}"] if flaky else [])]
+        return own if self.baseline else list(dict.fromkeys([*self.run.unproved, *own]))
 
     @property
     def verdict(self) -> Verdict:
-        return decide(self.run, self.all_problems, self.all_unproved, self.without_evidence)
+        return decide(self.run, self.all_problems, self.all_unproved, self.without_evidence, self.excused)
 
     @property
     def passes_gates(self) -> bool:
@@ -80,9 +91,9 @@ def against(baseline: Run | None, run: Run, accepted: Sequence[Acceptance]) -> A
         gpus = f"{baseline.id} ran on {baseline.gpu or 'no GPU'}, and this run on {run.gpu}"
         return Assessment(run, notes=[f"nothing was compared: {gpus}"])
 
-    assessment = Assessment(run, baseline, gates.changes(baseline, run))
+    assessment = Assessment(run, baseline, [*gates.changes(baseline, run), *creep.changes(baseline, run)])
     for change in assessment.changes:
-        _set_origin(change, previous=baseline, first=run)
+        origins.set_origin(change, previous=baseline, first=run)
     for acceptance in accepted:
         if acceptance.baseline != baseline.id:
             continue
@@ -141,10 +152,24 @@ def assess(history: History, name: str, accepted: Sequence[Acceptance], baseline
     run = history.load(name)
     if baseline is None and (chosen := choose_baseline(runs, run)):
         baseline = history.load(chosen.id)
-    assessment = against(baseline, run, accepted)
-    if assessment.baseline:
-        _trace_origins(history, runs, assessment, assessment.baseline)
-    return assessment
+    return _with_history(history, runs, against(baseline, run, accepted))
+
+
+def remember(history: History, assessment: Assessment) -> None:
+    """Store whether the run passed its gates, and the anchors and origins that it hands on to later runs."""
+    run, baseline = assessment.run, assessment.baseline
+    anchors = creep.anchors(baseline, run, assessment.changes) if baseline else {}
+    begun: dict[Key, dict[str, list[str]]] = {}
+    for change in (*assessment.changes, *assessment.states):
+        begun.setdefault(change.key, {})[change.topic] = origins.stored(change)
+    altered = []
+    for key, result in run.results.items():
+        if (result.anchors, result.origins) != (anchors.get(key), begun.get(key)):
+            result.anchors, result.origins = anchors.get(key), begun.get(key)
+            altered.append(result)
+    with history.writing():
+        history.update(run.id, altered)
+        history.set_passed(run.id, assessment.passes_gates)
 
 
 def judge_new(history: History, accepted: Sequence[Acceptance]) -> None:
@@ -163,44 +188,48 @@ def judge_new(history: History, accepted: Sequence[Acceptance]) -> None:
             else:
                 baseline = history.load(chosen.id)
             run = history.load(entry.id)
-            entry.passed = against(baseline, run, accepted).passes_gates
-            history.set_passed(entry.id, entry.passed)
+            assessment = _with_history(history, runs, against(baseline, run, accepted))
+            entry.passed = assessment.passes_gates
+            remember(history, assessment)
             is_baseline_promoted = chosen and chosen.promoted
             likely_baseline = run if entry.passed and not is_baseline_promoted else baseline
 
 
-def _trace_origins(history: History, runs: Sequence[Run], assessment: Assessment, baseline: Run) -> None:
-    """Find the first run that showed each change, by walking back toward the baseline until the change disappears."""
-    run = assessment.run
-    between = [other for other in runs if baseline.started < other.started < run.started and other.gpu == run.gpu]
-    first_seen_in = {id(change): run for change in assessment.changes}
-    pending = list(assessment.changes)
-    for entry in reversed(between):
-        if not pending:
-            break
-        earlier = history.load(entry.id, {change.key for change in pending})
-        baseline_results = {
-            change.key: baseline.results[change.key] for change in pending if change.key in baseline.results
-        }
-        earlier_changes = gates.changes(replace(baseline, results=baseline_results), earlier)
-        shown = {(change.key, change.kind, change.worse) for change in earlier_changes}
-        still_pending = []
-        for change in pending:
-            if (change.key, change.kind, change.worse) in shown:
-                first_seen_in[id(change)] = entry
-                still_pending.append(change)
-            elif change.key in earlier.results and earlier.results[change.key].outcome != "not-run":
-                _set_origin(change, previous=entry, first=first_seen_in[id(change)])
-            else:  # a run that lacks the check is no evidence either way
-                still_pending.append(change)
-        pending = still_pending
-    for change in pending:
-        _set_origin(change, previous=baseline, first=first_seen_in[id(change)])
+def _with_history(history: History, runs: Sequence[Run], assessment: Assessment) -> Assessment:
+    """Add what the earlier runs show: the state of each failure, and when each change began."""
+    run, baseline = assessment.run, assessment.baseline
+    earlier = [other for other in runs if other.gpu == run.gpu and other.started <= run.started and other.id != run.id]
+    if baseline and all(other.id != baseline.id for other in earlier):
+        earlier = [baseline]
+    recent = earlier[1 - flakiness.WINDOW :]
+    failed = [key for key, result in run.results.items() if result.outcome == "failed"]
+    suspects = set(failed).union(*(history.failed_checks(other.id) for other in recent)) & run.results.keys()
+    window = [*(history.load(other.id, suspects) for other in recent if suspects), run]
+    assessment.states = list(flakiness.flaky_checks(window, sorted(suspects)))
+    flaky = {state.key for state in assessment.states}
+    assessment.changes = [each for each in assessment.changes if each.kind != "failure" or each.key not in flaky]
 
+    covered = flaky | {change.key for change in assessment.changes if change.kind == "failure"}
+    if baseline:
+        assessment.states += [
+            Change(key, "failure", run.results[key].symptom or "failed") for key in failed if key not in covered
+        ]
+    for key in sorted(suspects - covered):
+        last = next((other for other in window[-2::-1] if key in other.results and other.results[key].ran), None)
+        if last and last.results[key].outcome == "failed" and run.results[key].outcome == "passed":
+            assessment.states.append(Change(key, "failure", "failed → passed", worse=False))
+            origins.set_origin(assessment.states[-1], last, run)
 
-def _set_origin(change: Change, previous: Run, first: Run) -> None:
-    """Record the first run that showed the change, and the versions that differ from the last run without it."""
-    change.since = first.id
-    change.alongside = gates.version_changes(previous, first)
-    if change.new_tactics:
-        change.alongside.append("a change of tactic")
+    failures = [each for each in (*assessment.changes, *assessment.states) if each.topic == "failure"]
+    origins.trace_failures(history, earlier, run, failures)
+    if baseline:
+        steps = [change for change in assessment.changes if change.topic != "failure" and not change.anchor]
+        origins.trace_changes(history, earlier, baseline, run, steps)
+        for change in (change for change in assessment.changes if change.anchor):
+            _, anchor = (baseline.results[change.key].anchors or {})[change.kind]
+            origins.trace_creep(history, earlier, run, change, anchor)
+    for change in failures:
+        result = run.results[change.key]
+        if change.is_new:
+            change.detail += f", in all {result.attempts} attempts" if result.attempts else ", not run again"
+    return assessment

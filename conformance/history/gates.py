@@ -32,6 +32,8 @@ KINDS = {
 """The title of each kind of change."""
 _OUTCOMES_THAT_RAN = ("passed", "failed", "known")
 _VERSION_NAMES = ("edition", "tensorrt", "paddle", "driver", "commit")
+_LIBRARY_NAMES = ("suite", "python", "onnx", "onnxruntime")
+"""Earlier releases did not record all of these, so one counts only if both runs have it."""
 
 _LatencySamples = tuple[Key, list[float], list[float]]
 """A check, its samples in the old run, and its samples in the new run."""
@@ -54,10 +56,21 @@ class Change:
     """The versions that changed in that run."""
     new_tactics: bool = False
     """Whether TensorRT chose other kernels than in the baseline, which is then the likely cause."""
+    anchor: str | None = None
+    """For a creep, the run from which it is measured."""
+    is_new: bool = True
+    """Whether the run before did not show it."""
+    predates_history: bool = False
+    """Whether it was there already when the check first ran, so that no cause can be named."""
 
     @property
     def is_regression(self) -> bool:
         return self.worse and not self.accepted
+
+    @property
+    def topic(self) -> str:
+        """Return the name under which a result's `origins` hold the change."""
+        return f"{self.kind} creep" if self.anchor else self.kind if self.worse else f"better {self.kind}"
 
 
 def comparable(old: Run, new: Run) -> bool:
@@ -76,10 +89,14 @@ def covers(new: Run, old: Run) -> bool:
     return covers_tier and covers_selection and covers_shard
 
 
-def version_changes(old: Run, new: Run) -> list[str]:
-    """Return a text such as `driver 570 → 580` for each version that differs between the runs."""
+def version_changes(old: Run, new: Run, target: str | None = None) -> list[str]:
+    """Return a text such as `driver 570 → 580` for each version that differs. `target` leaves out other targets'."""
+    in_both = [name for name in _LIBRARY_NAMES if name in old.environment and name in new.environment]
+    others = sorted({*old.environment, *new.environment} - {*_VERSION_NAMES, *_LIBRARY_NAMES, "gpu", "budget"})
+    # What remains is a target's name, or has a space, as in `plugin lerp`.
+    others = [name for name in others if " " in name or target in (None, name)]
     differences = []
-    for name in _VERSION_NAMES:
+    for name in (*_VERSION_NAMES, *in_both, *others):
         before = old.environment.get(name)
         after = new.environment.get(name)
         if before != after:
@@ -135,9 +152,8 @@ def _outcome_changes(before: Result | None, after: Result) -> Iterator[Change]:
     """Yield the change of outcome, if any. A failure is new unless the same definition failed with the same symptom."""
     old_outcome = before.outcome if before else "not in the baseline"
     same_definition = before is not None and before.definition == after.definition
-    same_symptom = before is not None and before.symptom == after.symptom
     if after.outcome == "failed":
-        if not (old_outcome == "failed" and same_symptom and same_definition):
+        if not (before and before.fails_like(after)):
             yield Change(after.key, "failure", f"{old_outcome} → {after.symptom or 'failed'}")
     elif old_outcome in _OUTCOMES_THAT_RAN and after.outcome not in _OUTCOMES_THAT_RAN:
         # A case that was edited has no old plan yet. That is not lost coverage.
@@ -161,8 +177,11 @@ def _measurement_changes(before: Result, after: Result, same_data: bool) -> Iter
         if old is None or new is None:
             continue
         if abs(new - old) >= min_step and max(old, new) >= min_ratio * min(old, new):
-            detail = f"{old:.2f} → {new:.2f} of the budget" if kind == "accuracy" else f"{old:,} → {new:,} bytes"
-            yield Change(after.key, kind, detail, worse=new > old, ratio=new / old if old else None)
+            yield Change(after.key, kind, describe(kind, old, new), worse=new > old, ratio=new / old if old else None)
+
+
+def describe(kind: str, old: float, new: float) -> str:
+    return f"{old:.2f} → {new:.2f} of the budget" if kind == "accuracy" else f"{old:,} → {new:,} bytes"
 
 
 def _latency_changes(timed: list[_LatencySamples]) -> Iterator[Change]:

@@ -6,7 +6,7 @@ import hashlib
 import json
 import sqlite3
 import statistics
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
@@ -30,6 +30,8 @@ CREATE TABLE results (part INTEGER, series INTEGER, outcome TEXT, value REAL, de
 """
 _SERIES_FIELDS = ("case", "definition", "op", "target", "check")
 """Results of different runs that agree in these fields form one series."""
+_JUDGED = frozenset(("anchors", "origins"))
+"""A history adds these fields to a result."""
 
 
 def is_history(path: Path) -> bool:
@@ -46,10 +48,14 @@ def headline(result: Result) -> float | None:
     return result.plan_bytes if result.budget_used is None else result.budget_used
 
 
+class RunExists(BadInput):
+    """The history holds other results under the same name."""
+
+
 class History:
-    def __init__(self, path: Path | None = None) -> None:
+    def __init__(self, path: Path | None = None, name: str = "the temporary history") -> None:
         """Open or create the database at `path`. Without a path, the history is kept in a temporary file."""
-        self._name = f"the history {path}" if path else "the temporary history"
+        self._name = f"the history {path}" if path else name
         self._series_ids: dict[tuple[str, ...], int] = {}
         with self._errors_as_bad_input():
             self._db = sqlite3.connect(path or "", timeout=600, isolation_level=None)
@@ -85,7 +91,8 @@ class History:
     def add(self, part: Run, replace: bool = False) -> tuple[str, bool]:
         """Add a part. Return the name of the run that it belongs to, and whether the history changed.
 
-        A stored part that did not finish is replaced by a longer one. A finished part is replaced only with `replace`.
+        A stored part that did not finish is replaced by its own continuation. Any other needs `replace`, which also
+        withdraws the run's promotion.
         """
         rows = [result.to_json() for result in part.results.values()]
         rows.sort(key=lambda row: [row[field] for field in _SERIES_FIELDS])
@@ -99,18 +106,35 @@ class History:
             for part_id, stored in self._parts_without_results(name):
                 same_shard_count = _shard_count(stored) == _shard_count(part)
                 if not same_shard_count and not replace:
-                    raise BadInput(f"{self._name} holds a run {name} with a different number of shards")
+                    raise RunExists(f"{self._name} holds a run {name} with a different number of shards")
                 if same_shard_count and stored.shard != part.shard:
                     continue
                 [(stored_count,)] = self._query("SELECT COUNT(*) FROM results WHERE part = ?", part_id)
                 if part.gaps and stored.started == part.started and stored_count >= len(rows):
                     return name, False  # `part` is an earlier copy of the stored file
-                if not stored.gaps and not replace:
-                    raise BadInput(f"{self._name} holds other results for the run {name}; --replace overwrites them")
+                if not replace and not (stored.gaps and stored.started == part.started):
+                    raise RunExists(f"{self._name} holds other results for the run {name}; --replace overwrites them")
+                self.set_promoted(name, None)
                 self._query("DELETE FROM results WHERE part = ?", part_id)
                 self._query("DELETE FROM parts WHERE id = ?", part_id)
             self._insert_part(name, part, rows, digest)
         return name, True
+
+    def add_beside(self, part: Run) -> str:
+        """Add a part to a temporary history and return its run's name, which is changed if other results have it."""
+        try:
+            return self.add(part)[0]
+        except RunExists:
+            return self.add(dataclasses.replace(part, id=f"{part.id} ({len(self.runs()) + 1})"))[0]
+
+    def remove(self, names: Iterable[str]) -> None:
+        """Delete the runs, and give the space back."""
+        with self.writing():
+            for name in names:
+                self._query("DELETE FROM results WHERE part IN (SELECT id FROM parts WHERE run = ?)", name)
+                self._query("DELETE FROM parts WHERE run = ?", name)
+                self._query("DELETE FROM runs WHERE name = ?", name)
+        self._query("VACUUM")
 
     def runs(self) -> list[Run]:
         """Return all runs, oldest first and without their results."""
@@ -144,6 +168,19 @@ class History:
         """Return the series id, the outcome and the `headline` of each result of a run."""
         select_parts = "SELECT id FROM parts WHERE run = ?"
         return self._query(f"SELECT series, outcome, value FROM results WHERE part IN ({select_parts})", name)
+
+    def failed_checks(self, name: str) -> list[Key]:
+        select = 'SELECT "case", target, "check" FROM results CROSS JOIN series ON series = id'
+        return self._query(f"{select} WHERE outcome = 'failed' AND part IN (SELECT id FROM parts WHERE run = ?)", name)
+
+    def update(self, name: str, results: Iterable[Result]) -> None:
+        """Store again some results of a run, after their `anchors` or `origins` have been set."""
+        parts = "SELECT id FROM parts WHERE run = ?"
+        with self.writing():
+            for result in results:
+                series_id, *_, detail = self._result_row(result, result.to_json())
+                update = f"UPDATE results SET detail = ? WHERE series = ? AND part IN ({parts})"
+                self._query(update, detail, series_id, name)
 
     def set_passed(self, name: str, passed: bool) -> None:
         self._query("UPDATE runs SET passed = ? WHERE name = ?", passed, name)
@@ -203,15 +240,16 @@ class History:
         gaps = json.dumps(part.gaps)
         insert_part = "INSERT INTO parts VALUES (NULL, ?, ?, ?, ?, ?) RETURNING id"
         [(part_id,)] = self._query(insert_part, name, header, notes, gaps, digest)
-        table_rows = [self._result_row(part_id, part, row) for row in rows]
+        table_rows = [
+            (part_id, *self._result_row(part.results[row["case"], row["target"], row["check"]], row)) for row in rows
+        ]
         self._db.executemany("INSERT INTO results VALUES (?, ?, ?, ?, ?)", table_rows)
 
-    def _result_row(self, part_id: int, part: Run, fields: dict[str, Any]) -> tuple[object, ...]:
-        """Return a row of the `results` table. The fields that have a column are removed from `fields`."""
-        result = part.results[fields["case"], fields["target"], fields["check"]]
+    def _result_row(self, result: Result, fields: dict[str, Any]) -> tuple[object, ...]:
+        """Return a row of the `results` table, less its part. The fields that have a column leave `fields`."""
         series_id = self._series_id(tuple(fields.pop(name) for name in _SERIES_FIELDS))
         outcome = fields.pop("outcome")
-        return part_id, series_id, outcome, headline(result), json.dumps(fields, separators=(",", ":"))
+        return series_id, outcome, headline(result), json.dumps(fields, separators=(",", ":"))
 
     def _series_id(self, key: tuple[str, ...]) -> int:
         """Return the id of the series, and create the series if it is new."""
@@ -261,6 +299,9 @@ def _digest(part: Run, rows: list[dict[str, Any]]) -> str:
     # Only the fields of a version 1 header count, so that a file added by any release is recognized again.
     header = {name: value for name, value in part.header().items() if name != "require_gpu"}
     header["format"] = 1
+    rows = [
+        row if _JUDGED.isdisjoint(row) else {name: row[name] for name in row if name not in _JUDGED} for row in rows
+    ]
     return hashlib.sha256(json.dumps([header, part.gaps, rows]).encode()).hexdigest()
 
 
@@ -306,4 +347,5 @@ def _merge_parts(name: str, parts: list[Run]) -> Run:
     merged.stopped_at_failure = not missing and all(part.stopped_at_failure for part in parts if part.gaps)
     merged.problems = list(dict.fromkeys(problem for part in parts for problem in part.problems))
     merged.unproved = list(dict.fromkeys(claim for part in parts for claim in part.unproved))
+    merged.excused = [key for part in parts for key in part.excused if key in part.results]
     return merged

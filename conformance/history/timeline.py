@@ -1,5 +1,6 @@
 """Collects the earlier results of each of a run's checks into arrays, and finds the step changes in them."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,8 +22,15 @@ class Step:
     at: int
     """The index of the first run at the new level."""
     ratio: float
+    """Infinite for a step from zero."""
     alongside: list[str]
     """The versions that changed in that run."""
+    levels: tuple[float, float] = (0.0, 0.0)
+
+    @property
+    def size(self) -> str:
+        before, after = self.levels
+        return f"x{self.ratio:.3g}" if math.isfinite(self.ratio) else f"from {before:.3g} to {after:.3g}"
 
 
 @dataclass
@@ -41,8 +49,9 @@ class Timeline:
         """Return the step changes in the measurements of all checks. Only results that passed are used."""
         steps = []
         budgets = [gates.budget_version(run) for run in self.runs]
-        for row, key in enumerate(self.keys):
-            _, _, check = key
+        highest, lowest = np.fmax.reduce(self.values, 1, initial=0), np.fmin.reduce(self.values, 1, initial=np.inf)
+        for row in np.flatnonzero(highest > lowest):
+            _, _, check = key = self.keys[row]
             is_usable = np.isfinite(self.values[row]) & (self.outcomes[row] == _OUTCOME_CODES["passed"])
             columns = np.flatnonzero(is_usable)
             values = self.values[row, columns].astype(np.float64)
@@ -51,8 +60,9 @@ class Timeline:
                     continue  # the budget changed, and not the error
                 before = np.median(values[max(index - 3, 0) : index])
                 after = np.median(values[index : index + 3])
-                versions = gates.version_changes(self.runs[columns[index - 1]], self.runs[columns[index]])
-                steps.append(Step(key, int(columns[index]), float(after / max(before, 1e-9)), versions))
+                versions = gates.version_changes(self.runs[columns[index - 1]], self.runs[columns[index]], key[1])
+                ratio = float(after / before) if before else math.inf
+                steps.append(Step(key, int(columns[index]), ratio, versions, (float(before), float(after))))
         return steps
 
 

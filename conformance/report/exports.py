@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 from conformance.history.assess import Assessment
 from conformance.history.gates import KINDS, version_changes
 from conformance.report import summary
-from conformance.results.records import Run
+from conformance.results.records import Key, Run
 from conformance.verdict import Verdict
 
 _MAX_LIST_ITEMS = 5
@@ -15,13 +15,25 @@ _JUNIT_TAGS = {"passed": None, "failed": "failure"}
 
 
 def markdown(found: Assessment) -> str:
-    """Return a short summary in Markdown: the verdict, the table of outcomes, the failures and the changes."""
+    """Return a short summary in Markdown: the verdict, what is new, what is not, and the table of outcomes."""
     run = found.run
     verdict, counts = summary.verdict(found)
     lines = [f"## {verdict}: {counts}", ""]
     if reasons := found.verdict.reasons:
         lines += [f"- {code(reason)}" for reason in reasons]
         lines.append("")
+    for heading, groups in summary.sections(found):
+        lines += [f"### {heading}", ""]
+        for group in groups:
+            lines += [f"**{group.status}: {group.title} ({len(group.changes)})** {code(group.cause)}", ""]
+            lines += [*_short_list([_check_item(change.key, change.detail) for change in group.changes]), ""]
+    listed = {change.key for change in (*found.changes, *found.states) if change.kind in ("failure", "flaky")}
+    if failed := [result for key, result in run.results.items() if result.outcome == "failed" and key not in listed]:
+        lines += ["### Failures", "", *_short_list([_check_item(result.key, result.symptom) for result in failed]), ""]
+    lines += ["### The run", ""]
+    if found.baseline:
+        versions = "; ".join(version_changes(found.baseline, run)) or "no version changed"
+        lines += [f"Against {code(found.baseline.id)}: {code(versions)}", ""]
     lines.append(f"Run {code(run.id)}: {code(summary.describe(run))}")
     if run.command:
         lines += ["", f"Command: {code(run.command)}"]
@@ -31,19 +43,6 @@ def markdown(found: Assessment) -> str:
     if remarks := [*summary.remarks(run), *found.notes]:
         lines.append("")
         lines += [f"- {code(remark)}" for remark in remarks]
-    if failed := [result for result in run.results.values() if result.outcome == "failed"]:
-        lines += ["", "### Failures", ""]
-        lines += _short_list([_check_item(result.case, result.check, result.symptom) for result in failed])
-    if found.baseline:
-        versions = "; ".join(version_changes(found.baseline, run)) or "no version changed"
-        lines += ["", f"### Against {code(found.baseline.id)}", "", code(versions)]
-    for group in summary.groups(found):
-        lines += ["", f"**{group.status}: {group.title} ({len(group.changes)})** {code(group.cause)}", ""]
-        items = []
-        for change in group.changes:
-            case, _, check = change.key
-            items.append(_check_item(case, check, change.detail))
-        lines += _short_list(items)
     return "\n".join(lines) + "\n"
 
 
@@ -70,8 +69,9 @@ def _table_row(cells: list[str]) -> str:
     return "| " + " | ".join(cells) + " |"
 
 
-def _check_item(case: str, check: str, detail: str | None) -> str:
-    return code(case) + " " + code(f"{check}: {detail}")
+def _check_item(key: Key, detail: str | None) -> str:
+    case, target, check = key
+    return code(case) + " " + code(f"{check} on {target}: {detail}")
 
 
 def _short_list(items: list[str]) -> list[str]:
@@ -85,14 +85,17 @@ def _short_list(items: list[str]) -> list[str]:
 def junit(found: Assessment) -> str:
     """Return JUnit XML with a test for each check and each regression, and one for the verdict."""
     suite = ElementTree.Element("testsuite", name="conformance")
-    for result in found.run.results.values():
-        tag = _JUNIT_TAGS.get(result.outcome, "skipped")
-        message = f"{result.outcome}: {result.reason}\n{result.replay or ''}"
-        _add_test(suite, f"{result.target}.{result.op}", f"{result.case}:{result.check}", tag, message)
-    for change in found.regressions:
+    for change in sorted(found.regressions, key=lambda change: not change.is_new):
         case, target, check = change.key
-        message = f"{KINDS[change.kind]}: {change.detail}"
+        message = f"{KINDS[change.kind]}: {change.detail}, since {change.since}"
         _add_test(suite, f"gates.{change.kind}", f"{target}:{case}:{check}", "failure", message)
+    shown, excused = summary.shown_outcomes(found), found.excused
+    states = {state.key: f"{state.detail}, since {state.since}: " for state in found.states if state.worse}
+    for key, result in found.run.results.items():
+        fails = result.outcome == "failed" and key not in excused
+        tag = "failure" if fails else _JUNIT_TAGS.get(shown[key], "skipped")
+        message = f"{shown[key]}: {states.get(key, '')}{result.reason or ''}\n{result.replay or ''}"
+        _add_test(suite, f"{result.target}.{result.op}", f"{result.case}:{result.check}", tag, message)
     _add_verdict(suite, found.verdict)
     return ElementTree.tostring(suite, encoding="unicode", xml_declaration=False)
 

@@ -5,11 +5,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from conformance.checks import registry
-from conformance.diagnose.causes import causes
+from conformance.diagnose.causes import Cause, causes
 from conformance.history.assess import Assessment
 from conformance.history.gates import KINDS, Change, version_changes
-from conformance.results.records import OUTCOMES, Result, Run
+from conformance.results.records import OUTCOMES, Key, Result, Run
 
+STATUSES = ("regression", "flaky", "unchanged", "accepted", "improvement")
+"""In the order of reports. `unchanged` is a failure that the baseline has too."""
 _MAX_CAUSES = 20
 
 
@@ -18,7 +20,7 @@ class Group:
     """Changes of one kind that first appeared in the same run."""
 
     status: str
-    """One of `regression`, `accepted` and `improvement`."""
+    """One of `STATUSES`."""
     title: str
     since: str
     alongside: list[str]
@@ -26,7 +28,15 @@ class Group:
     changes: list[Change] = field(default_factory=list)
 
     @property
+    def is_new(self) -> bool:
+        return any(change.is_new for change in self.changes)
+
+    @property
     def cause(self) -> str:
+        if self.status == "flaky":
+            return f"first seen to fail in {self.since}"
+        if any(change.predates_history for change in self.changes):
+            return f"since {self.since}, the first run that is known"
         cause = f"since {self.since}, with {'; '.join(self.alongside) or 'no change of version'}"
         return f"{cause}; accepted: {self.accepted}" if self.accepted else cause
 
@@ -93,7 +103,23 @@ def remarks(run: Run) -> Iterator[str]:
         yield f"note: {note}"
 
 
-def terminal(run: Run) -> Iterator[str]:
+def causes_new_first(run: Run, found: Assessment | None) -> list[tuple[Cause, str]]:
+    """Return the causes of the run's failures, each with its state: `failed`, `flaky` or `still failing`."""
+    changes = [*found.changes, *found.states] if found else []
+    states = {change.key: "still failing" for change in changes if change.topic == "failure" and not change.is_new}
+    states |= {change.key: "flaky" for change in changes if change.kind == "flaky"}
+    listed = []
+    for state in ("failed", "flaky", "still failing"):
+        results = [
+            result
+            for key, result in run.results.items()
+            if result.outcome != "failed" or states.get(key, "failed") == state
+        ]
+        listed += [(cause, state) for cause in causes(results)]
+    return listed
+
+
+def terminal(run: Run, found: Assessment | None = None) -> Iterator[str]:
     """Yield the run's description, its table of outcomes, its remarks and the causes of its failures."""
     yield describe(run)
     rows = table(run)
@@ -103,9 +129,9 @@ def terminal(run: Run) -> Iterator[str]:
         cells += [number.rjust(width) for number, width in zip(numbers, widths[2:], strict=True)]
         yield "  ".join(cells).rstrip()
     yield from remarks(run)
-    failure_causes = causes(run.results.values())
-    for cause in failure_causes[:_MAX_CAUSES]:
-        yield f"FAILED {cause.heading}"
+    failure_causes = causes_new_first(run, found)
+    for cause, state in failure_causes[:_MAX_CAUSES]:
+        yield f"{state.upper()} {cause.heading}"
         yield f"  such as {cause.first.case}"
         if cause.nearest:
             yield f"  nearest pass: {cause.nearest.case} ({', '.join(cause.differences) or 'the same values'})"
@@ -115,10 +141,17 @@ def terminal(run: Run) -> Iterator[str]:
         yield f"and {len(failure_causes) - _MAX_CAUSES} more causes, in the report"
 
 
+def shown_outcomes(found: Assessment) -> dict[Key, str]:
+    """Return each check's outcome, with `flaky` for a flaky one, and `known` for a failure that counts as known."""
+    outcomes = {key: result.outcome for key, result in found.run.results.items()}
+    outcomes |= dict.fromkeys(found.excused & outcomes.keys(), "known")
+    return outcomes | {state.key: "flaky" for state in found.states if state.kind == "flaky"}
+
+
 def verdict(found: Assessment) -> tuple[str, str]:
     """Return the verdict as a heading, and the counts behind it."""
-    counts = found.run.counts()
-    failed_first = dict.fromkeys(("failed", *OUTCOMES))
+    counts = Counter(shown_outcomes(found).values())
+    failed_first = dict.fromkeys(("failed", "flaky", *OUTCOMES))
     parts = [f"{counts[outcome]} {outcome}" for outcome in failed_first if counts[outcome]]
     if found.baseline:
         parts.insert(0, f"{len(found.regressions)} regressions")
@@ -134,6 +167,9 @@ def conclusion(found: Assessment) -> Iterator[str]:
 def failure(result: Result) -> str:
     """Return the text with which a failed check is reported."""
     lines = [f"{result.symptom} in {result.check} on {result.target}: {result.reason}"]
+    if result.attempts:
+        flaky = "it is flaky: " if result.passed_when_run_again else ""
+        lines.append(f"{flaky}it failed in {result.failed_attempts} of {result.attempts} attempts")
     if result.replay:
         lines.append(f"replay: {result.replay}")
     if result.reproduction:
@@ -142,13 +178,15 @@ def failure(result: Result) -> str:
 
 
 def groups(found: Assessment) -> list[Group]:
-    """Group the changes by kind and by when they began. Regressions come first, and in a group the largest change."""
+    """Group the changes by kind and by when they began. What is new comes first, and in a group the largest change."""
     grouped: dict[tuple[object, ...], Group] = {}
-    for change in sorted(found.changes, key=_report_order):
-        status = _status(change)
-        is_fix = change.kind == "failure" and not change.worse
-        title = "fixed" if is_fix else KINDS[change.kind]
-        key = (status, title, change.since, *change.alongside, change.accepted)
+    listed = [(_status(change), change) for change in found.changes]
+    listed += [(_status_of_state(state), state) for state in found.states]
+    kinds = [*KINDS, "flaky"]
+    listed.sort(key=lambda each: (not each[1].is_new, STATUSES.index(each[0]), kinds.index(each[1].kind)))
+    for status, change in listed:
+        title = _title(change)
+        key = (status, title, change.is_new, change.since, *change.alongside, change.accepted, change.predates_history)
         if key not in grouped:
             grouped[key] = Group(status, title, change.since or "", change.alongside, change.accepted)
         grouped[key].changes.append(change)
@@ -157,15 +195,34 @@ def groups(found: Assessment) -> list[Group]:
     return list(grouped.values())
 
 
-def _report_order(change: Change) -> tuple[bool, bool, int]:
-    """Return a sort key: regressions, then accepted changes, then improvements, each in the order of `KINDS`."""
-    return not change.is_regression, not change.worse, list(KINDS).index(change.kind)
+def sections(found: Assessment) -> list[tuple[str, list[Group]]]:
+    """Return the groups under two headings. The first is there even if nothing is new."""
+    every = groups(found)
+    new, old = [group for group in every if group.is_new], [group for group in every if not group.is_new]
+    listed = [("New in this run" if new else "Nothing is new in this run", new)] if every or found.baseline else []
+    return [*listed, ("From earlier runs", old)] if old else listed
+
+
+def _title(change: Change) -> str:
+    if change.kind == "flaky":
+        return "flaky check"
+    if change.kind != "failure":
+        return f"{KINDS[change.kind]} creep" if change.anchor else KINDS[change.kind]
+    if not change.worse:
+        return "fixed"
+    return KINDS["failure"] if change.is_new else "still failing"
 
 
 def _status(change: Change) -> str:
     if change.is_regression:
         return "regression"
     return "accepted" if change.worse else "improvement"
+
+
+def _status_of_state(state: Change) -> str:
+    if state.kind == "flaky":
+        return "flaky"
+    return "unchanged" if state.worse else "improvement"
 
 
 def _magnitude(change: Change) -> float:
@@ -179,13 +236,15 @@ def drift(found: Assessment, most: int = 10) -> Iterator[str]:
     if found.baseline:
         versions = "; ".join(version_changes(found.baseline, found.run)) or "no version changed"
         yield f"baseline {found.baseline.id} ({versions}): {len(found.regressions)} regressions"
-    for group in groups(found):
-        yield group.heading
-        for change in group.changes[:most]:
-            case, target, check = change.key
-            yield f"  {target}:{case}:{check}  {change.detail}"
-        if len(group.changes) > most:
-            yield f"  and {len(group.changes) - most} more"
+    for heading, section in sections(found):
+        yield f"{heading}:" if section else heading
+        for group in section:
+            yield group.heading
+            for change in group.changes[:most]:
+                case, target, check = change.key
+                yield f"  {target}:{case}:{check}  {change.detail}"
+            if len(group.changes) > most:
+                yield f"  and {len(group.changes) - most} more"
     yield from (f"note: {note}" for note in found.notes)
 
 

@@ -3,14 +3,21 @@
 import contextlib
 import fcntl
 import json
+import lzma
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
+from conformance import paths
 from conformance.archive import check_format
 from conformance.errors import BadInput, FatalError
 from conformance.results.records import FORMAT, Result, Run
+
+COMPRESSED = ".xz"
+_LARGEST_FILE = 2**31
+_LONGEST_END = 2**22
 
 
 @dataclass(frozen=True)
@@ -70,9 +77,7 @@ class Writer:
         self._write(result.to_json())
 
     def finish(self, run: Run, verdict: str | None = None) -> None:
-        optional = {"verdict": verdict, "gaps": run.gaps or None, "passed": run.passed, "promoted": run.promoted}
-        present = {name: value for name, value in optional.items() if value is not None}
-        self._write({"finished": not run.gaps, **present, **run.conclusion(), "notes": run.notes})
+        self._write(run.last_line(verdict))
 
     def close(self) -> None:
         self._file.close()
@@ -96,12 +101,64 @@ class Writer:
             raise FatalError(f"cannot write results to {self.path}: {error.strerror}") from error
 
 
+def write(path: Path, run: Run, verdict: str) -> None:
+    """Write a whole run atomically and durably. A name that ends in `.xz` gets a compressed file."""
+    header, last_line = run.header(), run.last_line(verdict)
+    is_compressed = path.suffix == COMPRESSED
+    if is_compressed:  # so that `read_ends` need not unpack the whole file
+        header["last_line"] = last_line
+    lines = [header, *(run.results[key].to_json() for key in sorted(run.results)), last_line]
+    data = "".join(json.dumps(line, allow_nan=False) + "\n" for line in lines).encode()
+    paths.write(path, lzma.compress(data, preset=3) if is_compressed else data, durable=True)
+
+
+def compress(path: Path) -> None:
+    """Replace a plain result file by a compressed one with the same lines."""
+    run = read_ends(path)
+    assert run
+    first, _, rest = path.read_bytes().lstrip().partition(b"\n")
+    header = json.dumps(json.loads(first) | {"last_line": run.last_line(None)}).encode()
+    paths.write(path.with_name(path.name + COMPRESSED), lzma.compress(header + b"\n" + rest, preset=3), durable=True)
+    path.unlink()
+
+
 def read(path: Path) -> Run:
     """Read a result file of any version. A run that has no last line gets a gap."""
+    with _opened(path) as file:
+        data = file.read(_LARGEST_FILE + 1) if path.suffix == COMPRESSED else file.read()
+    if path.suffix == COMPRESSED and len(data) > _LARGEST_FILE:
+        raise BadInput(f"{path} unpacks to more than {_LARGEST_FILE >> 30} GiB, which is too much for a result file")
+    return _parse(data.splitlines(), path)
+
+
+def read_ends(path: Path) -> Run | None:
+    """Return the run without its results, or None if the file was cut off before the end of its first line."""
+    with _opened(path) as file:
+        first = file.readline(_LONGEST_END)
+        header = _parse_line(first)
+        if header is None and not first.endswith(b"\n") and b'{"format":'.startswith(first[:10]):
+            return None
+        if isinstance(header, dict) and "last_line" in header:
+            last = json.dumps(header["last_line"]).encode()
+        else:
+            file.seek(max(file.seek(0, os.SEEK_END) - _LONGEST_END, len(first)))
+            last = file.read().rstrip().rpartition(b"\n")[2]
+    run = _parse([first, last], path)
+    run.results.clear()
+    return run
+
+
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[IO[bytes]]:
     try:
-        lines = [(number, line) for number, line in enumerate(path.read_bytes().splitlines(), 1) if line.strip()]
-    except OSError as error:
-        raise BadInput(f"cannot read the result file {path}: {error.strerror}") from error
+        with lzma.open(path) if path.suffix == COMPRESSED else path.open("rb") as file:
+            yield file
+    except (OSError, lzma.LZMAError, EOFError, RecursionError) as error:
+        raise BadInput(f"cannot read the result file {path}: {getattr(error, 'strerror', None) or error}") from error
+
+
+def _parse(all_lines: Sequence[bytes], path: Path) -> Run:
+    lines = [(number, line) for number, line in enumerate(all_lines, 1) if line.strip()]
     run = None
     has_last_line = False
     for number, line in lines:

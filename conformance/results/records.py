@@ -68,6 +68,13 @@ class Result:
     script: str | None = None
     """The commands of a failure's reproduction."""
     rule_url: str | None = None
+    attempts: int | None = None
+    failed_attempts: int | None = None
+    """For a failure that was run again, how often the check ran in all, and how often it failed."""
+    anchors: dict[str, list[Any]] | None = None
+    """In a history, for each kind of measurement whose anchor is not this result's own value: the run and the value."""
+    origins: dict[str, list[str]] | None = None
+    """In a history, for each failure or change: the run in which it began, and then the versions that changed there."""
 
     @property
     def key(self) -> Key:
@@ -76,6 +83,14 @@ class Result:
     @property
     def ran(self) -> bool:
         return self.outcome in ("passed", "failed", "known")
+
+    @property
+    def passed_when_run_again(self) -> bool:
+        return (self.failed_attempts or 0) < (self.attempts or 0)
+
+    def fails_like(self, other: "Result") -> bool:
+        both_fail = self.outcome == other.outcome == "failed"
+        return both_fail and (self.definition, self.symptom) == (other.definition, other.symptom)
 
     def fail(self, symptom: str, reason: str) -> None:
         self.outcome = "failed"
@@ -114,6 +129,10 @@ def _is_text_list(value: Any) -> bool:
     return type(value) is list and all(type(item) is str for item in value)
 
 
+def _is_anchor(value: Any) -> bool:
+    return type(value) is list and len(value) == 2 and type(value[0]) is str and _is_measurement(value[1])
+
+
 def _is_shallow(value: Any, levels: int = 8) -> bool:
     """Return whether lists and dicts are nested at most `levels` deep in the value."""
     if not isinstance(value, dict | list):
@@ -132,12 +151,14 @@ _VALIDATORS = {
     # Each field of `Result` is a string, unless a later entry here says otherwise.
     **{result_field.name: lambda value: type(value) is str for result_field in dataclasses.fields(Result)},
     **dict.fromkeys(("budget_used", "bias_used", "error_l2", "plan_bytes", "device_bytes"), _is_measurement),
-    **dict.fromkeys(("engine_ops", "fallback_ops", "transposes"), _is_measurement),
+    **dict.fromkeys(("engine_ops", "fallback_ops", "transposes", "attempts", "failed_attempts"), _is_measurement),
     **dict.fromkeys(("visible_error", "visible_channel_error", "undecided"), _is_measurement),
     "outcome": lambda value: value in OUTCOMES,
     **dict.fromkeys(("sampled", "gpu_lacks_precision"), lambda value: type(value) is bool),
     **dict.fromkeys(("tactics", "op_pairs", "reduced"), _is_text_list),
     "error_map": lambda value: type(value) is dict and _is_shallow(value),
+    "anchors": lambda value: type(value) is dict and all(map(_is_anchor, value.values())),
+    "origins": lambda value: type(value) is dict and all(each and _is_text_list(each) for each in value.values()),
     "latency_us": _is_latency_list,
 }
 
@@ -169,6 +190,8 @@ class Run:
     """Reasons other than its results for which the run failed when it ended, such as regressions from `--baseline`."""
     unproved: list[str] = field(default_factory=list)
     """What the run was asked to show in addition to its checks, and could not."""
+    excused: list[Key] = field(default_factory=list)
+    """The failures that counted as known when the run ended, because of `--only-new`."""
 
     @property
     def gpu(self) -> str | None:
@@ -185,13 +208,20 @@ class Run:
     def conclusion(self) -> dict[str, Any]:
         """Return the fields, other than the results and the gaps, that the verdict depends on."""
         facts = {"stopped_at_failure": self.stopped_at_failure, "problems": self.problems, "unproved": self.unproved}
-        return {name: value for name, value in facts.items() if value}
+        return {name: value for name, value in {**facts, "excused": self.excused}.items() if value}
 
     def take_conclusion(self, fields: dict[str, Any]) -> None:
         """Restore the fields that `conclusion` returned."""
         self.stopped_at_failure = fields.get("stopped_at_failure") is True
         self.problems = _string_list(fields.get("problems"))
         self.unproved = _string_list(fields.get("unproved"))
+        self.excused = [(str(case), str(target), str(check)) for case, target, check in fields.get("excused") or ()]
+
+    def last_line(self, verdict: str | None) -> dict[str, Any]:
+        """Return the fields of a result file's last line."""
+        optional = {"verdict": verdict, "gaps": self.gaps or None, "passed": self.passed, "promoted": self.promoted}
+        present = {name: value for name, value in optional.items() if value is not None}
+        return {"finished": not self.gaps, **present, **self.conclusion(), "notes": self.notes}
 
     def take_last_line(self, fields: dict[str, Any]) -> None:
         """Read a result file's last line. The verdict there is for other programs: we always decide it again."""

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
 
 from conformance.checks import registry
@@ -56,7 +57,7 @@ class Recording:
             selection.bundle.verify()
         self._accepted = accepted.load(settings.accepted)
         baselines = [settings.baseline] if settings.baseline and settings.baseline.exists() else []
-        self._history = sources.gather(baselines, self._accepted)
+        self._history = sources.gather(baselines, self._accepted, only_recent=True)
         if settings.results:
             self._writer = Writer(self.places.results)
         if selection.earlier:
@@ -80,11 +81,20 @@ class Recording:
         self.run.results[result.key] = result
         self.run.notes += [note for note in notes if note not in self.run.notes]
 
+    def counts_as_known(self, failure: Result) -> bool:
+        """Return whether `--only-new` excuses a failure, as far as that can be told before the run has ended."""
+        if not self._settings.only_new:
+            return False
+        before = self._baseline.results.get(failure.key) if self._baseline else None
+        return failure.passed_when_run_again or bool(before and before.fails_like(failure))
+
     def finish(self, expected: int, gaps: Sequence[str] = (), stopped_at_failure: bool = False) -> Assessment:
         """End the run. `expected` is the number of checks that it set out to do, and `gaps` say what went wrong."""
         run = self.run
         run.notes += [note for note in self._selection.final_notes() if note not in run.notes]
         run.gaps += gaps
+        if run.shard and not (expected or run.results):  # the other shards must see that it ran on the same versions
+            run.environment = self._environment()
         if len(run.results) < (total := self._resumed_results + expected):
             run.gaps.append(f"the run stopped after {len(run.results)} of {total} checks")
         run.stopped_at_failure = stopped_at_failure and not gaps and bool(run.gaps)
@@ -94,6 +104,7 @@ class Recording:
         assessment = self._assess()
         run.problems = assessment.all_problems
         run.unproved = assessment.all_unproved
+        run.excused = sorted(assessment.excused)
         try:
             self._write_reports(assessment)
             if writer:
@@ -117,8 +128,8 @@ class Recording:
     def summary(self) -> Iterator[str]:
         """Yield the lines that end a finished run on the terminal."""
         assert self.assessment
-        yield from summary.terminal(self.run)
         yield from summary.drift(self.assessment)
+        yield from summary.terminal(self.run, self.assessment)
         yield from summary.conclusion(self.assessment)
         yield f"results: {self.places.results.absolute()}"
         yield f"report: {self.places.report.absolute()}"
@@ -132,16 +143,19 @@ class Recording:
                     self.places.results.unlink()
             self._writer.close()
 
+    def _environment(self) -> Environment:
+        with contextlib.closing(Session(self._selection, self.places.folder)) as session:
+            return session.workers.environment
+
     def _continue(self, earlier: Run) -> None:
         """Take over a stopped or finished run, unless a version has changed since."""
-        with contextlib.closing(Session(self._selection, self.places.folder)) as session:
-            environment = session.workers.environment
+        environment = self._environment()
         for name in {**earlier.environment, **environment}:
             before, now = earlier.environment.get(name), environment.get(name)
             if before != now:
                 change = f"from {before or 'none'} to {now or 'none'}"
                 raise BadInput(f"{self.places.results} cannot be resumed: its {name} has changed {change}")
-        self.run = dataclasses.replace(earlier, gaps=[], problems=[], unproved=[])
+        self.run = dataclasses.replace(earlier, gaps=[], problems=[], unproved=[], excused=[])
         assert self._writer
         self._writer.resume()
         self._has_header = True
@@ -165,17 +179,31 @@ class Recording:
                     if failure.reproduction:
                         writer.add(failure)  # a later line replaces an earlier one
 
+    @property
+    def _as_judged(self) -> Run:
+        """A shard stands for itself here: the other shards are not missing, only not selected."""
+        run = self.run
+        narrowing = f"{run.selection} --shard {run.shard}" if run.shard else run.selection
+        return dataclasses.replace(run, shard=None, selection=narrowing)
+
+    @cached_property
+    def _baseline(self) -> Run | None:
+        """A result file is the baseline whatever its verdict. A history or a folder chooses its own."""
+        assert self._history
+        path, runs = self._settings.baseline, self._history.runs()
+        is_result_file = path is not None and path.is_file() and not is_history(path)
+        chosen = (
+            runs[0]
+            if runs and is_result_file
+            else assess.choose_baseline(runs, dataclasses.replace(self._as_judged, id=""))
+        )
+        return self._history.load(chosen.id) if chosen else None
+
     def _assess(self) -> Assessment:
         assert self._history
-        run, path = self.run, self._settings.baseline
-        # A shard stands for itself here: the other shards are not missing, only not selected.
-        narrowing = f"{run.selection} --shard {run.shard}" if run.shard else run.selection
-        name = sources.add_beside(self._history, dataclasses.replace(run, shard=None, selection=narrowing))
-        # A result file is the baseline whatever its verdict. A history or a folder chooses its own.
-        others = [other.id for other in self._history.runs() if other.id != name]
-        is_result_file = path is not None and path.is_file() and not is_history(path)
-        named = self._history.load(others[0]) if others and is_result_file else None
-        assessment = assess.assess(self._history, name, self._accepted, named)
+        path, baseline = self._settings.baseline, self._baseline
+        assessment = assess.assess(self._history, self._history.add_beside(self._as_judged), self._accepted, baseline)
+        assessment.only_new = self._settings.only_new
         if path is None:
             assessment.notes.clear()
         elif not path.exists():

@@ -5,10 +5,10 @@ from contextlib import closing
 from pathlib import Path
 
 from conformance.errors import BadInput
-from conformance.history import assess, sources
+from conformance.history import assess, folder, sources
 from conformance.history.accepted import Acceptance
 from conformance.history.assess import Assessment
-from conformance.history.store import History, is_history
+from conformance.history.store import is_history
 from conformance.history.timeline import timeline
 from conformance.report import exports, page
 from conformance.results import files
@@ -16,9 +16,10 @@ from conformance.results.records import Run, fresh_id, timestamp
 from conformance.session.recording import set_aside
 
 
-def compare(old: Path, new: Sequence[Path], accepted: Sequence[Acceptance]) -> Assessment:
+def compare(old: Path, new: Sequence[Path], accepted: Sequence[Acceptance], only_new: bool = False) -> Assessment:
     """Compare the latest run in `new` with its baseline in `old`. Several paths in `new` must be shards of one run."""
-    with closing(sources.gather([old], accepted)) as history, closing(sources.gather(new, accepted)) as later:
+    history = sources.gather([old], accepted, only_recent=True)
+    with closing(history), closing(sources.gather(new, accepted)) as later:
         sources.latest(history, [old])  # refuses an empty one
         names = [run.id for run in later.runs()]
         if len(new) > 1 and len(names) > 1:
@@ -29,8 +30,9 @@ def compare(old: Path, new: Sequence[Path], accepted: Sequence[Acceptance]) -> A
         earlier = history.runs()
         named = history.load(earlier[0].id) if len(earlier) == 1 and not is_history(old) else None
         for part in later.parts(sources.latest(later, new)):
-            name = sources.add_beside(history, part)
+            name = history.add_beside(part)
         assessment = assess.assess(history, name, accepted, named)
+    assessment.only_new = only_new
     if not assessment.compared_anything:
         why = ", as no check ran with the same definition in both" if assessment.baseline else ""
         assessment.without_evidence.append(f"nothing could be compared with {old}{why}")
@@ -46,6 +48,7 @@ def report(
         raise BadInput("the report would overwrite one of its own inputs")
     with closing(sources.gather(given, accepted)) as history:
         assessment = assess.assess(history, sources.latest(history, given), accepted)
+        assessment.only_new = bool(assessment.run.excused)
         page.write(html, assessment, timeline(history, assessment.run))
     if markdown:
         page.save(markdown, exports.markdown(assessment))
@@ -55,23 +58,42 @@ def report(
 
 
 def publish(
-    given: Sequence[Path], accepted: Sequence[Acceptance], kept: Path, output: Path, first_run: bool, promote: bool
+    given: Sequence[Path],
+    accepted: Sequence[Acceptance],
+    kept: Path,
+    output: Path,
+    first_run: bool,
+    promote: bool,
+    only_new: bool = False,
+    replace: bool = False,
 ) -> Assessment:
     """Merge a run's shards, compare it with the history in the folder `kept`, add it there, and write its reports."""
     html, markdown, junit = (output / name for name in ("report.html", "summary.md", "junit.xml"))
     earlier_reports = [set_aside(path) for path in (html, markdown, junit)]
-    with closing(sources.gather([kept] if kept.exists() else [], accepted)) as history:
-        name, problems = _add_shards(history, given)
-        assessment = assess.assess(history, name, accepted)
-        assessment.problems += problems
-        if assessment.baseline is None and not first_run:
-            assessment.problems.append(f"{kept} has no baseline for this GPU; if that is expected, pass --first-run")
-        history.set_passed(name, assessment.passes_gates)
-        if promote and not assessment.run.gaps:
-            history.set_promoted(name, timestamp())
-        if assessment.run.results:
-            sources.export(history, name, kept, assessment)
-        page.write(html, assessment, timeline(history, assessment.run))
+    parts, problems = _read_shards(given)
+    with folder.opened(kept) as stored:
+        needed = stored.index.recent(max(part.started for part in parts)) | {part.id for part in parts}
+        with closing(stored.load(needed, accepted)) as history:
+            names = {history.add(part, replace)[0] for part in parts}
+            if len(names) > 1:
+                raise BadInput(
+                    f"the results are of several runs ({', '.join(sorted(names))}); give shards one --run-id"
+                )
+            [name] = names
+            assessment = assess.assess(history, name, accepted)
+            assessment.only_new = only_new
+            assessment.problems += problems
+            assessment.notes += [f"{path} holds nothing, and can be deleted" for path in stored.index.cut_off]
+            if assessment.baseline is None and not first_run:
+                assessment.problems.append(
+                    f"{kept} has no baseline for this GPU; if that is expected, pass --first-run"
+                )
+            assess.remember(history, assessment)
+            if promote and not assessment.run.gaps:
+                history.set_promoted(name, timestamp())
+            if assessment.run.results:
+                stored.save(history, name, assessment)
+            page.write(html, assessment, timeline(history, assessment.run))
     page.save(markdown, exports.markdown(assessment))
     page.save(junit, exports.junit(assessment))
     for path in earlier_reports:
@@ -79,17 +101,12 @@ def publish(
     return assessment
 
 
-def _add_shards(history: History, given: Sequence[Path]) -> tuple[str, list[str]]:
-    """Add one run's result files. Return the run's name, and the problems with any files that could not be read."""
-    names, problems = set(), []
+def _read_shards(given: Sequence[Path]) -> tuple[list[Run], list[str]]:
+    """Return one run's parts, and the problems with any files that could not be read."""
+    parts, problems = [], []
     for path in sources.result_files(given):
         try:
-            names.add(history.add(files.read(path), replace=True)[0])  # a CI job may be run again
+            parts.append(files.read(path))
         except BadInput as error:  # the other shards are still worth reporting
             problems.append(str(error))
-    if len(names) > 1:
-        raise BadInput(f"the results are of several runs ({', '.join(sorted(names))}); give shards one --run-id")
-    if not names:
-        empty = Run(fresh_id(), timestamp(), "nightly", 0, {}, gaps=["no shard left any results"])
-        names.add(history.add(empty)[0])
-    return names.pop(), problems
+    return parts or [Run(fresh_id(), timestamp(), "nightly", 0, {}, gaps=["no shard left any results"])], problems

@@ -28,6 +28,7 @@ from conformance.targets import plugin_loading
 from conformance.targets.protocols import HasNotes, supports
 
 Progress = Callable[[str], None]
+_USUAL_RETRIES = 2
 
 
 def silent(text: str) -> None:
@@ -44,8 +45,10 @@ class Session:
         self._folder = folder
         self._progress = progress
         plans = PlanStore(self._settings.keep_plans, self._settings.old_plans, selection.seed)
-        self.workers = Workers(selection.open_store(), self._settings.time_limit, slot, plans, selection.targets)
+        store, time_limit = selection.open_store(), self._settings.time_limit
+        self.workers = Workers(store, time_limit, slot, plans, selection.targets, selection.custom_ops)
         self._run: CaseRun | None = None
+        self._retried: CaseRun | None = None
         self._explainer = Explainer(selection, folder, progress)
         self._small_inputs: dict[ProgramSubject, tuple[Point, str] | None] = {}
 
@@ -83,6 +86,8 @@ class Session:
 
     def perform(self, job: Job) -> Result:
         result = self._check(job)
+        if result.outcome == "failed" and result.symptom != "unexpected-pass":
+            self._retry(job, result)
         if result.outcome in ("failed", "known"):
             result.replay = replay.command(self._selection, job)
             if registry.CHECKS[job.check].reproducible:
@@ -145,6 +150,24 @@ class Session:
 
     def close(self) -> None:
         self.workers.close()
+
+    def _retry(self, job: Job, failure: Result) -> None:
+        """Run a failed check again in new processes, until it passes, and record how often it failed."""
+        retries = self._settings.retries
+        if retries is None:
+            retries = _USUAL_RETRIES if self._settings.baseline else 0
+        if not retries:
+            return
+        failure.attempts = failure.failed_attempts = 1 + retries
+        if self._run is self._retried and self.case_run(job).failed_stage:  # an earlier check has just retried that
+            return
+        for attempt in range(2, 2 + retries):
+            self.workers.restart()
+            self._run = None
+            if self._check(job).outcome == "passed":
+                failure.attempts, failure.failed_attempts = attempt, attempt - 1
+                return
+        self._retried = self._run
 
     def _check(self, job: Job) -> Result:
         self._library_notes  # noqa: B018  (reading it checks the libraries)

@@ -20,6 +20,8 @@ from conformance.session.settings import Settings
 from conformance.targets.base import Target
 from conformance.targets.exported import EngineFile, OnnxFile
 
+_MOST_RETRIES = 100
+
 
 @dataclass(frozen=True)
 class Job:
@@ -74,6 +76,10 @@ class Selection:
         self.folders = folders.discover(settings.plugin_folders)
         self.plugin_libraries = compiled.libraries(self.folders, "PLUGIN_LIBRARIES", settings.plugin_libraries)
         self.custom_ops = compiled.libraries(self.folders, "CUSTOM_OPS", settings.custom_ops)
+        if settings.only_new and not settings.baseline:
+            raise BadInput("--only-new needs a --baseline, which shows what is not new")
+        if not 0 <= (settings.retries or 0) <= _MOST_RETRIES:
+            raise BadInput(f"--retries must be from 0 to {_MOST_RETRIES}")
         if settings.max_workspace < 1:
             raise BadInput("--max-workspace must be 1 or more")
         exported = [(kind, path) for kind, path in ((OnnxFile, settings.onnx), (EngineFile, settings.engine)) if path]

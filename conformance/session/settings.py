@@ -63,6 +63,9 @@ class Settings:
     known_failures: Sequence[Path] = ()
     baseline: Path | None = None
     accepted: Sequence[Path] = ()
+    only_new: bool = field(default=False, kw_only=True)
+    retries: int | None = field(default=None, kw_only=True)
+    """How often a failure is run again, until it passes. By default, that is twice with a baseline, and else never."""
     require_gpu: bool = False
     old_plans: Path | None = None
 

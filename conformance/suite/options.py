@@ -65,6 +65,8 @@ def add_options(parser: pytest.Parser) -> None:
         help="fail on regressions from this result file, or from a history's baseline",
     )
     add("--accepted", action="append", type=Path, default=[], metavar="FILE", help="more accepted changes")
+    add("--only-new", action="store_true", help="a failure that the baseline also has, or a flaky one, counts as known")
+    add("--retries", type=int, metavar="N", help="of a failure (default: 2 with --baseline)")
     add("--keep-plans", type=Path, metavar="DIR", help="keep each plan that passes accuracy, for a later --old-plans")
     add(
         "--old-plans", type=Path, metavar="DIR", help="check that plans kept earlier still work, or are refused cleanly"

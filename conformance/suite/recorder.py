@@ -3,8 +3,9 @@
 import contextlib
 import os
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 import pytest
 
@@ -24,6 +25,8 @@ class Recorder:
         self._recording = recording or Recording(selection.settings)
         self._recording.start(selection)
         self._expected = 0
+        self._failed_checks = 0
+        self._is_empty_shard = False
         self._gaps: list[str] = []
         self._fatal: BadInput | None = None
 
@@ -34,17 +37,28 @@ class Recorder:
     def pytest_xdist_node_collection_finished(self, ids: Sequence[str]) -> None:
         self._count(ids)
 
-    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> Generator[None, Any, Any]:
+        """Record the result before pytest counts it, since `--only-new` may turn a failure into an expected one."""
+        self._record(report)
+        return (yield)
+
+    def _record(self, report: pytest.TestReport) -> None:
         carried = getattr(report, "conformance", None)
         try:
             if carried and "fatal" in carried:
                 raise BadInput(carried["fatal"])
             if carried:
-                self._recording.add(Result.from_json(carried["result"]), carried["environment"], carried["notes"])
+                result = Result.from_json(carried["result"])
+                self._recording.add(result, carried["environment"], carried["notes"])
+                if result.outcome == "failed" and self._recording.counts_as_known(result):
+                    report.outcome = "skipped"
+                    report.wasxfail = "flaky" if result.passed_when_run_again else "the baseline has this failure too"
         except BadInput as error:
             self._fatal = error
             pytest.exit(str(error), 2)
         has_failed_result = carried and carried["result"]["outcome"] == "failed"
+        self._failed_checks += bool(report.failed and has_failed_result)
         if report.failed and _is_ours(report.nodeid) and not has_failed_result:
             # pytest-xdist reports the death of one of its processes in this way.
             what = "a pytest process died" if report.when == "???" else "the suite itself raised an error"
@@ -55,7 +69,7 @@ class Recorder:
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         if self._fatal:
             self._recording.abandon(self._expected, self._fatal)
-        elif self._expected or self._is_resumed:
+        elif self._expected or self._is_resumed or self._is_empty_shard:
             try:
                 self._recording.finish(self._expected, self._gaps, self._stops_at_failure)
             except BadInput as error:
@@ -65,7 +79,7 @@ class Recorder:
         if self._fatal:
             session.exitstatus = 2
         elif assessment := self._recording.assessment:
-            other_tests_failed = session.testsfailed > 0
+            other_tests_failed = session.testsfailed > self._failed_checks
             session.exitstatus = max(assessment.verdict.exit_status, int(other_tests_failed))
 
     @pytest.hookimpl(trylast=True)
@@ -83,6 +97,7 @@ class Recorder:
 
     def _count(self, node_ids: Iterable[str]) -> None:
         self._expected = sum(map(_is_ours, node_ids))
+        self._is_empty_shard = self._recording.run.shard is not None and not self._expected
 
     def _amend_pytests_junit(self) -> None:
         """Add the verdict to the file of `--junitxml`, which pytest has just written."""
