@@ -42,20 +42,20 @@ _NOT_COUNTED = ("pd_op.data", "pd_op.full", "pd_op.full_int_array")
 _SIZES = (1, 1, 2, 3, 4, 5, 6, 7, 8, 9, 12, 13, 16, 20)
 
 
-def recipe(folders: tuple[Folder, ...], case: str) -> Recipe:
-    """Return the recipe of the graph with this id."""
+def recipe(folders: tuple[Folder, ...], case: str, attempt: int = 0) -> Recipe:
+    """Return the recipe of the graph with this id. Each `attempt` makes other draws."""
     graph = ids.parse(case)
     assert graph
     for draw in range(_DRAWS):
         with contextlib.suppress(Misfit):
-            drawing = _Drawing(graph, records_of(folders), draw)
+            drawing = _Drawing(graph, records_of(folders), attempt * _DRAWS + draw)
             return drawing.finish(needs_pair=draw < 5, for_the_pair=2 <= draw < 5)
     raise Finding("reference", "no graph could be drawn for this id")
 
 
-def reference(folders: tuple[Folder, ...], case: str) -> bytes:
+def reference(folders: tuple[Folder, ...], case: str, drawn: Recipe) -> bytes:
     """Return the packed reference of the graph with this id. Its tensors follow from the id alone."""
-    return compute.compute(config(folders, case, recipe(folders, case)), seed=0).pack()
+    return compute.compute(config(folders, case, drawn), seed=0).pack()
 
 
 def config(folders: tuple[Folder, ...], case: str, drawn: Recipe) -> DrawnConfig:

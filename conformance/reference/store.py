@@ -34,6 +34,7 @@ _FLAGS = {
     "MALLOC_MMAP_MAX_": "0",
     "MALLOC_TRIM_THRESHOLD_": str(2**30),
 }
+_MOST_ABORTS = 4
 _MODEL_TIME = 10
 """The reference of one of the suite's whole models may take this many time limits."""
 
@@ -83,7 +84,9 @@ class PaddleStore:
             if config.subject:
                 return self.of_program(config.subject, config.precision, self._seed)
             if config.op is ids.record:  # new graphs are drawn every night, so they would only fill the cache
-                return Reference.unpack(self.call("drawing", "reference", self._folders, config.id), config.id)
+                return Reference.unpack(
+                    self.call("drawing", "reference", self._folders, config.id, self._recipe(config)), config.id
+                )
             return self._of_record(config)
         except Finding as finding:
             without_stack = finding.message.partition('\n  File "')[0]
@@ -140,12 +143,19 @@ class PaddleStore:
         self._worker.time_limit = self._time_limit
         return self._worker.call(_call_with, self._custom_ops, module, function, *arguments)
 
+    def _recipe(self, graph: Config) -> object:
+        """Draw the graph. Paddle aborts on some of the invalid steps that are tried, so then another draw is made."""
+        for attempt in range(_MOST_ABORTS):
+            with contextlib.suppress(Finding):
+                return self.call("drawing", "recipe", self._folders, graph.id, attempt)
+        return self.call("drawing", "recipe", self._folders, graph.id, _MOST_ABORTS)
+
     def legacy(self, config: Config) -> bytes | None:
         if config.invalid or config.subject or self.paddle is None:
             return None
         with contextlib.suppress(Finding):
             if config.op is ids.record:
-                recipe = self.call("drawing", "recipe", self._folders, config.id)
+                recipe = self._recipe(config)
                 return self._legacy_worker.call(_trace_graph, self._folders, config.id, recipe, self._custom_ops)
             return self._legacy_worker.call(_trace, self._folders, config.portable(), self._custom_ops)
         return None

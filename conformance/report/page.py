@@ -1,6 +1,7 @@
 """Writes the HTML report, a single file that needs no network."""
 
 import base64
+import dataclasses
 import gzip
 from collections import Counter, defaultdict
 from pathlib import Path
@@ -10,15 +11,17 @@ import jinja2
 import numpy as np
 
 from conformance import paths
-from conformance.diagnose.causes import causes
+from conformance.diagnose import upstream
 from conformance.history.assess import Assessment
 from conformance.history.gates import version_changes
 from conformance.history.timeline import Step, Timeline
+from conformance.matrix import programs
+from conformance.oracle.expected import KINDS
 from conformance.precision import DTYPES
 from conformance.report import summary
 from conformance.results.records import OUTCOMES, Key, Result, Run
 
-_MAX_REASON_LENGTH = 2000
+_MAX_REASON_LENGTH = 4000
 # Earlier measurements are embedded as 16-bit logarithms. These are exact to 0.05%, and keep a year of results within a
 # few megabytes.
 _LOG_STEP = 0.001
@@ -33,18 +36,19 @@ def write(path: Path, found: Assessment, past: Timeline) -> None:
     templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     run = found.run
     steps = past.steps()
-    groups = summary.groups(found)
+    sections = summary.sections(found)
+    groups = [group for _, section in sections for group in section]
     text = templates.get_template("report.html").render(
         found=found,
         run=run,
         summary=summary,
-        groups=groups,
+        sections=sections,
         versions=version_changes(found.baseline, run) if found.baseline else [],
-        causes=causes(run.results.values()),
-        grid=_outcome_grid(run),
+        causes=summary.causes_new_first(run, found),
+        grid=_outcome_grid(found),
         steps=_steps_by_run(steps, past),
-        outcomes=OUTCOMES,
-        data=_script_data(run, groups, past, steps),
+        outcomes=(*OUTCOMES, "flaky"),
+        data=_script_data(found, groups, past, steps),
         asset=lambda name: (paths.TEMPLATES / name).read_text(encoding="utf-8"),
     )
     save(path, text)
@@ -59,38 +63,42 @@ def dtype_of(result: Result) -> str:
     return result.dtype or next((label for label in result.case.split("-") if label in DTYPES), "other")
 
 
-def _outcome_grid(run: Run) -> dict[str, Any]:
+def _outcome_grid(found: Assessment) -> dict[str, Any]:
     """Return the counts of outcomes, with a row for each op and a column for each target and dtype."""
     cells: dict[tuple[str, str, str], Counter[str]] = defaultdict(Counter)
-    for result in run.results.values():
-        cells[result.op, result.target, dtype_of(result)][result.outcome] += 1
+    for key, outcome in summary.shown_outcomes(found).items():
+        result = found.run.results[key]
+        cells[result.op, result.target, dtype_of(result)][outcome] += 1
     dtype_positions = {dtype: index for index, dtype in enumerate(DTYPES)}
 
     def column_order(column: tuple[str, str]) -> tuple[str, int, str]:
         target, dtype = column
         return target, dtype_positions.get(dtype, 9), dtype
 
-    ops = sorted({op for op, _, _ in cells})
+    troubled = {op for (op, _, _), cell in cells.items() if cell.keys() & {"failed", "flaky", "inconclusive"}}
+    quiet = {op for op, _, _ in cells} - troubled
     columns = sorted({(target, dtype) for _, target, dtype in cells}, key=column_order)
-    return {"ops": ops, "columns": columns, "cells": dict(cells)}
+    return {"troubled": sorted(troubled), "quiet": sorted(quiet), "columns": columns, "cells": dict(cells)}
 
 
 def _steps_by_run(steps: list[Step], past: Timeline) -> list[tuple[Run, list[Step]]]:
-    """Group the steps by the run in which they happened, with the latest run first."""
-    by_run: dict[int, list[Step]] = defaultdict(list)
+    """Group the steps by their run and the versions that came with them, with the latest run first."""
+    by_run: dict[tuple[int, tuple[str, ...]], list[Step]] = defaultdict(list)
     for step in sorted(steps, key=lambda step: (-step.at, -step.ratio)):
-        by_run[step.at].append(step)
-    return [(past.runs[index], run_steps) for index, run_steps in by_run.items()]
+        by_run[step.at, tuple(step.alongside)].append(step)
+    return [(past.runs[index], run_steps) for (index, _), run_steps in by_run.items()]
 
 
-def _script_data(run: Run, groups: list[summary.Group], past: Timeline, steps: list[Step]) -> dict[str, Any]:
+def _script_data(found: Assessment, groups: list[summary.Group], past: Timeline, steps: list[Step]) -> dict[str, Any]:
     """Return the data that report.js reads. The rows in `past` are in the order of `results`."""
     runs = []
     for index, entry in enumerate(past.runs):
         versions = version_changes(past.runs[index - 1], entry) if index > 0 else []
         runs.append({"id": entry.id, "started": entry.started, "versions": versions})
     return {
-        "results": _annotated_results(run, groups, steps),
+        "results": _annotated_results(found, groups, steps),
+        "groups": [[group.status, group.title, group.cause, group.is_new] for group in groups],
+        "kinds": KINDS,
         "runs": runs,
         "outcomes": OUTCOMES,
         "past": _encode_timeline(past),
@@ -98,26 +106,40 @@ def _script_data(run: Run, groups: list[summary.Group], past: Timeline, steps: l
     }
 
 
-def _annotated_results(run: Run, groups: list[summary.Group], steps: list[Step]) -> list[dict[str, Any]]:
+def _annotated_results(found: Assessment, groups: list[summary.Group], steps: list[Step]) -> list[dict[str, Any]]:
     """Return the run's results as JSON objects, each with its changes and steps."""
     annotations: dict[Key, dict[str, list[Any]]] = defaultdict(lambda: defaultdict(list))
-    for group in groups:
+    for number, group in enumerate(groups):
         for change in group.changes:
-            annotations[change.key]["changes"].append([group.status, f"{group.title}: {change.detail}", group.cause])
+            annotations[change.key]["changes"].append([number, change.detail])
     for step in steps:
         annotations[step.key]["steps"].append(step.at)
 
     results = []
-    for key, result in run.results.items():
-        fields = result.to_json()
-        if "reason" in fields:
-            fields["reason"] = fields["reason"][:_MAX_REASON_LENGTH]
-        results.append({**fields, "dtype": dtype_of(result), **annotations.pop(key, {})})
+    for key, outcome in summary.shown_outcomes(found).items():
+        fields = _result_fields(found.run.results[key], found.run)
+        results.append({**fields, "outcome": outcome, **annotations.pop(key, {})})
     # The remaining annotations are for checks that the baseline has and this run lacks.
     for (case, target, check), annotation in annotations.items():
         op = case.partition("-")[0]
         results.append({"case": case, "op": op, "target": target, "check": check, "outcome": "missing", **annotation})
     return results
+
+
+def _result_fields(result: Result, run: Run) -> dict[str, Any]:
+    reason = result.reason or ""
+    if (excess := len(reason) - _MAX_REASON_LENGTH) > 0:
+        reason = f"{reason[:_MAX_REASON_LENGTH]}… ({excess:,} more characters are in the result file)"
+    fields = result.to_json() | {"dtype": dtype_of(result)} | ({"reason": reason} if reason else {})
+    for name in ("anchors", "origins"):
+        fields.pop(name, None)
+    if result.outcome in ("failed", "known"):  # the page puts the reason back, so that it is held only once
+        report = upstream.report(dataclasses.replace(result, reason=reason), run.environment)
+        fields["upstream"] = report.split(reason) if reason else [report]
+        fields["fails"] = result.outcome == "failed"
+    if programs.is_program_case(result.case):
+        fields["model"] = programs.model_of(result.case)
+    return fields
 
 
 def _encode_timeline(past: Timeline) -> str:

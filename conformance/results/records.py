@@ -68,6 +68,12 @@ class Result:
     script: str | None = None
     """The commands of a failure's reproduction."""
     rule_url: str | None = None
+    diagnosis: list[str] | None = None
+    """For a model in half precision: why it fails, with a line for each place, or how near it comes to failing."""
+    kept_fp32: list[str] | None = None
+    """The names that `--keep-fp32` gave or found."""
+    eight_bit: str | None = None
+    """For a quantized case, how many of its sums of products the engine computes in 8 bits."""
     attempts: int | None = None
     failed_attempts: int | None = None
     """For a failure that was run again, how often the check ran in all, and how often it failed."""
@@ -155,7 +161,7 @@ _VALIDATORS = {
     **dict.fromkeys(("visible_error", "visible_channel_error", "undecided"), _is_measurement),
     "outcome": lambda value: value in OUTCOMES,
     **dict.fromkeys(("sampled", "gpu_lacks_precision"), lambda value: type(value) is bool),
-    **dict.fromkeys(("tactics", "op_pairs", "reduced"), _is_text_list),
+    **dict.fromkeys(("tactics", "op_pairs", "reduced", "diagnosis", "kept_fp32"), _is_text_list),
     "error_map": lambda value: type(value) is dict and _is_shallow(value),
     "anchors": lambda value: type(value) is dict and all(map(_is_anchor, value.values())),
     "origins": lambda value: type(value) is dict and all(each and _is_text_list(each) for each in value.values()),

@@ -1,6 +1,8 @@
 "use strict";
 // Decodes the history of results that is embedded in the page, and plots it.
 
+const COMPACT = { notation: "compact", maximumSignificantDigits: 5 };
+
 /** Create a DOM element. String children become text, never markup, and falsy children are skipped. */
 function element(tag, properties = {}, ...children) {
   const node = Object.assign(document.createElement(tag), properties);
@@ -11,6 +13,12 @@ function element(tag, properties = {}, ...children) {
 /** Format a number with three significant digits, or as an integer with separators from 1,000 up. */
 function formatNumber(value) {
   return value >= 1000 ? Math.round(value).toLocaleString("en") : String(+value.toPrecision(3));
+}
+
+/** Format a value from the history, which holds only its first three digits or so. */
+function formatRounded(value) {
+  const text = value.toLocaleString("en", { maximumSignificantDigits: 3 });
+  return value >= 1000 ? `about ${text}` : text;
 }
 
 /**
@@ -51,13 +59,14 @@ async function loadPast(data) {
  */
 function plot(parent, title, runs, values, steps = [], remark = () => "") {
   const caption = element("p", { className: "quiet" });
-  const box = element("div", { className: "plot" }, element("b", {}, title));
+  const box = element("div", { className: "plot" }, element("b", {}, title),
+    element("span", { className: "quiet" }, ", rounded to three digits"));
   parent.append(box);
   const colour = (name) => () => getComputedStyle(document.body).getPropertyValue(name);
   const axis = { stroke: colour("--quiet"), grid: { stroke: colour("--rule"), width: 1 }, ticks: { show: false } };
 
   function updateCaption(index) {
-    const value = values[index] === null ? "no value" : formatNumber(values[index]);
+    const value = values[index] === null ? "no value" : formatRounded(values[index]);
     const parts = [remark(index), steps.includes(index) && "a step", ...runs[index].versions];
     caption.textContent = [`${runs[index].id}: ${value}`, ...parts.filter(Boolean)].join("; ");
   }
@@ -95,7 +104,7 @@ function plot(parent, title, runs, values, steps = [], remark = () => "") {
     axes: [
       { ...axis, space: 70, incrs: [1, 2, 5, 10, 20, 50, 100, 200, 500, 1000],
         values: (_, ticks) => ticks.map((tick) => runs[tick]?.started.slice(5, 10) ?? "") },
-      { ...axis, size: 66, values: (_, ticks) => ticks.map((tick) => +tick.toPrecision(6)) },
+      { ...axis, size: 66, values: (_, ticks) => ticks.map((tick) => tick.toLocaleString("en", COMPACT)) },
     ],
     hooks: { draw: [drawMarks], setCursor: [({ cursor }) => updateCaption(cursor.idx ?? runs.length - 1)] },
   };
