@@ -58,6 +58,7 @@ def check_model(
     export: AnyPath | None = None,
     plugin_libraries: Sequence[AnyPath] = (),
     custom_ops: Sequence[AnyPath] = (),
+    keep_fp32: str | Sequence[str] = (),
 ) -> ModelReport:
     """Check a saved model as `conformance check` does. The arguments are its options.
 
@@ -93,6 +94,7 @@ def check_model(
         export=_path(export),
         plugin_libraries=_paths(plugin_libraries),
         custom_ops=_paths(custom_ops),
+        keep_fp32=_listed(keep_fp32),
     )
     recording = models.check(settings, write_files=False)
     assessment = recording.assessment

@@ -16,6 +16,7 @@ from conformance.oracle.compare import Comparison, check_dtypes, compare
 from conformance.oracle.evidence import blind_outputs
 from conformance.oracle.expected import KINDS
 from conformance.precision import INTEGERS, is_float
+from conformance.program import keeping
 from conformance.program.flow import chains_arithmetic
 from conformance.reference.data import Reference
 from conformance.results.records import Result
@@ -155,7 +156,8 @@ class CaseRun:
 
     def check_precision(self, result: Result) -> None:
         """Raise if an fp16 or bf16 case was converted to fp32 between casts, which would hide every overflow."""
-        if self.precision.storage == "float32":
+        result.kept_fp32 = keeping.kept_names(self._program.program) or None
+        if self.precision.storage == "float32" or result.kept_fp32:
             return
         try:
             in_half_precision = self._once("precision", self._computes_in_half_precision)
@@ -168,7 +170,7 @@ class CaseRun:
     def check_kernel_dtypes(self, dtypes: Sequence[str], result: Result) -> None:
         """Record the dtypes that the plugins' kernels were compiled for, and raise unless they are the case's."""
         result.kernel_dtype = ", ".join(dtypes) or None
-        if any(dtype != self.precision.storage for dtype in dtypes):
+        if any(dtype != self.precision.storage for dtype in dtypes) and not keeping.kept_names(self._program.program):
             raise Finding("dtype", f"a plugin's kernel is for {result.kernel_dtype}, not {self.precision.storage}")
 
     def compare(self, runs: in_worker.Runs) -> Comparison:

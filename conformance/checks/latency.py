@@ -1,12 +1,14 @@
 """The `latency` check: it measures GPU time. Only a comparison with a baseline can find that too slow."""
 
 import dataclasses
+import statistics
 from collections.abc import Callable
 
 from conformance.checks import in_worker
 from conformance.checks.base import Check
 from conformance.checks.case_run import CaseRun
-from conformance.errors import Finding
+from conformance.errors import CheckError, Finding
+from conformance.program import keeping
 from conformance.results.records import Result
 from conformance.targets.base import Feeds, Source, Target
 
@@ -20,6 +22,25 @@ _kernels: dict[int, bytes] = {}
 
 
 def latency(run: CaseRun, result: Result) -> None:
+    _measure(run, result)
+    subject = run.case.config.subject
+    if subject and (names := keeping.kept_names(subject.program)):
+        result.kept_fp32, result.reason = names, _cost_of_fp32(run, result)
+
+
+def _cost_of_fp32(run: CaseRun, result: Result) -> str:
+    """Time the model with nothing kept in fp32 too, and return a sentence that compares the two."""
+    reference = dataclasses.replace(run.reference, program=keeping.unmarked(run.reference.program))
+    plain = dataclasses.replace(result)
+    try:
+        _measure(CaseRun(run.workers, run.target, run.case, reference), plain)
+    except CheckError as error:
+        return f"with nothing kept in fp32 it cannot be timed: {str(error).splitlines()[0]}"
+    kept, half = (statistics.median(each.latency_us or ()) for each in (result, plain))
+    return f"keeping those ops in fp32 costs {kept / half - 1:+.1%}: {kept:.1f} µs against {half:.1f} µs"
+
+
+def _measure(run: CaseRun, result: Result) -> None:
     run.need_gpu()
     feeds = next(point.feeds for point in run.reference.points if point.name == "opt")
     target = dataclasses.replace(run.target, engine_cache=None)

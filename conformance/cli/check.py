@@ -39,6 +39,9 @@ def add_commands(commands: Any) -> None:
     add("--onnx", type=Path, metavar="FILE", help="check this export of the model")
     add("--engine", type=Path, metavar="FILE", help="check this engine of the model")
     add("--export", type=Path, metavar="DIR", help="write the model.onnx and model.engine that were checked")
+    add_repeatable(
+        "--keep-fp32", metavar="NAME", help="an op type, an op or a layer; `auto` finds the ops that need it"
+    )
     add("--in-parts", action="store_true", help="if some ops do not convert, check the parts between them")
     add("--checks", action="extend", type=_names, metavar="LIST", help="run only these checks, such as convert,build")
     add("--route", choices=["lowered", "plugin"], default="lowered", help="of builtin, for ops that have a plugin")

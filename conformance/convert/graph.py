@@ -52,6 +52,8 @@ class Graph:
         """The ONNX tensor of each program value that has been converted."""
         self.measures: dict[Value, Term] = {}
         """The values computed from shapes alone. Floats stay in fp32, since fp16 skips integers above 2,048."""
+        self.unrounded: dict[Value, Term] = {}
+        """The results of the ops that are kept in fp32, before they are rounded for the other ops."""
         self.counts: dict[Value, Term] = {}
         """For each padded value, the number of its real rows."""
         self.assumptions: list[Assumption] = []
@@ -99,7 +101,7 @@ class Graph:
         """Convert one node with these operands as if the engine were in fp32."""
         saved_precision = self.precision
         saved_terms = self.terms
-        self.terms = {value: self.wide(value) for value in operands}
+        self.terms = {value: self.unrounded.get(value) or self.wide(value) for value in operands}
         self.precision = PRECISIONS["fp32"]
         try:
             yield

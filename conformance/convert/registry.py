@@ -13,6 +13,7 @@ from conformance.convert.table import Converter, Pass, converter, converters, lo
 from conformance.convert.term import Term
 from conformance.errors import Unsupported
 from conformance.precision import Precision, Shape, is_float
+from conformance.program import keeping
 from conformance.program.model import Node, Program
 
 __all__ = [
@@ -33,6 +34,8 @@ _PLAIN = {
     *("concat", "flatten", "gather", "max", "min", "reshape", "slice", "split", "squeeze", "stack", "sum", "unsqueeze"),
 }
 """The ops that TensorRT can also run on the host, to work out a shape."""
+_MOVES = ("assign", "reshape", "transpose", "unsqueeze")
+"""The layout pass adds these. Between two ops that are kept in fp32, they must not round."""
 
 
 def to_onnx(
@@ -84,10 +87,13 @@ def _convert(graph: Graph, node: Node, convert: Converter) -> None:
     is_shape_arithmetic = bool(computed) and all(value in graph.measures for value in computed) and not node.blocks
     is_shape_arithmetic &= all(value.rank <= 1 and -1 not in value.shape for value in node.outputs)
     count = padding.count_of_results(graph, node)
-    with graph.in_fp32(node.operands) if is_shape_arithmetic else contextlib.nullcontext():
+    is_added_move = not node.saved and node.kind in _MOVES and node.inputs[0] in graph.unrounded
+    is_kept = keeping.is_kept(node) or is_added_move
+    with graph.in_fp32(node.operands) if is_shape_arithmetic or is_kept else contextlib.nullcontext():
         results = zip(node.outputs, table.checked(convert(graph, node), convert), strict=False)
         terms = {value: term.to(graph.dtype(value)) for value, term in results}
     graph.measures.update(terms if is_shape_arithmetic or node.kind in ("shape", "shape64", "numel") else {})
+    graph.unrounded.update(terms if is_kept else {})
     graph.terms.update({value: term.to(graph.dtype(value)) for value, term in terms.items()})
     if node.kind in _PLAIN and not graph.from_floats.isdisjoint(node.operands):
         graph.from_floats.update(terms)

@@ -15,7 +15,7 @@ from conformance.reference.store import PaddleStore
 
 def shapes(store: PaddleStore, subject: ProgramSubject) -> dict[int, list[Shape]]:
     """Return the shape of each value at each of the subject's points, by the value's number."""
-    return store.call("observing", "shapes", subject.program, *_weights_and_feeds(subject, subject.program))
+    return store.call("observing", "shapes", subject.program, *weights_and_feeds(subject))
 
 
 def at_values(
@@ -39,7 +39,7 @@ def at_values(
         runs = [[point.feeds[value.name] for value in values] for point in model.points]
     else:
         program = flow.part(values, flow.feeds)
-        runs = store.call("observing", "outputs", program, *_weights_and_feeds(model, program))
+        runs = store.call("observing", "outputs", program, *weights_and_feeds(model, program))
     points = []
     for point, arrays in zip(model.points, runs, strict=True):
         with np.errstate(over="ignore"):  # the engine would hold an infinity there too
@@ -51,7 +51,7 @@ def at_values(
 
 def answer_varies(store: PaddleStore, subject: ProgramSubject) -> bool:
     """Return whether some output of the program has two different elements."""
-    runs = store.call("observing", "outputs", subject.program, *_weights_and_feeds(subject, subject.program))
+    runs = store.call("observing", "outputs", subject.program, *weights_and_feeds(subject))
     joined = (np.concatenate([array.ravel() for array in arrays]) for arrays in zip(*runs, strict=True))
     return any(values.size == 1 or (values != values[:1]).any() for values in joined)
 
@@ -80,7 +80,10 @@ def too_small_for_a_filter(
     return None
 
 
-def _weights_and_feeds(subject: ProgramSubject, program: bytes) -> tuple[dict[str, Array], list[dict[str, Array]]]:
-    used = pir.parameters(program)
+def weights_and_feeds(
+    subject: ProgramSubject, program: bytes | None = None
+) -> tuple[dict[str, Array], list[dict[str, Array]]]:
+    """Return the weights that the subject's program, or a part of it, reads; and the inputs of each run."""
+    used = pir.parameters(program or subject.program)
     weights = {tensor.name: tensor.array for tensor in subject.weights if tensor.name in used}
     return weights, [point.feeds for point in subject.points]

@@ -65,6 +65,8 @@ def fit(record: Op, dtype: str, layout: str, shapes: Mapping[str, Shape], random
                 written_in[size] = shape[axis]
     if not (record.allows(values) and _keeps_divisors(values, written_in) and _has_axes(values, len(shape))):
         raise Misfit
+    if "shape" in values and any(record.has_constant_answer(values | {"shape": each}) for each in shapes.values()):
+        raise Misfit
     if _Probe(record, values).markers != probe.markers:  # a changed axis value also gave one of the other extents
         raise Misfit
     return Fit(Step(record.name, values, extents=extents), probe.declared, written_in)

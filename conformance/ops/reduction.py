@@ -1,5 +1,6 @@
 """Records of ops that work along axes: reductions, sorting and softmax."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -208,12 +209,12 @@ def softmax(case: Setup) -> Any:
     dtypes=NUMBERS,
     dynamic=DYNAMIC,
     require=[fits, undefined(lambda axis, flatten: axis == -1 or not flatten)],
+    constant=[lambda shape, exclusive: exclusive and math.prod(shape) == 1],
     fixed=[
         Fixed("exclusive_one_element", {"shape": (1,), "exclusive": True}, ["fp32"]),
         Fixed("reverse", {"shape": (3,), "reverse": True}, ["fp32"]),
     ],
     variants=[
-        # Paddle's executor runs the op in place there, and an exclusive sum then gives zeros.
         NhwcRegion(values={"exclusive": False}, over={"axis": [1, -1]}),
         LongAxis(at=_long_rows, lengths=[PAST_FP16], over={"dtype": ["fp16", "int32"]}),
         Variant("large_integers", values={"dtype": "int64"}, fills={"x": integers(-(2**45), 2**45)}),

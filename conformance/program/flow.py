@@ -3,7 +3,7 @@
 import itertools
 import json
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from conformance.precision import is_float
 from conformance.program import pir
@@ -114,6 +114,15 @@ class Flow:
                     lists_live_until = max(lists_live_until, self._last_use[value])
             if node.kind not in pir.FEEDS and self.data.intersection(results) and lists_live_until <= at:
                 yield at
+
+    def inside(self, belongs: Callable[[Node], bool]) -> set[int]:
+        """Return the positions after which data is on its way from one op of a group to another."""
+        positions: set[int] = set()
+        for at, node in enumerate(self.nodes):
+            for value in self.data.intersection(node.operands) if belongs(node) else ():
+                if value in self._defined_at and belongs(self.nodes[self._defined_at[value]]):
+                    positions.update(range(self._defined_at[value], at))
+        return positions
 
     def is_float_data(self, value: Value) -> bool:
         return value in self.data and is_float(value.dtype)

@@ -247,7 +247,7 @@ class _Drawing:
         reads_exact = all(operand.is_exact for operand in operands) and not step.squashed
         may_count = any(-1 in shape for shape in declared_shapes)
         decides = not all(is_float(array.dtype.name) for array in runs["opt"])
-        if (decides or may_count) and not (reads_exact or record.picks) and self._tests_equality(step, runs["opt"]):
+        if (decides or may_count) and not reads_exact and self._tests_equality(step, runs["opt"]):
             raise Misfit
         self._ops += len(kinds)
         overwrites = any(kind.endswith("_") and kind != "pd_op.batch_norm_" for kind in kinds)
@@ -255,7 +255,7 @@ class _Drawing:
         for arrays, declared in zip(results, declared_shapes, strict=True):
             is_discrete = record.steps or not is_float(arrays["opt"].dtype.name)
             is_final = bool(record.jumps or record.picks or (is_discrete and not reads_exact))
-            is_exact = reads_exact and (record.exact or record is graph_input or not self._is_float)
+            is_exact = reads_exact and (record is graph_input or not self._is_float or _only_moves(arrays, operands))
             self._results.append(_Result(arrays, is_exact, is_final, declared))
         for operand in operands:
             operand.is_read = True
@@ -325,6 +325,14 @@ class _Drawing:
         except Exception as error:
             raise Misfit from error
         return [kind for kind in kinds if kind not in _NOT_COUNTED and not kind.startswith("builtin.")], shapes
+
+
+def _only_moves(arrays: Mapping[str, Array], operands: list[_Result]) -> bool:
+    """Return whether each element of a result is zero or an element of an operand, and so needs no rounding."""
+    return all(
+        np.isin(array, np.concatenate([[0], *(operand.arrays[point].ravel() for operand in operands)])).all()
+        for point, array in arrays.items()
+    )
 
 
 def _agrees(arrays: Mapping[str, Array], declared: Shape) -> bool:

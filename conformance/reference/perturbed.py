@@ -5,7 +5,7 @@ import itertools
 import math
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,7 +14,7 @@ import paddle
 
 from conformance.oracle import budget
 from conformance.precision import Array, Precision, Shape, is_float
-from conformance.program import pir
+from conformance.program import keeping, pir
 from conformance.program.flow import Flow, named
 from conformance.program.model import Node, Program, Value, parse
 from conformance.reference import tracing
@@ -53,6 +53,8 @@ class PerturbedProgram:
         """With `every_cut`, each op is a stage of its own, so that `shapes` has all results."""
         self.shapes: dict[int, Shape] = {}
         """The shapes of the values that passed between the stages of the last run, by their numbers."""
+        self.alter: Callable[[int, Array], Array] = lambda number, array: array
+        """Is given the number and the array of each weight and of each value between stages, and may change it."""
         self._every_cut = every_cut
         self._stages: dict[bool, list[_Stage]] = {}
         used = pir.parameters(program)
@@ -92,12 +94,17 @@ class PerturbedProgram:
         self._unsaved = [node["name"] for node in self._flow.nodes if node.kind == "p" and not node.is_persistable]
         self._scope = paddle.static.Scope()
         self._stages = {}
+        self._numbers = {node["name"]: node.outputs[0].number for node in self._flow.nodes if node.kind == "p"}
+        readers = [node for node in self._flow.nodes if not keeping.is_kept(node)]
+        self._rounded_weights = {value.name for node in readers for value in node.operands}
 
     def _run(self, feeds: Mapping[str, Array], amplitude: float, seed: int) -> list[Array]:
         random, flow = np.random.default_rng(seed), self._flow
         for name, array in self._weights.items():
             if is_float(array.dtype.name):
-                array = moved(array.astype(self.computed_in, copy=False), amplitude * self._precision.unit, random)
+                unit = (self._precision if name in self._rounded_weights else budget.FP32).unit
+                array = self.alter(self._numbers[name], array.astype(self.computed_in, copy=False))
+                array = moved(array, amplitude * unit, random)
             self._scope.var(name).get_tensor().set(array, paddle.CPUPlace())
         for name in self._unsaved:
             self._scope.var(name).get_tensor().set(np.zeros(1, "uint8"), paddle.CPUPlace())
@@ -115,7 +122,8 @@ class PerturbedProgram:
                     results = stage.executor.run(stage.program, given, stage.fetched, scope=self._scope)
                 for name in stage.inputs:
                     self._scope.var(name).get_tensor()._clear()
-                values.update(zip(stage.outputs, map(np.asarray, results), strict=True))
+                for value, result in zip(stage.outputs, results, strict=True):
+                    values[value] = self.alter(value.number, np.asarray(result))
                 self.shapes.update({value.number: values[value].shape for value in stage.outputs})
                 values = {value: values[value] for value in stage.kept}
         return [values[value] for value in flow.fetches]
@@ -137,10 +145,14 @@ class PerturbedProgram:
         for before, at in itertools.pairwise([-1, *cuts]):
             if self._is_quick_convolution(self._flow.nodes[at]):
                 chosen.update((before, at))
+        if not self._every_cut:  # a stage rounds all its outputs, so an fp32 value must not pass from one to the next
+            chosen.difference_update(self._flow.inside(keeping.is_kept))
         return sorted(chosen - {-1})
 
     def _is_quick_convolution(self, node: Node) -> bool:
-        return self._quick and node.kind.endswith("conv2d") and node["data_format"] == "NCHW"
+        return (
+            self._quick and node.kind.endswith("conv2d") and node["data_format"] == "NCHW" and not keeping.is_kept(node)
+        )
 
     def _stages_between(
         self, before: list[Value], outputs: list[Value], kept: list[Value], perturbed: bool
@@ -201,23 +213,31 @@ class PerturbedProgram:
                 scores = op.operand_source(position)  # the order of equal scores is not specified, so it must vary too
                 untied = scores * (1 + self._noise(scores) * (amplitude * self._precision.unit / 2))
                 op.operand(position).set_source(untied + self._noise(scores) * (amplitude * _TIE_BREAK))
-        if not of_op.rounds:
+        is_kept = keeping.is_kept(node)
+        if not (of_op.rounds or is_kept):
             return
         for value, parsed in zip(op.results(), node.outputs, strict=True):
             # Floats that come from shapes alone may be sizes, which must stay exact, or a table of positions.
             is_table = of_op.recorded and is_float(parsed.dtype) and parsed.rank >= 2
             if (self._flow.is_float_data(parsed) or is_table) and (users := value.all_used_ops()):
                 paddle.pir.set_insertion_point_after(op)
-                perturbed = self._rounded(value, op, node, of_op, amplitude)
-                for operand in (operand for user in users for operand in user.operands()):
-                    if operand.source().is_same(value):
-                        operand.set_source(perturbed)
+                perturbed = self._rounded(
+                    value, op, node, of_op, amplitude, budget.FP32 if is_kept else self._precision
+                )
+                # What is kept in fp32 is rounded where an op that is not kept reads it.
+                narrow = (
+                    perturbed * (self._noise(value) * (amplitude * self._precision.unit) + 1) if is_kept else perturbed
+                )
+                for user in users:
+                    for operand in user.operands():
+                        if operand.source().is_same(value):
+                            operand.set_source(perturbed if user.has_attr(keeping.MARK) else narrow)
 
-    def _rounded(self, value: Any, op: Any, node: Node, of_op: Traits, amplitude: Any) -> Any:
+    def _rounded(self, value: Any, op: Any, node: Node, of_op: Traits, amplitude: Any, precision: Precision) -> Any:
         """Return one result of `op` with a random error."""
-        share, noise = self._precision.unit, self._noise(value)
+        share, noise = precision.unit, self._noise(value)
         if of_op.sums and not of_op.multiplies:
-            share += budget.Arithmetic(self._precision, _reduced(node)).accumulation / budget.SIGMAS
+            share += budget.Arithmetic(precision, _reduced(node)).accumulation / budget.SIGMAS
         if not (of_op.multiplies or of_op.samples):
             return value * (noise * (amplitude * share) + 1)
         size = value.abs() * share
@@ -230,7 +250,7 @@ class PerturbedProgram:
                 value = value * (paddle.uniform(along, self.computed_in, -1.0, 1.0) * (amplitude * slip) + 1)
         if of_op.multiplies:
             terms, partial_squared = self._products(value, op, node)
-            sums = budget.Arithmetic(self._precision, terms, budget.default_accumulator(self._precision))
+            sums = budget.Arithmetic(precision, terms, budget.default_accumulator(precision))
             summing = sums.accumulation + budget.SPLIT
             size = size + (partial_squared + value * value).sqrt() * (summing / budget.SIGMAS / 2**0.5)
             # Truncation errs toward zero in every element alike, and so adds up from layer to layer.

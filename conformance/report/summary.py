@@ -86,6 +86,10 @@ def remarks(run: Run) -> Iterator[str]:
         for reason, count in reasons.most_common(10):
             yield f"{outcome} ({count}): {reason}"
 
+    for result in results:
+        if result.outcome == "passed":
+            yield from (f"warning for {result.case}: {line}" for line in result.diagnosis or ())
+
     rules = Counter(result.rule for result in results if result.outcome == "known")
     for rule, count in rules.items():
         yield f"known failure {rule}: {count} checks"

@@ -1,5 +1,6 @@
 """Explains a session's failures: it finds the op at fault, reduces the program, and writes a reproduction."""
 
+import contextlib
 import dataclasses
 from collections import Counter
 from collections.abc import Callable
@@ -8,7 +9,7 @@ from pathlib import Path
 from conformance import paths
 from conformance.checks.case_run import CaseRun
 from conformance.checks.registry import perform
-from conformance.diagnose import reducer, reproduction
+from conformance.diagnose import half_precision, reducer, reproduction
 from conformance.diagnose.blame import blame
 from conformance.diagnose.causes import signature
 from conformance.errors import Finding
@@ -20,6 +21,7 @@ from conformance.results.records import Result
 from conformance.session.selection import Selection
 from conformance.targets.exported import ExportedFile
 
+_REMEDY = "`--keep-fp32 auto` finds the ops to keep in fp32, and checks that engine"
 _MOST_REPRODUCTIONS = 3
 """For one op, target and kind of failure in one session. Replaying any other failure writes its own."""
 
@@ -41,11 +43,48 @@ class Explainer:
         # An exported file has no parts that stand for the Paddle model's ops.
         has_parts = not isinstance(run.target, ExportedFile)
         if has_parts and result.outcome == "failed" and result.symptom not in ("unexpected-pass", "reference"):
-            if is_model and self._settings.blame:
+            is_the_precision = self._diagnose_failure(run, result)
+            if is_model and self._settings.blame and not is_the_precision:
                 run, failure = self._blame(run, result)
             if (is_model and self._settings.reduce) or (is_graph and self._settings.reduce is not False):
                 run, failure = self._reduce(run, failure, result)
         self.export(run, failure, result)
+
+    def warn(self, run: CaseRun, result: Result) -> None:
+        """Say where half precision harms a model whose check did not fail, or comes near to doing so."""
+        store, subject = run.workers.store, run.case.config.subject
+        is_half = run.precision.storage != "float32"
+        if not (is_half and subject and isinstance(store, PaddleStore)) or self._count(result.case, "warned") > 1:
+            return
+        with contextlib.suppress(Finding):
+            lines = []
+            if result.outcome == "inconclusive" or half_precision.has_large_error(result, run.precision):
+                lines = half_precision.diagnose(run, store).lines
+            result.diagnosis = [*lines, *half_precision.warnings(subject, run.precision, store)] or None
+            if lines and result.outcome == "inconclusive":
+                result.reason = "\n".join([*lines, _REMEDY, result.reason or ""])
+
+    def _diagnose_failure(self, run: CaseRun, result: Result) -> bool:
+        """Lead the reason with what half precision has to do with it. Return whether that is the whole cause."""
+        store = run.workers.store
+        if run.precision.storage == "float32" or result.symptom not in half_precision.WRONG_VALUES:
+            return False
+        if not isinstance(store, PaddleStore):
+            result.reason = (
+                f"{result.reason}\nto learn whether {run.precision.name} is the cause, check it where Paddle is"
+            )
+            return False
+        try:
+            diagnosis = half_precision.diagnose(run, store)
+        except Finding as finding:
+            result.reason = f"{result.reason}\nthere is no diagnosis: {finding.gist}"
+            return False
+        result.diagnosis = half_precision.of_failure(run, diagnosis)
+        if diagnosis.is_the_precision and programs.is_program_case(result.case):
+            result.reason = "\n".join([*result.diagnosis, _REMEDY, result.reason or ""])
+        else:
+            result.reason = "\n".join([result.reason or "", *result.diagnosis])
+        return diagnosis.is_the_precision
 
     def export(self, run: CaseRun, failure: Result, result: Result) -> None:
         """Write the reproduction of `failure`, which may be that of a part, and note it in `result`."""

@@ -4,15 +4,18 @@ import contextlib
 import dataclasses
 import shlex
 import zipfile
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 
 from conformance import catalog, compiled
+from conformance.checks.case_run import CaseRun
+from conformance.checks.workers import Workers
+from conformance.diagnose import keep_fp32
 from conformance.errors import BadInput, FatalError, Finding
 from conformance.matrix import inputs, programs
 from conformance.matrix.case import Case, Config
 from conformance.precision import PRECISIONS, Precision, Shape
-from conformance.program import locating, saved
+from conformance.program import keeping, locating, saved
 from conformance.program.model import parse
 from conformance.reference.bundle import Bundle
 from conformance.reference.store import PaddleStore, Store
@@ -43,6 +46,7 @@ class ModelSelection(Selection):
         self._exported = self._read_exported_files()
         self.unreadable: list[Result] = []
         """A failure for each of several models that could not be read."""
+        self._check_keep_fp32()
         configs = list(self._from_bundle(self.bundle)) if self.bundle else self._from_files()
         for config in configs:
             uses_plugins = settings.route == "plugin" or self._needs_plugins(config)
@@ -106,7 +110,43 @@ class ModelSelection(Selection):
             for number, subject in enumerate(subjects, 1):
                 name = f"{model.name}.part{number}" if subject.left_out else model.name
                 case = _free_id(name, precision, configs)
-                configs[case] = programs.config_of(case, subject)
+                config = programs.config_of(case, subject)
+                is_half = precision.storage != "float32"
+                configs[case] = self._with_kept_ops(config, store) if settings.keep_fp32 and is_half else config
+
+    def _check_keep_fp32(self) -> None:
+        settings = self.settings
+        if not settings.keep_fp32:
+            return
+        if self.bundle:
+            raise BadInput("a bundle holds what it keeps in fp32: pass --keep-fp32 with --write-bundle")
+        if not {"fp16", "bf16"}.intersection(settings.dtypes):
+            raise BadInput("--keep-fp32 needs --dtype fp16 or --dtype bf16")
+        if not all(isinstance(target, Builtin) for target in self.targets):
+            raise BadInput("--keep-fp32 works only on the builtin target, whose converters can be told")
+        if settings.in_parts and set(settings.keep_fp32) != {"auto"}:
+            raise BadInput("with --in-parts, --keep-fp32 takes only `auto`, since each part numbers its ops anew")
+
+    def _with_kept_ops(self, config: Config, store: PaddleStore) -> Config:
+        def keep(names: Sequence[str]) -> Config:
+            assert config.subject
+            program = keeping.marked(config.subject.program, names) if names else config.subject.program
+            return programs.config_of(config.id, dataclasses.replace(config.subject, program=program))
+
+        config = keep([name for name in self.settings.keep_fp32 if name != "auto"])
+        if "auto" not in self.settings.keep_fp32:
+            return config
+        route = "plugin" if self.settings.route == "plugin" or self._needs_plugins(config) else None
+        workers = Workers(store, self.settings.time_limit, targets=self.targets)
+        try:
+            run = CaseRun(workers, self.targets[0], Case(config, route))
+            names, outcome = keep_fp32.search(run, store, lambda text: self._progress(f"{config.id}: {text}"))
+        except Finding as finding:
+            names, outcome = [], f"could not be searched for ops to keep in fp32: {finding.gist}"
+        finally:
+            workers.restart()
+        self.notes.append(f"{config.id} {outcome}")
+        return keep(names)
 
     def _unreadable(self, path: Path, error: BadInput, configs: dict[str, Config]) -> Result:
         """Return a failure for one of several models, so that the others are still checked."""

@@ -92,6 +92,8 @@ class Session:
             result.replay = replay.command(self._selection, job)
             if registry.CHECKS[job.check].reproducible:
                 self._explainer.explain(self.case_run(job), result)
+        elif result.expectation and programs.is_program_case(result.case):
+            self._explainer.warn(self.case_run(job), result)
         return result
 
     def add_reproduction(self, job: Job, failure: Result) -> None:

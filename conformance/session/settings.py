@@ -55,6 +55,7 @@ class Settings:
     blame: bool = True
     reduce: bool | None = field(default=None, kw_only=True)
     """Whether to reduce what fails. By default, graphs are reduced and models are not."""
+    keep_fp32: Sequence[str] = field(default=(), kw_only=True)
     in_parts: bool = False
     onnx: Path | None = None
     engine: Path | None = None

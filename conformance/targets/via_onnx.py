@@ -8,6 +8,7 @@ from typing import Any
 from conformance import paths
 from conformance.errors import Finding, NotRun
 from conformance.precision import Array, Shape, is_float
+from conformance.program import keeping
 from conformance.runtime.cache import EngineCache, platform
 from conformance.runtime.plan import EngineStep, Plan
 from conformance.runtime.tactics import TimingCache, digest
@@ -179,6 +180,8 @@ def _check_dtypes(model: Any, plugins: Sequence[Any], source: Source) -> None:
             raise Finding("dtype", f"the graph takes {name} as {declared}, not {source.dtypes[name]}")
     if source.route == "plugin" and not plugins and "model" not in source.marks:
         raise Finding("error", "the case is on the plugin route, but its graph has no plugin")
+    if keeping.kept_names(source.program):
+        return
     types = declared_types(model)
     for node in plugins:  # an fp32 plugin between two casts would pass every other check
         if (given := types[node.input[0]]) != source.precision.storage and is_float(given):
