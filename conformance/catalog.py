@@ -46,8 +46,8 @@ class Catalog:
 
     def _add_records(self, module: ModuleType, lock_folder: Path, replaceable: set[str] | None = None) -> None:
         """Add the module's records. Each name in `replaceable` may be defined again once, and is then removed."""
-        for record in vars(module).values():
-            if isinstance(record, Op) and record not in self._declared:
+        for record in _records_in(module):
+            if record not in self._declared:
                 self._declared.add(record)
                 if replaceable and record.name in replaceable:
                     replaceable.remove(record.name)
@@ -62,10 +62,16 @@ def load(folders: tuple[Folder, ...]) -> Catalog:
     return Catalog(folders)
 
 
+def _records_in(module: ModuleType | None) -> list[Op]:
+    """Return the records among the module's variables, and in its lists."""
+    values = vars(module).values() if module else ()
+    return [each for value in values for each in (value if type(value) is list else [value]) if isinstance(each, Op)]
+
+
 @cache
 def is_builtin(op: Op) -> bool:
     """Return whether the record is one of the suite's own."""
-    records = [each for module in _builtin_modules() for each in vars(module).values() if isinstance(each, Op)]
+    records = [each for module in _builtin_modules() for each in _records_in(module)]
     return any(record.call is op.call and record.axes is op.axes for record in records)
 
 

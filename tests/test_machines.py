@@ -115,7 +115,7 @@ def build_with_tuning(target, converted, source, inspect):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(edition.Edition, "times_tactics", True)
         if not inspect:
-            patch.setattr(runner, "tactics_of", lambda plan: [])
+            patch.setattr(runner, "inspected", lambda plan: [])
         return target.build(converted, source)
 
 

@@ -10,6 +10,7 @@ def accuracy(run: CaseRun, result: Result) -> None:
     result.device_bytes = ran.device_bytes
     result.execution = run.built.execution
     result.tactics = list(run.built.tactics) or None
+    run.note_eight_bits(result)
     run.check_kernel_dtypes(ran.kernel_dtypes, result)
     run.record(run.compare(ran.outputs), result)
     run.check_precision(result)

@@ -17,6 +17,7 @@ def build(run: CaseRun, result: Result) -> None:
         result.fallback_ops = len(built.fallbacks)
     run.check_output_dtypes(built.output_dtypes)
     run.check_precision(result)
+    run.note_eight_bits(result)
     # With a GPU, `accuracy` compiles and runs the kernels. Full TensorRT cannot even infer shapes without one.
     if built.execution and run.workers.machine.no_gpu and not run.workers.machine.times_tactics:
         _compile_kernels(run, result)

@@ -16,7 +16,7 @@ from conformance.oracle.compare import Comparison, check_dtypes, compare
 from conformance.oracle.evidence import blind_outputs
 from conformance.oracle.expected import KINDS
 from conformance.precision import INTEGERS, is_float
-from conformance.program import keeping
+from conformance.program import keeping, quantized
 from conformance.program.flow import chains_arithmetic
 from conformance.reference.data import Reference
 from conformance.results.records import Result
@@ -68,10 +68,22 @@ class CaseRun:
         def build() -> Built:
             self.need_builder()
             converted, source = self.converted, self.source
-            if "graphs" in source.marks and not self.workers.machine.no_gpu:
+            machine, formats = self.workers.machine, quantized.formats(source.program)
+            if "fp8" in formats and (lack := machine.lacks_format("fp8")):
+                raise GpuLacksPrecision(lack)
+            if (formats or "graphs" in source.marks) and not machine.no_gpu:
                 source = dataclasses.replace(source, inspect=True)
-            with self.building():
-                return self.builder.call(self.target.build, converted, source)
+            try:
+                with self.building():
+                    return self.builder.call(self.target.build, converted, source)
+            except Finding as finding:
+                if (
+                    finding.symptom == "error"
+                    and quantized.has_int8_convolution(source.program)
+                    and (lack := machine.lacks_int8_convolution)
+                ):
+                    raise GpuLacksPrecision(lack) from None
+                raise
 
         return self._once("build", build)
 
@@ -166,6 +178,17 @@ class CaseRun:
             return
         if not in_half_precision:
             raise Finding("dtype", f"the graph computes in fp32 between casts, and not in {self.precision.name}")
+
+    def note_eight_bits(self, result: Result) -> None:
+        """Record whether the layers of a quantized case really run in 8 bits. TensorRT may run them in floats."""
+        if not quantized.formats(self.source.program):
+            return
+        if self.workers.machine.no_gpu:
+            result.leave_unproved("whether the layers run in 8 bits, which only a GPU shows")
+        elif layers := self.built.in_eight_bits:
+            result.eight_bit = f"{sum(layers)} of {len(layers)} layers that multiply or pool ran in 8 bits"
+        else:
+            result.eight_bit = "the engine inspector shows no layer that multiplies or pools"
 
     def check_kernel_dtypes(self, dtypes: Sequence[str], result: Result) -> None:
         """Record the dtypes that the plugins' kernels were compiled for, and raise unless they are the case's."""

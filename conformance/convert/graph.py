@@ -54,6 +54,10 @@ class Graph:
         """The values computed from shapes alone. Floats stay in fp32, since fp16 skips integers above 2,048."""
         self.unrounded: dict[Value, Term] = {}
         """The results of the ops that are kept in fp32, before they are rounded for the other ops."""
+        self.quantized: dict[Value, Term] = {}
+        """The 8-bit tensor behind each result of a quantize op, which Paddle holds as floats."""
+        self.constant_codes: set[Value] = set()
+        """Those of them that are quantized weights."""
         self.counts: dict[Value, Term] = {}
         """For each padded value, the number of its real rows."""
         self.assumptions: list[Assumption] = []

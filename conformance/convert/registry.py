@@ -50,7 +50,10 @@ def to_onnx(
     `shapes` has the smallest, optimal and largest shape of each input. Without it, assumptions about them go unchecked.
     `graph` is an empty one to write into, for a caller that sets its options.
     """
+    from conformance.convert.frozen import thaw  # it imports converters, which import this module
+
     fold_constants(program)
+    thaw(program)
     for apply in table.passes(route):
         apply(program)
     graph = graph or Graph(precision)

@@ -5,6 +5,7 @@ axis that each one gives. It is then given the tensor's extents, and works out i
 What comes out is only a proposal: Paddle decides whether it is valid.
 """
 
+import contextlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -61,6 +62,8 @@ def fit(record: Op, dtype: str, layout: str, shapes: Mapping[str, Shape], random
         elif size != shape[axis]:
             if changed := _with_extent(record, values, axis, size, shape[axis], random):
                 values = changed
+            elif _follows_from_values(record, values, axis, size):
+                raise Misfit
             else:
                 written_in[size] = shape[axis]
     if not (record.allows(values) and _keeps_divisors(values, written_in) and _has_axes(values, len(shape))):
@@ -141,6 +144,17 @@ def _with_extent(
             same = [other for other, each in values.items() if type(each) is int and each == old]
             return changed | {other: new for other in same if random.rand() < 0.8}  # as for a depthwise convolution
     return None
+
+
+def _follows_from_values(record: Op, values: dict[str, Any], axis: int, size: int) -> bool:
+    """Return whether another setting of the op would give its input another extent there, so the two must agree."""
+    for name, options in record.axes.items():
+        for option in options if name not in ("dtype", "dynamic", "layout", "shape") else ():
+            with contextlib.suppress(Misfit):
+                other = _Probe(record, {**values, name: option}).declared.shape
+                if len(other) > axis and other[axis] not in (size, 1) and other[axis] < _MARKERS[0]:
+                    return True
+    return False
 
 
 class _Found(Exception):

@@ -30,6 +30,8 @@ MARKS = {
     "engine_op": "programs that are cut into several engines",
     "model": "whole models",
     "graphs": "programs of several ops, generated or reduced from generated ones",
+    "int8": "ops and layers that are quantized to INT8",
+    "fp8": "ops and layers that are quantized to FP8 (E4M3)",
     "constant_operands": "ops whose inputs are constants, or whose weights are inputs",
     "excluded_values": "values that a record's `require` rule excludes",
     "long_axis": "long axes, and kernels at consecutive sizes",
@@ -260,7 +262,7 @@ def op(
     `steps` says that an `exact` op is a step function, so that the rounding of earlier ops can make it jump.
     `picks` says that the op picks by value: a `label` as argmax does, sorted `rows` as top-k does, or a `set` of
     rows whose number depends on the data, as NMS does.
-    `wrong_in_float64` says that Paddle's float64 kernel is faulty, so that a model with the op runs in float32.
+    `wrong_in_float64` says that Paddle's float64 kernel is faulty or missing, so a model with the op runs in float32.
     """
     all_axes = {"dtype": dtypes, "dynamic": ("", *dynamic), **(axes or {})}
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from conformance.matrix.record import Op
-from conformance.ops import FLOATS, F, Fill, NhwcRegion, Setup, integers, normal, op, paddle, uniform
+from conformance.ops import FLOATS, F, Fill, NhwcRegion, Setup, Variant, integers, normal, op, paddle, uniform
 from conformance.ops.families import DYNAMIC, fits, refusable_tensor
 
 _REDUCING: dict[str, Any] = {"shape": [(2, 3, 4), (7,)], "axis": [1, None, -1, (0, -1)], "keepdim": [False, True]}
@@ -54,6 +54,7 @@ def dist(case: Setup) -> Any:
 @op(
     "cross_entropy_with_softmax",
     axes={"label": ["hard", "ignored", "soft"], "axis": [-1, 1], "softmax": [True, False]},
+    variants=[Variant("far_logits", fills={"x": normal(40.0)}, over={"label": ["hard", "soft"]})],
     dtypes=FLOATS,
     dynamic=DYNAMIC,
 )

@@ -21,6 +21,8 @@ _ONE_SIDED = 4.0
 """An element is at a discontinuity if a probe moves it this many times as far in one direction as in the other."""
 _FARTHEST_RUN = 2.5
 """The farthest of the probes' runs is seldom more than this many standard deviations out."""
+_NOISE_REACH = 2 * DISCONTINUITY_PROBE
+"""Where steps are common, the probes move an element by less than this many times its median change."""
 
 
 def measure(
@@ -39,14 +41,18 @@ def measure(
     return whole.with_lean(expected, changes, precision)
 
 
-def measure_discontinuous(exact: Array, pairs: Probes, precision: Precision) -> Expected:
-    """Measure the output of one op that has a threshold, from probes alone."""
+def measure_discontinuous(exact: Array, pairs: Probes, precision: Precision, single: Probes = ()) -> Expected:
+    """Measure the output of one op that has a threshold, from probes alone.
+
+    Each of `single` moves only one tensor. The errors of two tensors may cancel in all the other probes by chance.
+    """
     if not is_float(exact.dtype.name):
-        return measure_integers(exact, [run for pair in pairs for run in pair])
-    moves = [(change(exact, up, precision), change(exact, down, precision)) for up, down in pairs]
-    changes = _smooth_parts(moves)
+        return measure_integers(exact, [run for pair in (*pairs, *single) for run in pair])
+    moves = [(change(exact, up, precision), change(exact, down, precision)) for up, down in (*pairs, *single)]
+    changes = _smooth_parts(moves[: len(pairs)])
     smooth = _expected(exact, _rms_over_runs(changes), precision)
-    return whole.with_lean(_with_jumps(smooth, moves, precision), changes, precision)
+    jumping = _jumping(smooth, moves, precision, least=1)  # a quantizer's step in fp16 may be hardly over the budget
+    return whole.with_lean(_with_jumps(smooth, moves, precision, jumping), changes, precision)
 
 
 def measure_deep(
@@ -64,6 +70,28 @@ def measure_deep(
         expected = _with_jumps(_expected(exact, spread, precision), moves, precision, jumping)
     else:
         expected = _expected(exact, _with_kinks(_rms_over_runs(changes), moves), precision)
+    return whole.with_variation(expected, changes, precision)
+
+
+def measure_quantized(exact: Array, perturbed: Sequence[Array], pairs: Probes, precision: Precision) -> Expected:
+    """Measure a float output of a model that depends on quantized values.
+
+    A rounding error moves a few of those by a whole step. An element that such steps move in most runs has them as
+    its noise, and stays in the tests of the whole output. One that they seldom move may lie anywhere in their reach.
+    """
+    changes = [change(exact, run, precision) for run in perturbed]
+    moves = [(change(exact, up, precision), change(exact, down, precision)) for up, down in pairs]
+    if not moves:
+        return measure_deep(exact, perturbed, pairs, precision, after_decision=True)
+    usual, reach = np.median(np.abs(changes), 0), _reach(moves)
+    smooth = _expected(exact, np.minimum(usual, _rms_over_runs(_smooth_parts(moves))), precision)
+    seldom = _jumping(smooth, moves, precision, least=1) & (reach > _NOISE_REACH * usual)
+    changes = [np.where(seldom, 0, each) for each in changes]
+    spread = np.where(seldom, usual, _with_kinks(_rms_over_runs(changes), moves))
+    expected = _expected(exact, spread, precision)
+    if (at := np.flatnonzero(seldom)).size:
+        choices = Choices(at, expected.values[at].astype(np.float64), 2 * reach[at])
+        expected = dataclasses.replace(expected, choices=choices)
     return whole.with_variation(expected, changes, precision)
 
 
@@ -121,19 +149,19 @@ def _with_kinks(spread: Array, moves: Probes) -> Array:
     return np.maximum(spread, _reach(moves) / (DISCONTINUITY_PROBE * _FARTHEST_RUN))
 
 
-def _jumping(smooth: Expected, moves: Probes, precision: Precision) -> Array:
-    """Return which elements are at a discontinuity."""
+def _jumping(smooth: Expected, moves: Probes, precision: Precision, least: float = 2) -> Array:
+    """Return which elements are at a discontinuity. A jump is at least `least` times the element's budget."""
     allowed = budget.per_element(smooth, Arithmetic(precision))
     jumping = _reach(moves) > 2 * DISCONTINUITY_PROBE * allowed
     for up, down in moves:
         smaller, larger = np.minimum(np.abs(up), np.abs(down)), np.maximum(np.abs(up), np.abs(down))
-        jumping |= larger > _ONE_SIDED * smaller + 2 * allowed
+        jumping |= larger > _ONE_SIDED * smaller + least * allowed
     return jumping
 
 
-def _with_jumps(smooth: Expected, moves: Probes, precision: Precision, jumping: Array | None = None) -> Expected:
+def _with_jumps(smooth: Expected, moves: Probes, precision: Precision, jumping: Array) -> Expected:
     """Give each element at a discontinuity a second answer: what the probes found on the other side."""
-    at = np.flatnonzero(_jumping(smooth, moves, precision) if jumping is None else jumping)
+    at = np.flatnonzero(jumping)
     if not at.size:
         return smooth
     assert smooth.spread is not None

@@ -81,8 +81,8 @@ class Node:
 
     @property
     def overwrites(self) -> Value | None:
-        """Return the operand that a saved in-place op overwrites. `batch_norm_` updates only its statistics."""
-        if not self.kind.endswith("_") or self.kind == "batch_norm_":
+        """Return the operand that a saved in-place op overwrites. Some update only their statistics, in training."""
+        if not self.kind.endswith("_") or self.kind == "batch_norm_" or "quantize" in self.kind:
             return None
         return self.inputs[1 if self.kind == "assign_out_" else 0]
 

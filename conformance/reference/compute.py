@@ -85,8 +85,14 @@ class _Evaluation:
         is_exact = record.exact or self._config.rounds_once
         if record.jumps and not self._config.rounds_once:
             pairs = [self._opposites() for _ in range(PERTURBED_RUNS)]
+            floats = [name for name, declared in self.declared.items() if is_float(declared.dtype)]
+            single = [self._opposites(name) for name in floats] if len(floats) > 1 else []
+
+            def of_output(probes: list[tuple[list[Array], list[Array]]], i: int) -> sensitivity.Probes:
+                return [(up[i], down[i]) for up, down in probes]
+
             return [
-                sensitivity.measure_discontinuous(output, [(up[i], down[i]) for up, down in pairs], precision)
+                sensitivity.measure_discontinuous(output, of_output(pairs, i), precision, of_output(single, i))
                 for i, output in enumerate(exact)
             ]
         rounded = [not is_exact and is_float(output.dtype.name) for output in exact]
@@ -121,11 +127,20 @@ class _Evaluation:
             )
         return [budget.rms(each) for each in np.transpose(moves)]
 
-    def _opposites(self) -> tuple[list[Array], list[Array]]:
+    def _opposites(self, only: str | None = None) -> tuple[list[Array], list[Array]]:
+        """Return two runs with opposite errors, in every tensor or `only` in the one of that name."""
+
+        def run(roundings: float) -> list[Array]:
+            return self._run(
+                lambda declared, array: (
+                    self._perturb(declared, array, roundings) if only in (None, declared.name) else array
+                )
+            )
+
         state = self._random.get_state(legacy=False)
-        up = self._run(lambda declared, array: self._perturb(declared, array, budget.DISCONTINUITY_PROBE))
+        up = run(budget.DISCONTINUITY_PROBE)
         self._random.set_state(state)
-        return up, self._run(lambda declared, array: self._perturb(declared, array, -budget.DISCONTINUITY_PROBE))
+        return up, run(-budget.DISCONTINUITY_PROBE)
 
     def _perturb(self, declared: Declared, array: Array, roundings: float = 1) -> Array:
         def signs() -> Array:

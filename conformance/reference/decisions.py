@@ -24,6 +24,8 @@ class Origin:
     """Whether one of them picks by value, so that an integer here is a label or an index."""
     rows: int = -1
     """The position of the last op that picks rows, or -1."""
+    only_quantized: bool = False
+    """Whether there are decisions, and all of them are those of quantize ops."""
 
 
 class Decisions:
@@ -34,10 +36,14 @@ class Decisions:
             before = [self.origin(value) for value in node.operands]
             decides = self._decides(at)
             picks = decides and traits(node).picks
+            quantizing = [each.only_quantized for each in before if each.decided]
+            if decides:
+                quantizing.append(traits(node).quantizes)
             origin = Origin(
                 decided=decides or any(each.decided for each in before),
                 picked=bool(picks) or any(each.picked for each in before),
                 rows=at if decides and self._picks_rows(node) else max((each.rows for each in before), default=-1),
+                only_quantized=bool(quantizing) and all(quantizing),
             )
             self._origins.update(dict.fromkeys(node.outputs, origin))
 

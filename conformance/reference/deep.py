@@ -227,6 +227,8 @@ class Model:
             return Expected(exact.shape, self._precision.storage, exact.ravel())
         if not perturbed:
             raise ValueError(f"an output has shape {exact.shape}, and another one after any rounding error")
+        if origin.only_quantized:
+            return sensitivity.measure_quantized(exact, perturbed, probes, self._precision)
         return sensitivity.measure_deep(exact, perturbed, probes, self._precision, origin.decided)
 
     def _as_rows(self, picker: int, runs: _Runs) -> dict[int, Expected]:

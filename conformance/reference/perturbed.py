@@ -17,7 +17,7 @@ from conformance.precision import Array, Precision, Shape, is_float
 from conformance.program import keeping, pir
 from conformance.program.flow import Flow, named
 from conformance.program.model import Node, Program, Value, parse
-from conformance.reference import tracing
+from conformance.reference import quantized, tracing
 from conformance.reference.traits import Traits, traits
 
 _AMPLITUDE = "conformance_amplitude"
@@ -75,7 +75,7 @@ class PerturbedProgram:
             ValueError,
             OSError,
         ) as error:  # one_hot, for one, gives only float32
-            lacks_kernel = "float64" in str(error) and "kernel" in str(error)
+            lacks_kernel = "kernel" in str(error) and ("float64" in str(error) or "output args (0)" in str(error))
             has_custom_ops = not all(node.is_standard for node in self._flow.nodes)  # those may refuse in any words
             if self.computed_in != "float64" or not (lacks_kernel or has_custom_ops):
                 raise
@@ -196,6 +196,8 @@ class PerturbedProgram:
                     ops[-1].replace_all_uses_with(results)
                     block.remove_op(ops[-1])
                     inputs = inputs | {_RESULT: outputs[0]}
+            if any("quantize" in node.kind for node in traits_of):
+                quantized.mend(block)
             fetched = [op.operand_source(0) for op in fetches]
             for op in fetches:
                 block.remove_op(op)

@@ -52,6 +52,8 @@ class _Experiment:
             for value in node.outputs
         }
         narrow -= {value.number for value in flow.varying - flow.data if value.rank <= 1}  # arithmetic on shapes
+        # The converter dequantizes in front of a layer that works on codes, so the engine never holds such sums.
+        narrow -= {node.inputs[0].number for node in flow.nodes if node.kind.endswith("dequantize_max_abs")}
         self.largest: dict[int, float] = {}
         self.tiny: dict[int, float] = {}
         """For each value with elements below the normal range, a typical one of those."""

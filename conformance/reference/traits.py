@@ -24,6 +24,7 @@ class Traits:
     jumps: bool = False
     picks: str | None = None
     wrong_in_float64: bool = False
+    quantizes: bool = False
 
 
 def traits(node: Node) -> Traits:
@@ -37,7 +38,15 @@ def traits(node: Node) -> Traits:
     jumps = record.jumps or record.steps
     rounds = not record.exact
     return Traits(
-        True, rounds, sums and rounds, sums and matrices >= 2, samples, jumps, record.picks, record.wrong_in_float64
+        recorded=True,
+        rounds=rounds,
+        sums=sums and rounds,
+        multiplies=sums and matrices >= 2,
+        samples=samples,
+        jumps=jumps,
+        picks=record.picks,
+        wrong_in_float64=record.wrong_in_float64,
+        quantizes=jumps and not {"int8", "fp8"}.isdisjoint(record.marks),
     )
 
 

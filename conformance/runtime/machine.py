@@ -6,13 +6,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
+from packaging.version import Version
 
 from conformance.errors import CheckError, Finding, NotRun
 from conformance.precision import Precision
 from conformance.runtime import driver, edition, install
 from conformance.workers import Worker
 
-_FIRST_GPU_WITH = {"bf16": (8, 0), "tf32": (8, 0)}
+_FIRST_GPU_WITH = {"bf16": (8, 0), "tf32": (8, 0), "fp8": (8, 9)}
 
 
 @dataclass
@@ -47,11 +48,20 @@ class Machine:
 
     def lacks(self, precision: Precision) -> str | None:
         """Return why a usable GPU cannot compute in `precision`, or None. Before Ampere, TF32 would run as fp32."""
-        needed = _FIRST_GPU_WITH.get(precision.name, (0, 0))
+        return self.lacks_format(precision.name)
+
+    @property
+    def lacks_int8_convolution(self) -> str | None:
+        if self.edition == "tensorrt-rtx" and Version(self.tensorrt or "0") < Version("1.7"):
+            return f"TensorRT-RTX {self.tensorrt} does not build this INT8 convolution; that came in 1.7"
+        return None
+
+    def lacks_format(self, name: str) -> str | None:
+        needed = _FIRST_GPU_WITH.get(name, (0, 0))
         if self.no_gpu or self.capability is None or self.capability >= needed:
             return None
         has = install.dotted(self.capability)
-        return f"{precision.name} needs compute capability {install.dotted(needed)}, and the {self.gpu} has {has}"
+        return f"{name} needs compute capability {install.dotted(needed)}, and the {self.gpu} has {has}"
 
 
 def probe(worker: Worker) -> Machine:

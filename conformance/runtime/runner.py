@@ -11,7 +11,7 @@ import numpy as np
 from conformance import padded
 from conformance.errors import Finding, NotRun
 from conformance.precision import Array, Shape
-from conformance.runtime import cuda, host, plugin_errors, shape_expressions, tactics
+from conformance.runtime import cuda, host, plugin_errors, shape_expressions
 from conformance.runtime.bindings import EDITION, LOG, dtype_name, trt
 from conformance.runtime.cuda import Buffer
 from conformance.runtime.plan import EngineStep, Plan, PluginStep
@@ -209,15 +209,14 @@ def describe(plan: bytes) -> tuple[list[tuple[Any, ...]], list[tuple[Any, ...]]]
     return inputs, outputs
 
 
-def tactics_of(plan: Plan) -> list[str]:
-    """Return the tactic of each layer of the plan's engines, in order. Inspecting an engine needs the GPU."""
+def inspected(plan: Plan) -> list[str]:
+    """Return what the engine inspector says of each of the plan's engines, as JSON. That needs the GPU."""
     cuda.stream()  # makes the context current
-    chosen = []
+    descriptions = []
     for step in (step for step in plan.steps if isinstance(step, EngineStep)):
         engine = LOG.require(_runtime().deserialize_cuda_engine(step.engine), "load the plan")
-        inspector = engine.create_engine_inspector()
-        chosen += tactics.from_inspector(inspector.get_engine_information(trt.LayerInformationFormat.JSON))
-    return chosen
+        descriptions.append(engine.create_engine_inspector().get_engine_information(trt.LayerInformationFormat.JSON))
+    return descriptions
 
 
 @cache

@@ -102,8 +102,8 @@ def _describe(result: Result, seconds: float) -> Iterator[str]:
         yield from (f"  {line}" for line in (result.reason or "").splitlines())
     elif result.outcome == "passed" and result.expectation:
         yield f"  {_what_it_could_see(result)}"
-    elif result.outcome == "passed" and result.reason:
-        yield f"  {result.reason}"
+    elif result.outcome == "passed" and (remark := result.reason or result.eight_bit):
+        yield f"  {remark}"
 
 
 def _what_it_could_see(result: Result) -> str:

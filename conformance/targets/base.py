@@ -68,6 +68,8 @@ class Built:
     """The ops that run outside TensorRT."""
     tactics: Sequence[str] = ()
     """The kernel that the builder chose for each layer, where it chooses by timing."""
+    in_eight_bits: Sequence[bool] = field(default=(), kw_only=True)
+    """For each layer that multiplies or pools, whether the engine inspector shows it to read an 8-bit tensor."""
 
 
 class Loaded(Protocol):

@@ -11,7 +11,7 @@ from conformance.precision import Array, Shape, is_float
 from conformance.program import keeping
 from conformance.runtime.cache import EngineCache, platform
 from conformance.runtime.plan import EngineStep, Plan
-from conformance.runtime.tactics import TimingCache, digest
+from conformance.runtime.tactics import TimingCache, digest, from_inspector, in_eight_bits
 from conformance.targets import plugin_loading
 from conformance.targets.base import Built, Feeds, Kernels, Loaded, Source, Target
 
@@ -62,7 +62,7 @@ class OnnxTarget(Target):
         from conformance.runtime import host
         from conformance.runtime.bindings import EDITION
         from conformance.runtime.build import Tuning, build
-        from conformance.runtime.runner import tactics_of
+        from conformance.runtime.runner import inspected
 
         self._register()
         model = onnx.load_from_string(converted)
@@ -76,6 +76,7 @@ class OnnxTarget(Target):
         hits = cache.hits if cache else 0
         if tuning and not hits:
             tuning.cache.save(self._timed_graph(converted, source))
+        descriptions = inspected(plan) if tuning or source.inspect else []
         return Built(
             plan.pack(),
             plan.size,
@@ -84,7 +85,8 @@ class OnnxTarget(Target):
             payloads=_payloads(model, plugins, source),
             engines=[hashlib.sha256(step.engine).hexdigest() for step in plan.steps if isinstance(step, EngineStep)],
             cache_hits=hits,
-            tactics=tactics_of(plan) if tuning or source.inspect else (),
+            tactics=[tactic for each in descriptions for tactic in from_inspector(each)],
+            in_eight_bits=[answer for each in descriptions for answer in in_eight_bits(each)],
         )
 
     def has_timings(self, converted: bytes, source: Source) -> bool:

@@ -48,8 +48,14 @@ def _less_maximum(x: Term, axes: list[int]) -> tuple[Term, Term]:
     return x - largest, largest
 
 
-def _log_softmax(x: Term, axis: int) -> Term:
+_LOWEST_LOGIT = -64.0
+"""Paddle's cross entropy counts no logit as further than this below the largest."""
+
+
+def _log_softmax(x: Term, axis: int, lowest: float | None = None) -> Term:
     lowered, _ = _less_maximum(x, [axis])
+    if lowest is not None:
+        lowered = lowered.at_least(lowest)
     return lowered - reduce("Sum", lowered.then("Exp"), [axis]).then("Log")
 
 
@@ -76,7 +82,7 @@ def cross_entropy(graph: Graph, node: Node) -> list[Term]:
     """Return the probabilities and the loss."""
     x, label = node.inputs
     axis = node["axis"] % x.rank
-    logs = _log_softmax(graph.wide(x), axis) if node["use_softmax"] else graph.wide(x).then("Log")
+    logs = _log_softmax(graph.wide(x), axis, _LOWEST_LOGIT) if node["use_softmax"] else graph.wide(x).then("Log")
     if node["soft_label"]:
         terms = logs * graph.wide(label)
     else:
