@@ -1,4 +1,6 @@
-"""Small models that half precision harms, each in a known place."""
+"""Small models that half precision harms, each in a known place. As a script, it saves them to a folder."""
+
+import sys
 
 import paddle
 import paddle.nn.functional as F
@@ -71,14 +73,13 @@ MODELS = {
     "in_a_loop": lambda: Net(in_a_loop, linear(), Norm()),
     "near_the_end": lambda: Net(lambda x, a, norm: norm(a(x) * 55), linear(), Norm()),
     "sound": lambda: Net(lambda x, a, norm: norm(a(x)), linear(), Norm()),
-    "input_offset": lambda: Net(lambda x: paddle.sin(x * 3000)),
 }
 
 
-def save(name, folder):
-    paddle.seed(0)
-    net = MODELS[name]()
-    net.eval()
-    shape = [1, 6, 6, 16] if name == "channels_last" else [16, 16]
-    paddle.jit.save(net, str(folder / name / "model"), [paddle.static.InputSpec(shape, "float32", "x")])
-    return folder / name
+if __name__ == "__main__":
+    for name, make in MODELS.items():
+        paddle.seed(0)
+        net = make()
+        net.eval()
+        shape = [1, 6, 6, 16] if name == "channels_last" else [16, 16]
+        paddle.jit.save(net, f"{sys.argv[1]}/{name}/model", [paddle.static.InputSpec(shape, "float32", "x")])

@@ -162,9 +162,8 @@ def test_a_model_takes_the_options_of_the_matrix(check):
     assert status == 1 and "regression: plan size (1)" in output
 
     overflow = "overflow", "--dtype=fp16", "--checks=convert", "--shape=image=1x3x4x8"
-    assert check(*overflow)[0] == 1 and "the first op at fault" in results()["model-overflow-fp16", "convert"].reason
-    assert check(*overflow, "--no-blame")[0] == 1
-    assert "at fault" not in results()["model-overflow-fp16", "convert"].reason
+    assert check(*overflow)[0] == 1
+    assert results()["model-overflow-fp16", "convert"].reason.startswith("multiply number 1 overflows fp16")
     rule = {"name": "r", "cases": "model-overflow-*", "target": "builtin", "checks": "convert", "symptom": "mismatch"}
     Path("rules.yaml").write_text(json.dumps({"format": 1, "rules": [{**rule, "reason": "It overflows."}]}))
     assert check(*overflow, "--known-failures=rules.yaml")[0] == 0

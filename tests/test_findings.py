@@ -97,6 +97,23 @@ def test_each_finding_in_paddle2onnx_is_confirmed_by_its_reproduction(checkout):
 
 
 @needs_paddle2onnx
+@pytest.mark.parametrize("dtype", ["fp32", "fp16"])
+def test_the_reproduction_of_a_paddle2onnx_mismatch_converts_the_model_itself(checkout, dtype):
+    failure = checkout.pytest("--target=paddle2onnx", "-m", "convert", f"--case=cumsum-{dtype}-*reverse*").run
+    folder = Path(next(each.reproduction for each in failure.results.values() if each.symptom == "mismatch"))
+    (folder / "model.onnx").unlink()
+    assert "FAILED | Output" in reproduce(folder).stdout
+
+
+def test_the_replay_command_of_a_bundle_run_works_without_the_bundle(checkout):
+    checkout.edit("conformance/convert/ops/movement.py", "graph.range(size) + offset", "graph.range(size)")
+    checkout.conformance("bundle", "--case=roll-fp32-past_extent", "-j1", "-o", "b.zip")
+    replay = checkout.pytest("--bundle=b.zip", "-m", "convert").of("convert").replay
+    (checkout.path / "b.zip").unlink()
+    assert checkout.pytest(*shlex.split(replay)[1:]).of("convert").symptom == "mismatch"
+
+
+@needs_paddle2onnx
 def test_a_bundle_carries_conversions_to_a_host_with_no_paddle(checkout):
     chosen = (
         "--target=paddle2onnx",

@@ -88,3 +88,19 @@ def test_a_run_reports_known_unexpected_and_stale_rules(checkout):
     assert outcome.of("convert", "fp16").symptom == "unexpected-pass"
     assert "mine.yaml:5) matches no case" in outcome.output
     assert outcome.status == 1
+
+
+@pytest.mark.parametrize(
+    ("reason", "pairs", "outcome"),
+    [
+        ("layer 17 has no\n kernel", ["conv2d > relu", "relu > exp"], "known"),
+        ("out of range", ["conv2d > relu"], "failed"),
+        ("layer 17 has no kernel", ["relu > conv2d"], "failed"),
+    ],
+)
+def test_a_rule_can_ask_for_a_message_and_for_ops_and_hold_an_address(tmp_path, reason, pairs, outcome):
+    more = "    message: layer * has no kernel\n    ops: conv2d > relu\n    url: https://example.org/1\n"
+    result = Result("dcnv2-fp16-x", "d", "dcnv2", "builtin", "accuracy", "passed", op_pairs=pairs)
+    result.fail("mismatch", reason)
+    known_failures.apply(load(tmp_path, TEXT + more), result, {"edition": "tensorrt", "tensorrt": "10.9"})
+    assert (result.outcome, result.rule_url) == (outcome, "https://example.org/1" if outcome == "known" else None)

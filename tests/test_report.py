@@ -1,6 +1,8 @@
 """The report, in headless Chromium."""
 
+import dataclasses
 import os
+import re
 import shutil
 from xml.etree import ElementTree
 
@@ -106,3 +108,90 @@ def test_markup_stays_text_in_markdown_and_junit(published):
     rendered = MarkdownIt("commonmark").render((published / "summary.md").read_text())
     assert "&lt;img" in rendered and "<img" not in rendered and "\x1b" not in rendered
     assert any("onerror" in case.get("name") for case in ElementTree.parse(published / "junit.xml").iter("testcase"))
+
+
+@pytest.fixture(scope="module")
+def morning(tmp_path_factory):
+    """A report with old and new failures in several groups, and many ops that pass."""
+    folder = tmp_path_factory.mktemp("morning")
+    for day in range(1, 5):
+        results = [dataclasses.replace(result(f"op{n}-fp32", budget_used=0.1), op=f"op{n}") for n in range(140)]
+        results += [result("op-large", budget_used=0.9)] if day % 2 else []
+        results += [timed(100 if day < 3 + n // 7 else 120, f"slow-{n}") for n in range(16)]
+        results += [result("op-plugin", execution="hosted"), result("op-known", outcome="known", rule="a-rule")]
+        told = {"reason": "wrong " * 60, "replay": "pytest --case op-old", "diagnosis": ["exp overflows fp16"]}
+        told |= {"reduced": ["y = exp(x)"], "expectation": "budget", "visible_error": 0.01}
+        results.append(result("op-old", outcome="failed", symptom="mismatch", **told))
+        made = run(day, *results, commit=f"c{day}")
+        save(folder / ("new" if day == 4 else "history"), made)
+    main(["publish", str(folder / "new"), "--history", str(folder / "history"), "-o", str(folder), "--only-new"])
+    return (folder / "report.html").as_uri()
+
+
+@pytest.fixture
+def opened(page, morning):
+    page.goto(morning)
+    page.wait_for_selector("body[data-ready]")
+    return page
+
+
+def test_the_first_screen_has_what_is_new_and_no_green(opened):
+    expect(opened.get_by_text("New in this run")).to_be_in_viewport()
+    expect(opened.locator("#grid th", has_text="op17")).to_be_hidden()
+    expect(opened.locator("summary", has_text="still failing (1)")).to_contain_text("since day1")
+
+
+def test_a_link_to_a_group_lists_only_that_group_and_survives_reload_back_and_forward(opened):
+    rows, link = opened.locator("#results tbody tr"), opened.get_by_role("link", name="all 7", exact=True).first
+    link.click()
+    for _ in range(2):
+        expect(rows).to_have_count(7)
+        expect(rows.first).to_be_in_viewport()
+        opened.reload()
+    rows.first.locator("a").click()
+    opened.keyboard.press("Escape")
+    expect(opened).not_to_have_url(re.compile("case="))
+    opened.go_back()
+    expect(opened.locator("dialog")).to_be_visible()
+    opened.go_back()
+    opened.go_back()
+    expect(link).to_be_visible()
+    opened.go_forward()
+    expect(rows).to_have_count(7)
+
+
+def test_search_is_a_few_keys_away_and_finds_rules_and_executions(opened):
+    opened.keyboard.press("Tab")
+    expect(opened.locator("[name=search]")).to_be_focused()
+    for word, case in (("a-rule", "op-known"), ("hosted", "op-plugin")):
+        opened.fill("[name=search]", word)
+        expect(opened.locator("#results tbody tr a")).to_have_text([case])
+    opened.go_back()
+    expect(opened.get_by_text("New in this run")).to_be_visible()
+
+
+def test_a_failure_shows_its_diagnosis_and_has_buttons_that_copy(opened):
+    opened.evaluate("navigator.clipboard.writeText = async (text) => { window.copied = text; }")
+    opened.fill("[name=search]", "op-old")
+    opened.locator("#results tbody a").press("Enter")
+    for text in ("exp overflows fp16", "y = exp(x)", "within a budget", "An error of 1%"):
+        expect(opened.locator("dialog")).to_contain_text(text)
+    opened.get_by_role("button", name="Copy replay command").press("Enter")
+    assert opened.evaluate("copied") == "pytest --case op-old"
+    opened.get_by_role("button", name="Copy upstream report").press("Enter")
+    assert "## Versions" in opened.evaluate("copied") and "wrong wrong" in opened.evaluate("copied")
+
+
+def test_a_phone_shows_the_whole_outcome_and_marks_a_cut_reason(opened):
+    opened.set_viewport_size({"width": 390, "height": 800})
+    opened.fill("[name=search]", "op-old")
+    expect(opened.locator("#results tbody .tag").last).to_be_in_viewport(ratio=1)
+    expect(opened.locator("#results tbody td").last).to_contain_text("…")
+
+
+def test_runs_that_select_other_cases_show_no_drift_in_accuracy(opened):
+    plot = opened.locator("#trends .plot", has_text="accuracy")
+    area = plot.locator(".u-over")
+    area.hover(position={"x": 1, "y": 20})
+    expect(plot).to_contain_text("day1: 0.1")
+    assert "0.106" not in plot.text_content()

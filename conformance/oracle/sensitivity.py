@@ -51,7 +51,7 @@ def measure_discontinuous(exact: Array, pairs: Probes, precision: Precision, sin
     moves = [(change(exact, up, precision), change(exact, down, precision)) for up, down in (*pairs, *single)]
     changes = _smooth_parts(moves[: len(pairs)])
     smooth = _expected(exact, _rms_over_runs(changes), precision)
-    jumping = _jumping(smooth, moves, precision, least=1)  # a quantizer's step in fp16 may be hardly over the budget
+    jumping = _jumping(smooth, moves, precision) | _uneven(smooth, moves, precision)
     return whole.with_lean(_with_jumps(smooth, moves, precision, jumping), changes, precision)
 
 
@@ -85,7 +85,8 @@ def measure_quantized(exact: Array, perturbed: Sequence[Array], pairs: Probes, p
         return measure_deep(exact, perturbed, pairs, precision, after_decision=True)
     usual, reach = np.median(np.abs(changes), 0), _reach(moves)
     smooth = _expected(exact, np.minimum(usual, _rms_over_runs(_smooth_parts(moves))), precision)
-    seldom = _jumping(smooth, moves, precision, least=1) & (reach > _NOISE_REACH * usual)
+    jumping = _jumping(smooth, moves, precision) | _uneven(smooth, moves, precision)
+    seldom = jumping & (reach > _NOISE_REACH * usual)
     changes = [np.where(seldom, 0, each) for each in changes]
     spread = np.where(seldom, usual, _with_kinks(_rms_over_runs(changes), moves))
     expected = _expected(exact, spread, precision)
@@ -149,14 +150,23 @@ def _with_kinks(spread: Array, moves: Probes) -> Array:
     return np.maximum(spread, _reach(moves) / (DISCONTINUITY_PROBE * _FARTHEST_RUN))
 
 
-def _jumping(smooth: Expected, moves: Probes, precision: Precision, least: float = 2) -> Array:
-    """Return which elements are at a discontinuity. A jump is at least `least` times the element's budget."""
+def _jumping(smooth: Expected, moves: Probes, precision: Precision) -> Array:
+    """Return which elements are at a discontinuity."""
     allowed = budget.per_element(smooth, Arithmetic(precision))
     jumping = _reach(moves) > 2 * DISCONTINUITY_PROBE * allowed
     for up, down in moves:
         smaller, larger = np.minimum(np.abs(up), np.abs(down)), np.maximum(np.abs(up), np.abs(down))
-        jumping |= larger > _ONE_SIDED * smaller + least * allowed
+        jumping |= larger > _ONE_SIDED * smaller + 2 * allowed
     return jumping
+
+
+def _uneven(smooth: Expected, moves: Probes, precision: Precision) -> Array:
+    """Return which elements a probe's two runs do not move by opposite amounts, as they would without a jump.
+
+    This also finds a jump that is hardly larger than the budget, such as a quantizer's step in fp16.
+    """
+    allowed = budget.per_element(smooth, Arithmetic(precision))
+    return np.any([np.abs(up + down) > allowed for up, down in moves], 0)
 
 
 def _with_jumps(smooth: Expected, moves: Probes, precision: Precision, jumping: Array) -> Expected:

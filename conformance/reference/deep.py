@@ -32,6 +32,8 @@ PERTURBED_RUNS = 16
 PROBES = 8
 _ROW_PROBES = (4 / 3, 8 / 3)
 """The errors with which further candidate rows are sought, as multiples of what an engine's may be."""
+_STEP_PROBE = 4 * budget.DISCONTINUITY_PROBE
+"""For an output that is itself quantized. The noise of earlier quantize ops grows only with the root of the errors."""
 _FEW = 16
 _FP32_GAIN = 256.0
 _NEAR = 1e-3
@@ -170,6 +172,9 @@ class Model:
         scale = 2.0 if self.computed_in == "float32" and self._precision is budget.FP32 else 1.0
         wanted = set(self._flow.fetches)
         perturbed_head = self._perturbing(feeds, boundary, scale)
+        probes = [budget.DISCONTINUITY_PROBE]
+        if any(self._decisions.origin(value).in_steps for value in wanted):
+            probes.append(_STEP_PROBE)
 
         def amplified(perturbed: Sequence[Array], factor: float, seed: int) -> Values:
             """Run the tail alone, with the head's errors multiplied by `factor`."""
@@ -187,8 +192,8 @@ class Model:
                     labels.add(values[value], values[self._argmaxes[value].inputs[0]])
             runs.perturbed.append({value: values[value] for value in wanted})
             if number < PROBES and wanted - runs.labels.keys():
-                probe = budget.DISCONTINUITY_PROBE
-                runs.probes.append((amplified(perturbed, probe, run_seed), amplified(perturbed, -probe, run_seed)))
+                for probe in probes:
+                    runs.probes.append((amplified(perturbed, probe, run_seed), amplified(perturbed, -probe, run_seed)))
             for multiple in _ROW_PROBES if self._pickers else ():
                 factor = multiple * budget.ENGINE_NOISE[self._precision.name]
                 runs.for_rows += [(factor, number, amplified(perturbed, each, run_seed)) for each in (factor, -factor)]

@@ -1,0 +1,99 @@
+"""Generated graphs: drawing them, reducing those that fail, and what is handed over for each cause."""
+
+import shlex
+
+import pytest
+from runs import result
+
+from conformance.diagnose.reducer import is_same_failure
+from conformance.graphs import ids, steering
+from conformance.results import files
+
+GRAPH = "graph-fp32-static-nchw-tanh-abs-s1n0"
+WRONG_ABS = """
+from conformance.convert.registry import converter
+
+@converter("abs")
+def convert(graph, node):
+    return graph.term(node.inputs[0])
+"""
+
+
+def test_a_seed_always_gives_the_same_ids_and_more_graphs_only_add_to_them(records):
+    few, many, other = (list(steering.choose(records.ops, *each)) for each in ((1, 20), (1, 400), (2, 20)))
+    assert few == many[:20] and [graph.first for graph in few] != [graph.first for graph in other]
+    assert [ids.parse(str(graph)) for graph in many] == many
+    assert len({graph.dtype for graph in many}) == 7 and len({(graph.first, graph.second) for graph in many}) == 400
+
+
+def test_pairs_that_earlier_runs_had_are_not_chosen_again(records):
+    seen, first = steering.Seen(), list(steering.choose(records.ops, 1, 50))
+    kinds = {name: record.saved_as or name for name, record in records.ops.items()}
+    seen.add(((kinds[graph.first], kinds[graph.second]) for graph in first), ())
+    second = steering.choose(records.ops, 1, 50, seen)
+    assert seen.pairs.isdisjoint((kinds[graph.first], kinds[graph.second]) for graph in second)
+
+
+def test_graphs_travel_in_a_bundle_and_replay_by_their_ids(checkout):
+    assert checkout.conformance("bundle", "-m", "graphs", "--graphs=4", "--seed=5", "-j1", "-o", "b.zip").status == 0
+    (checkout.path / "paddle.py").write_text("raise SystemExit('Paddle was imported')")
+    bundled = checkout.pytest("--bundle=b.zip", "-m", "graphs and convert").run
+    assert bundled.counts() == {"passed": 4}
+    (checkout.path / "paddle.py").unlink()
+    checkout.environment["CONFORMANCE_CACHE"] = str(checkout.path / "empty cache")
+    one = next(iter(bundled.results.values()))
+    again = checkout.pytest("--case", one.case, "--seed=5", "-m", "convert").of("convert")
+    assert (again.op_pairs, again.budget_used) == (one.op_pairs, one.budget_used)
+
+
+def test_a_failure_becomes_a_small_fixed_case_a_report_and_a_rule_for_it_alone(checkout):
+    checkout.write("mine/convert.py", WRONG_ABS)
+    chosen = ("--plugins=mine", "-m", "convert")
+    assert checkout.pytest(*chosen, "--case", GRAPH, "--no-reduce").of("convert").symptom == "mismatch"
+    assert checkout.conformance("reduce", "results.jsonl", "--plugins=mine", "-o", "causes", "-j1").status == 0
+    [cause] = (checkout.path / "causes").iterdir()
+    report = (cause / "report.md").read_text()
+    assert cause.name[:-7] == "abs" and "Paddle has" in report and "polygraphy run" in report
+
+    handed_over = (f"--regressions={cause}/regressions.yaml", f"--known-failures={cause}/known-failures.yaml")
+    other = GRAPH.replace("abs", "relu")
+    cases = [f"--case={case}" for case in (f"graph-fp32-{cause.name}", GRAPH, other)]
+    assert checkout.pytest(*chosen, *handed_over, *cases).run.counts() == {"known": 2, "passed": 1}
+    checkout.write("mine/convert.py", WRONG_ABS.replace("abs", "relu"))
+    assert checkout.pytest(*chosen, *handed_over, cases[2], "--no-reduce").run.counts() == {"failed": 1}
+
+
+def test_a_failure_on_a_host_with_no_paddle_is_reduced_in_rounds(checkout, tmp_path):
+    """The other host stands in for a GPU: only it has the fault, and its results name another GPU."""
+    host = type(checkout)(tmp_path / "host")
+    host.write("paddle.py", "raise SystemExit('Paddle was imported')")
+    host.write("mine/convert.py", WRONG_ABS)
+    checkout.conformance("bundle", "--case", GRAPH, "-j1", "-o", "b.zip")
+    run = host.pytest("--plugins=mine", f"--bundle={checkout.path}/b.zip", "-m", "graphs and convert").run
+    run.environment["gpu"] = "another GPU"
+    files.write(checkout.path / "first.jsonl", run, "failed")
+    said = checkout.conformance("reduce", "first.jsonl", "-o", "causes", "-j1").output
+    for _ in range(12):
+        if "run: conformance" not in said:
+            break
+        command = shlex.split(said.partition("run: conformance")[2].splitlines()[0])
+        host.conformance(
+            *(checkout.path / "causes" / word if word == "round.zip" else word for word in command), "--plugins=mine"
+        )
+        said = checkout.conformance("reduce", host.path / "round.jsonl", "-o", "causes", "-j1").output
+    assert "mismatch in convert on builtin: abs (1 failing)" in said
+    assert [path.name[:-7] for path in (checkout.path / "causes").iterdir()] == ["abs"]
+
+
+@pytest.mark.parametrize(
+    ("changed", "is_same"),
+    [
+        ({"budget_used": 20.0}, True),
+        ({"budget_used": 1.1}, False),
+        ({"symptom": "abort"}, False),
+        ({"outcome": "passed"}, False),
+    ],
+)
+def test_the_reducer_keeps_only_the_same_failure(changed, is_same):
+    fields = {"outcome": "failed", "symptom": "mismatch", "reason": "output 0 is wrong", "budget_used": 500.0}
+    assert is_same_failure(result(**fields), result(**fields | changed)) == is_same

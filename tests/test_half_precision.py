@@ -1,0 +1,74 @@
+"""Why a model fails in fp16, and which ops to keep in fp32."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import onnx
+import pytest
+
+import conformance
+from conformance.errors import BadInput
+
+PLACES = {
+    "two_norms": ["multiply number 1 in Norm overflows", "multiply number 3 in Norm overflows"],
+    "unstable_softmax": ["exp number 1 overflows"],
+    "harmless_and_harmful": ["multiply number 1 in Norm overflows"],
+    "channels_last": ["multiply number 1 overflows"],
+    "small_norm": ["multiply number 1 in Norm underflows"],
+    "log_of_softmax": ["softmax number 1 underflows"],
+    "offset": ["scale number 1 loses digits"],
+    "variance": ["multiply number 1 loses digits", "mean number 2 loses digits"],
+    "in_a_loop": ["multiply number 1, in the body of while number 1, overflows"],
+}
+
+
+@pytest.fixture(scope="module")
+def models(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("half")
+    subprocess.run([sys.executable, Path(__file__).with_name("half_models.py"), folder], check=True)
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def _elsewhere(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def convert(model, **options):
+    return conformance.check_model(model, dtypes=["fp16"], checks=["convert"], **options)
+
+
+@pytest.mark.parametrize("name", PLACES)
+def test_each_place_is_named_and_keeping_a_few_ops_in_fp32_mends_it(models, name):
+    [plain], [mended] = (convert(models / name, keep_fp32=kept).results for kept in ((), "auto"))
+    # Paddle numbers the layers of one class through all the models that a process makes.
+    assert [re.sub(r"_\d+| (in )?fp16.*", "", line) for line in plain.diagnosis] == PLACES[name]
+    assert mended.outcome == "passed" and 0 < len(mended.kept_fp32) <= 8
+
+
+def test_a_model_near_the_end_of_the_range_passes_with_a_warning(models):
+    [near], [sound] = (convert(models / name).results for name in ("near_the_end", "sound"))
+    assert near.outcome == sound.outcome == "passed" and sound.diagnosis is None
+    assert re.fullmatch(r"multiply number 1 in Norm\w* reaches .*headroom of only .*x", near.diagnosis[0])
+
+
+def test_a_layer_is_kept_by_its_name_and_exported_so(models, tmp_path):
+    assert convert(models / "two_norms", keep_fp32="Norm").verdict == "failed"
+    options = {"dtypes": ["fp16"], "checks": ["convert", "build"], "export": tmp_path / "out"}
+    assert conformance.check_model(models / "two_norms", keep_fp32=["Norm", "Norm_1"], **options).exit_status == 0
+    graph = onnx.shape_inference.infer_shapes(onnx.load(tmp_path / "out/model.onnx")).graph
+    types = {info.name: info.type.tensor_type.elem_type for info in graph.value_info}
+    squares = [node for node in graph.node if node.op_type == "Mul" and node.input[0] == node.input[1]]
+    assert [types[node.output[0]] for node in squares] == [onnx.TensorProto.FLOAT] * 2
+    assert {types[node.output[0]] for node in graph.node if node.op_type == "MatMul"} == {onnx.TensorProto.FLOAT16}
+    with pytest.raises(BadInput, match="Nrom"):
+        convert(models / "two_norms", keep_fp32="Nrom")
+
+
+def test_a_converters_fault_is_not_put_down_to_fp16_and_no_set_helps(models, checkout):
+    checkout.edit("conformance/convert/ops/unary.py", "factor = numbers[0] if", "factor = numbers[0] * 1e5 if")
+    checked = checkout.conformance("check", models / "sound", "--dtype=fp16", "--checks=convert", "--keep-fp32=auto")
+    assert checked.status == 1 and "no set helps" in checked.output
+    assert "a fault of builtin, not of fp16" in checked.output

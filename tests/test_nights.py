@@ -1,0 +1,98 @@
+"""What a release engineer is told, night after night."""
+
+import os
+import subprocess
+import time
+
+from benchmarks import nights
+from conformance.report import summary
+
+FAILS_ONCE = """
+import pathlib
+from conformance.convert.registry import converter
+
+@converter("softshrink")
+def convert(graph, node):
+    mark = pathlib.Path(__file__).with_name("has failed")
+    x, limit = graph.term(node.inputs[0]), node["threshold"]
+    factor = 1 if mark.exists() else 2
+    mark.touch()
+    return (x - x.at_least(-limit).at_most(limit)) * factor
+"""
+RECORD = """
+from conformance.ops import F, op
+
+@op("shrunk", dtypes=["fp32"])
+def shrunk(case):
+    return F.softshrink(case.input("x", (2, 37)), 0.5)
+"""
+
+
+def test_each_event_of_sixty_synthetic_nights_is_told_once_with_its_night_and_cause(tmp_path):
+    told, alarms = {}, []
+    for number, found in enumerate(nights.publish_all(tmp_path, seed=0)):
+        alarms += [number] if found.verdict.exit_status and number else []
+        told |= {(number, group.title): group for group in summary.groups(found) if group.is_new and number}
+    [crept] = [number for number, title in told if title == "latency creep"]
+    assert 1.01 ** (crept - nights.CREEP + 1) < 1.1
+    assert alarms == [nights.STEP, crept, nights.UPGRADE]
+    causes = {key: (group.since, group.alongside) for key, group in told.items()}
+    assert causes.pop((crept, "latency creep"))[1][0].startswith("plugin lerp c0 → ")
+    assert causes == {
+        (nights.STEP, "latency"): (f"synthetic-{nights.STEP}", ["tensorrt 1.6 → 1.7"]),
+        (nights.FIX, "fixed"): (f"synthetic-{nights.FIX}", ["commit aaaa → bbbb"]),
+        (nights.FLAKY, "flaky check"): (f"synthetic-{nights.FLAKY}", []),
+        (nights.UPGRADE, "new failure"): (f"synthetic-{nights.UPGRADE}", ["paddle2onnx 2.1.0 → 2.2.0"]),
+    }
+
+
+def test_a_new_failure_is_run_again_and_traced_to_the_plugin_folders_commit(checkout):
+    def commit(converter):
+        checkout.write("mine/convert.py", converter)
+        git = ["git", "-C", checkout.path / "mine", "-c", "user.name=test", "-c", "user.email="]
+        for command in (["init", "-q"], ["add", "op.py", "convert.py"], ["commit", "-qm", "A change"]):
+            subprocess.run([*git, *command], check=True)
+        return subprocess.check_output([*git, "rev-parse", "HEAD"], text=True)[:7]
+
+    checkout.write("mine/op.py", RECORD)
+    chosen = ("--plugins=mine", "-m", "shrunk and convert", "--case=shrunk-fp32-static")
+    commit(FAILS_ONCE.replace("else 2", "else 1"))
+    checkout.pytest(*chosen).results.rename(checkout.path / "good.jsonl")
+
+    (checkout.path / "mine/has failed").unlink()
+    commit(FAILS_ONCE)
+    flaky = checkout.pytest(*chosen, "--baseline=good.jsonl", "--only-new")
+    assert (flaky.status, flaky.of("convert").attempts, flaky.of("convert").failed_attempts) == (0, 2, 1)
+    assert "1 flaky" in flaky.output
+
+    bad = commit(FAILS_ONCE.replace("= 1 if", "= 2 if"))
+    broken = checkout.pytest(*chosen, "--baseline=good.jsonl", "--only-new")
+    assert broken.status == 1 and "in all 3 attempts" in broken.output and f"→ {bad}" in broken.output
+    broken.results.rename(checkout.path / "bad.jsonl")
+    assert checkout.pytest(*chosen, "--baseline=bad.jsonl", "--only-new", "--retries=0").status == 0
+
+
+def test_a_shard_with_no_cases_leaves_the_run_complete(checkout):
+    for shard in (1, 2):
+        chosen = ("--case=roll-fp32-past_extent", "-m", "convert", f"--shard={shard}/2", "--run-id=night")
+        checkout.pytest(*chosen, f"--results=shards/{shard}.jsonl")
+    published = checkout.conformance("publish", "shards", "--history=history", "-o", "out", "--first-run")
+    assert published.status == 0 and "1 passed" in published.output
+
+
+def test_prune_deletes_only_what_is_the_suites_own_and_has_not_been_used(cli, tmp_path, monkeypatch):
+    monkeypatch.setenv("CONFORMANCE_CACHE", str(tmp_path / "cache"))
+    stale, run = "cache/references/old", ".conformance/20260101-000000-abcdef/results.jsonl"
+    others = ["cache/notes/mine", ".conformance/history.sqlite", ".conformance/nightly/history/a.jsonl"]
+    for name in (stale, run, *others, "cache/references/new"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).touch()
+        if not name.endswith("new"):
+            os.utime(tmp_path / name, (time.time() - 40 * 86400,) * 2)
+
+    def gone():
+        return [name for name in (stale, run, *others, "cache/references/new") if not (tmp_path / name).exists()]
+
+    assert cli("prune", "--runs", "--dry-run")[0] == 0 and gone() == []
+    assert cli("prune")[0] == 0 and gone() == [stale]
+    assert cli("prune", "--runs")[0] == 0 and gone() == [stale, run]
