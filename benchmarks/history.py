@@ -1,10 +1,9 @@
 """Measures time, memory and page size on a SYNTHETIC history. Its results are made up, without TensorRT or a GPU.
 
-python benchmarks/history.py [--runs 91 182 365] [--results 10000] [--keep DIR]
+python benchmarks/history.py [--runs 91 182 365] [--results 10000] [--keep DIR] [--publish]
 """
 
 import argparse
-import contextlib
 import os
 import shutil
 import subprocess
@@ -16,15 +15,15 @@ from pathlib import Path
 
 import numpy as np
 
-from conformance.results.files import Writer
+from conformance.results import files
 from conformance.results.records import Result, Run, timestamp
 
 CHECKS = ("convert", "build", "accuracy", "serialization", "latency")
 DTYPES = ("fp32", "tf32", "fp16", "bf16")
 
 
-def write_run(folder: Path, night: int, count: int) -> Path:
-    """Write a result file with `count` results for one night, and return its path.
+def make_run(night: int, count: int) -> Run:
+    """Return one night with `count` results.
 
     Every value is noisy, which is the worst case for the page's size. The TensorRT version changes every 60 nights.
     """
@@ -33,24 +32,42 @@ def write_run(folder: Path, night: int, count: int) -> Path:
     environment = {"edition": "synthetic", "tensorrt": f"1.{release}", "gpu": "synthetic GPU", "commit": f"{night:07x}"}
     started = timestamp(datetime(2026, 1, 1, tzinfo=UTC) + timedelta(days=night))
     run = Run(f"synthetic-{night:03}", started, "nightly", 0, {**environment, "driver": "0", "paddle": "0"})
-    with contextlib.closing(Writer(folder / f"{run.id}.jsonl")) as writer:
-        writer.begin(run)
-        for index in range(count):
-            number, check = divmod(index, len(CHECKS))
-            op = f"op{number // 20}"
-            dtype = DTYPES[number % 4]
-            case = f"{op}-{dtype}-dyn_nhw-nchw-batch3-channels12x6-kernel3x3-stride2x2-variant{number}"
-            result = Result(case, f"{number:016x}", op, "builtin", CHECKS[check], "passed", dtype)
-            if result.check == "latency":
-                level = (10 + number % 90) * (0.93**release if number % 10 == 0 else 1)
-                result.latency_us = (level * random.normal(1, 0.004, 5)).round(3).tolist()
-            elif result.check == "build":
-                result.plan_bytes = 20000 + number
-            elif result.check != "serialization":
-                result.budget_used = round(random.normal(0.2, 0.01), 4)
-            writer.add(result)
-        writer.finish(run)
-    return writer.path
+    for index in range(count):
+        number, check = divmod(index, len(CHECKS))
+        op = f"op{number // 20}"
+        dtype = DTYPES[number % 4]
+        case = f"{op}-{dtype}-dyn_nhw-nchw-batch3-channels12x6-kernel3x3-stride2x2-variant{number}"
+        result = Result(case, f"{number:016x}", op, "builtin", CHECKS[check], "passed", dtype)
+        if result.check == "latency":
+            level = (10 + number % 90) * (0.93**release if number % 10 == 0 else 1)
+            result.latency_us = (level * random.normal(1, 0.004, 5)).round(3).tolist()
+        elif result.check == "build":
+            result.plan_bytes = 20000 + number
+        elif result.check != "serialization":
+            result.budget_used = round(random.normal(0.2, 0.01), 4)
+        run.results[result.key] = result
+    return run
+
+
+def write_run(folder: Path, run: Run, suffix: str = ".jsonl") -> Path:
+    path = folder / f"{run.id}{suffix}"
+    files.write(path, run, "passed")
+    return path
+
+
+def publishing(folder: Path, nights: list[int], count: int) -> None:
+    """Print what `publish` takes on each of these nights, with all earlier ones in its history."""
+    print("| night | `publish` | its file | a year of those |\n| --- | --- | --- | --- |")
+    kept = folder / "history"
+    for night in range(max(nights)):
+        run = make_run(night, count)
+        if night + 1 not in nights:
+            run.passed = True
+            write_run(kept, run, f".jsonl{files.COMPRESSED}")
+            continue
+        cost = measure("publish", write_run(folder, run), "--history", kept, "-o", folder / "published")
+        size = max(kept.iterdir(), key=lambda path: path.stat().st_mtime).stat().st_size
+        print(f"| {night + 1} | {cost} | {size / 1e6:.2f} MB | {365 * size / 1e6:.0f} MB |", flush=True)
 
 
 def measure(*arguments: object) -> str:
@@ -86,16 +103,20 @@ def main() -> None:
     parser.add_argument("--runs", type=int, nargs="+", default=[91, 182, 365])
     parser.add_argument("--results", type=int, default=10000)
     parser.add_argument("--keep", type=Path, help="leave the files in this folder")
+    parser.add_argument("--publish", action="store_true", help="measure `publish` on the nights that --runs gives")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:
         folder = options.keep or Path(temporary)
-        files = [write_run(folder / "runs", night, options.results) for night in range(max(options.runs))]
+        if options.publish:
+            publishing(folder, options.runs, options.results)
+            return
+        written = [write_run(folder / "runs", make_run(night, options.results)) for night in range(max(options.runs))]
         print("| synthetic runs | `history add`, all | database | `report` | page | opens in | slowest click |")
         print("| --- " * 7 + "|")
         for count in options.runs:
             database = folder / f"{count}.sqlite"
             page = folder / f"{count}.html"
-            add_cost = measure("history", "add", *files[:count], "--db", database)
+            add_cost = measure("history", "add", *written[:count], "--db", database)
             report_cost = measure("report", database, "-o", page)
             sizes = [f"{path.stat().st_size / 1e6:.1f} MB" for path in (database, page)]
             print(f"| {count} | {add_cost} | {sizes[0]} | {report_cost} | {sizes[1]} | {browse(page)} |", flush=True)

@@ -21,6 +21,7 @@ from conformance import catalog, folders
 from conformance.checks import in_worker
 from conformance.checks.case_run import source_of
 from conformance.errors import CheckError
+from conformance.graphs import ids
 from conformance.matrix.case import Case
 from conformance.reference.bundle import Bundle
 from conformance.results import files
@@ -33,7 +34,11 @@ _bundle = cache(Bundle)
 def bare(bundle: Path, check: str, config_id: str, route: str | None) -> None:
     """Do the work of one case directly in this process. This is the body of the bare loop."""
     target = Builtin(folders.discover())
-    case = Case(catalog.load(target.folders).config(config_id), route)
+    if graph := ids.parse(config_id):
+        config = ids.config_of(graph, target.folders, _bundle(bundle).manifest.definitions[config_id])
+    else:
+        config = catalog.load(target.folders).config(config_id)
+    case = Case(config, route)
     try:
         reference = _bundle(bundle).get(case.config)
         source = source_of(case, reference)
@@ -60,16 +65,8 @@ def suite(options: argparse.Namespace, kept: Path | None, *more: str) -> tuple[f
         arguments += [f"--bundle={options.bundle}", f"--results={path}"]
         command = [sys.executable, "-m", "conformance", "run", *arguments]
         environment = os.environ | empty_caches(folder)
-        memory = []
         start = time.monotonic()
-        process = subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL)
-        while True:
-            try:
-                process.wait(1)
-                break
-            except subprocess.TimeoutExpired:
-                if sizes := _workers_memory():
-                    memory.append(max(sizes))
+        memory = watch_memory(subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL))
         seconds = time.monotonic() - start
         results = list(files.read(path).results.values())
     for result in results:
@@ -78,10 +75,25 @@ def suite(options: argparse.Namespace, kept: Path | None, *more: str) -> tuple[f
     return seconds, results, memory
 
 
-def _workers_memory() -> list[float]:
-    """Return the resident memory of each worker process, in MiB."""
-    processes = subprocess.run(["ps", "-eo", "rss=,args="], capture_output=True, text=True).stdout.splitlines()
-    return [int(line.split()[0]) / 1024 for line in processes if "-m conformance.workers" in line]
+def watch_memory(process: subprocess.Popen[bytes]) -> list[float]:
+    """Wait for the process. Return the resident memory of its largest worker in MiB, sampled once a second."""
+    memory = []
+    while True:
+        try:
+            process.wait(1)
+            return memory
+        except subprocess.TimeoutExpired:
+            if sizes := _workers_memory(process.pid):
+                memory.append(max(sizes))
+
+
+def _workers_memory(ancestor: int) -> list[float]:
+    listed = subprocess.run(["ps", "-eo", "pid=,ppid=,rss=,args="], capture_output=True, text=True).stdout
+    rows = [line.split(maxsplit=3) for line in listed.splitlines()]
+    family = {str(ancestor)}
+    for _ in range(2):  # under pytest-xdist, a worker is a grandchild
+        family |= {pid for pid, parent, *_ in rows if parent in family}
+    return [int(size) / 1024 for pid, _, size, words in rows if pid in family and "-m conformance.workers" in words]
 
 
 def main() -> None:
@@ -112,6 +124,7 @@ def main() -> None:
     outcomes = ", ".join(f"{count} {name}" for name, count in outcome_counts.items())
     print(f"`{options.check}` of {len(results)} cases in {options.n} processes: {outcomes}")
     overhead = suite_seconds / loop_seconds
+    print(f"- {len(results) / suite_seconds:.2f} cases a second")
     print(f"- the suite: {suite_seconds:.1f} s; the bare loop: {loop_seconds:.1f} s; ratio {overhead:.2f}")
     case_ratio = len(results) / len(shard_results)
     print(f"- {case_ratio:.1f} times the cases take {suite_seconds / shard_seconds:.1f} times as long")

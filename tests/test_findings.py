@@ -1,5 +1,6 @@
 """From a failure to its cause, its reproduction and a fixed case; and the findings that the docs list."""
 
+import importlib.metadata
 import importlib.util
 import os
 import re
@@ -81,6 +82,22 @@ def test_a_mistake_in_a_file_of_fixed_cases_names_its_line(records, tmp_path, te
     (tmp_path / "cases.yaml").write_text(f"format: 1\ncases:\n  - {text}\n")
     with pytest.raises(BadInput, match=message):
         list(fixed_cases.load([tmp_path / "cases.yaml"], records.ops))
+
+
+def test_each_finding_in_paddle_is_confirmed_by_the_script():
+    if not importlib.metadata.version("paddlepaddle").startswith("3.3."):
+        pytest.skip("not-run: the findings are for Paddle 3.3")
+    section = (ROOT / "docs/findings.md").read_text().partition("## Paddle\n")[2].partition("\n## ")[0]
+    findings = section.count("\n| ") - 2 * section.count("\n| ---")
+    said = subprocess.check_output([sys.executable, ROOT / "fixtures/findings/paddle_faults.py"], text=True)
+    assert [line.partition(":")[0] for line in said.splitlines()] == ["WRONG"] * findings
+
+
+def test_the_graphs_that_tensorrt_rtx_is_said_not_to_build_do_not_build(workers):
+    if workers.machine.edition != "tensorrt-rtx" or not workers.machine.tensorrt.startswith(("1.6.", "1.7.")):
+        pytest.skip("not-run: the findings are for TensorRT-RTX 1.6 and 1.7")
+    said = subprocess.check_output([sys.executable, ROOT / "fixtures/findings/rtx_build_errors.py"], text=True)
+    assert re.findall(r" (builds|FAILS)$", said, re.MULTILINE) == ["FAILS"] * 5
 
 
 @needs_paddle2onnx

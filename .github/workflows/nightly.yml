@@ -23,13 +23,14 @@ concurrency:
 
 env:
   SHARDS: 2 # keep the `shard` matrix below in step
+  GRAPHS: 1000
   RUN_ID: nightly-${{ github.run_number }}
   HISTORY_BRANCH: conformance-history
 
 jobs:
   bundle:
     runs-on: ubuntu-latest
-    timeout-minutes: 60
+    timeout-minutes: 180
     permissions:
       actions: read
       contents: read
@@ -41,11 +42,17 @@ jobs:
         with:
           python-version: "3.12"
       - run: pip install --editable .
+      - uses: actions/checkout@v6
+        continue-on-error: true # there is no history before the first run
+        with:
+          ref: ${{ env.HISTORY_BRANCH }}
+          path: history
       - name: Compute Paddle's references
         run: |
           for shard in $(seq "$SHARDS"); do
             # Status 1 is a reference that Paddle could not give. The shard will report it.
-            conformance bundle --tier nightly --shard "$shard/$SHARDS" -o "bundles/$shard.zip" || [ $? = 1 ]
+            conformance bundle --tier nightly --shard "$shard/$SHARDS" -o "bundles/$shard.zip" \
+              --graphs "$GRAPHS" --graph-seed "$GITHUB_RUN_NUMBER" --steer-by history || [ $? = 1 ]
           done
       - uses: actions/upload-artifact@v7
         with:
@@ -104,21 +111,23 @@ jobs:
           path: plans
           run-id: ${{ needs.bundle.outputs.previous }}
           github-token: ${{ github.token }}
-      - name: Run the shard
+      - name: Run the shard # status 1 is left to `publish`, which knows which failures are new
         run: >
           .venv/bin/conformance run --bundle "bundles/$SHARD.zip" --run-id "$RUN_ID" --require-gpu -n auto -q
           --results "results/$SHARD.jsonl" --old-plans plans --keep-plans plans --timing-cache plans/timings
+          --retries 2 || [ $? = 1 ]
       - if: always()
         uses: actions/upload-artifact@v7
         with:
           name: results-${{ matrix.shard }}
           path: results/*.jsonl
           overwrite: true
-      - if: failure()
+      - if: always()
         uses: actions/upload-artifact@v7
         with:
           name: reproductions-${{ matrix.shard }}
           path: results/*-files
+          if-no-files-found: ignore
           overwrite: true
       - if: always() # after a timeout too, so that the next run goes on with the timings so far
         uses: actions/upload-artifact@v7
@@ -159,7 +168,10 @@ jobs:
         env:
           FIRST_RUN: ${{ inputs.first_run && '--first-run' || '' }}
           PROMOTE: ${{ inputs.promote && '--promote' || '' }}
-        run: conformance publish results --history history -o published ${FIRST_RUN:+"$FIRST_RUN"} ${PROMOTE:+"$PROMOTE"}
+          REPLACE: ${{ github.run_attempt != '1' && '--replace' || '' }}
+        run: >
+          conformance publish results --history history -o published --only-new
+          ${FIRST_RUN:+"$FIRST_RUN"} ${PROMOTE:+"$PROMOTE"} ${REPLACE:+"$REPLACE"}
       - if: ${{ !cancelled() }}
         run: cat published/summary.md >>"$GITHUB_STEP_SUMMARY"
       - if: ${{ !cancelled() }}

@@ -1,8 +1,9 @@
 """Makes Paddle's executor run a quantized program as Paddle's eager layers do. Only the reference worker imports this.
 
 Paddle 3's executor has two faults here, which docs/findings.md describes. It runs `dequantize_linear` with the kernel
-of `quantize_linear`, and its FP8 cast gives NaN where the eager layer saturates. The predictor is no way around them,
-because it deletes both ops. The `int8` and `fp8` cases check that the mended program equals the eager result.
+of `quantize_linear`. Its FP8 cast gives NaN just past the range, where the eager layer saturates. The predictor is no
+way around them, because it deletes both ops. The records of the single ops check that the mended program gives the
+eager result.
 """
 
 from typing import Any

@@ -49,13 +49,12 @@ def _less_maximum(x: Term, axes: list[int]) -> tuple[Term, Term]:
 
 
 _LOWEST_LOGIT = -64.0
-"""Paddle's cross entropy counts no logit as further than this below the largest."""
+"""Paddle's CPU kernels count no logit as further than this below the largest."""
 
 
-def _log_softmax(x: Term, axis: int, lowest: float | None = None) -> Term:
+def _log_softmax(x: Term, axis: int) -> Term:
     lowered, _ = _less_maximum(x, [axis])
-    if lowest is not None:
-        lowered = lowered.at_least(lowest)
+    lowered = lowered.at_least(_LOWEST_LOGIT)
     return lowered - reduce("Sum", lowered.then("Exp"), [axis]).then("Log")
 
 
@@ -69,12 +68,11 @@ def logsumexp(graph: Graph, node: Node) -> Term:
 
 @converter("log_softmax")
 def log_softmax(graph: Graph, node: Node) -> Term:
-    """Convert log_softmax. Paddle's CPU kernel takes a value over 64 below the maximum as just that far below."""
     x = graph.wide(node.inputs[0])
     if not node.inputs[0].rank:
         return x - x
     axis = node["axis"] % node.inputs[0].rank
-    return _log_softmax(_less_maximum(x, [axis])[0].at_least(-64), axis)
+    return _log_softmax(x, axis)
 
 
 @converter("cross_entropy_with_softmax")
@@ -82,7 +80,7 @@ def cross_entropy(graph: Graph, node: Node) -> list[Term]:
     """Return the probabilities and the loss."""
     x, label = node.inputs
     axis = node["axis"] % x.rank
-    logs = _log_softmax(graph.wide(x), axis, _LOWEST_LOGIT) if node["use_softmax"] else graph.wide(x).then("Log")
+    logs = _log_softmax(graph.wide(x), axis) if node["use_softmax"] else graph.wide(x).then("Log")
     if node["soft_label"]:
         terms = logs * graph.wide(label)
     else:
