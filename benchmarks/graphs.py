@@ -30,9 +30,8 @@ def main() -> None:
         memory = watch_memory(subprocess.Popen(command, env=os.environ | empty_caches(folder)))
         seconds = time.monotonic() - start
     tenth = max(len(memory) // 10, 1)
-    print(
-        f"{options.graphs} graphs in {seconds:.0f} s: {options.graphs / seconds / options.j:.2f} a second for each process"
-    )
+    rate = options.graphs / seconds / options.j
+    print(f"{options.graphs} graphs in {seconds:.0f} s: {rate:.2f} a second for each process")
     print(f"the largest worker: {max(memory[:tenth]):.0f} MiB in the first tenth, {max(memory):.0f} MiB in all")
 
 
