@@ -37,9 +37,9 @@ def test_each_event_of_sixty_synthetic_nights_is_told_once_with_its_night_and_ca
     assert 1.01 ** (crept - nights.CREEP + 1) < 1.1
     assert alarms == [nights.STEP, crept, nights.UPGRADE]
     causes = {key: (group.since, group.alongside) for key, group in told.items()}
-    assert causes.pop((crept, "latency creep"))[1][0].startswith("plugin lerp c0 → ")
     assert causes == {
         (nights.STEP, "latency"): (f"synthetic-{nights.STEP}", ["tensorrt 1.6 → 1.7"]),
+        (crept, "latency creep"): (f"synthetic-{nights.CREEP}", [f"plugin lerp c0 → c{crept - nights.CREEP + 1}"]),
         (nights.FIX, "fixed"): (f"synthetic-{nights.FIX}", ["commit aaaa → bbbb"]),
         (nights.FLAKY, "flaky check"): (f"synthetic-{nights.FLAKY}", []),
         (nights.UPGRADE, "new failure"): (f"synthetic-{nights.UPGRADE}", ["paddle2onnx 2.1.0 → 2.2.0"]),

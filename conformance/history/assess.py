@@ -226,8 +226,7 @@ def _with_history(history: History, runs: Sequence[Run], assessment: Assessment)
         steps = [change for change in assessment.changes if change.topic != "failure" and not change.anchor]
         origins.trace_changes(history, earlier, baseline, run, steps)
         for change in (change for change in assessment.changes if change.anchor):
-            _, anchor = (baseline.results[change.key].anchors or {})[change.kind]
-            origins.trace_creep(history, earlier, run, change, anchor)
+            origins.trace_creep(history, earlier, run, change)
     for change in failures:
         result = run.results[change.key]
         if change.is_new:

@@ -3,13 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from conformance.history import creep, gates
+from conformance.history import creep, gates, stats
 from conformance.history.gates import Change
 from conformance.history.store import History
 from conformance.results.records import Result, Run
 
-_ONSET = 0.1
-"""A creep began after the last run that had no more than this share of it."""
 _NO_CAUSE = "?"
 """Stands in a result's `origins` for the versions, if no run is known from before the failure."""
 
@@ -82,23 +80,23 @@ def trace_failures(history: History, earlier: Sequence[Run], run: Run, failures:
         set_origin(change, before.get(change.key), first_seen_in[change.key])
 
 
-def trace_creep(history: History, earlier: Sequence[Run], run: Run, change: Change, anchor: float) -> None:
+def trace_creep(history: History, earlier: Sequence[Run], run: Run, change: Change) -> None:
     """Find where a creep began. It has no single cause, so all the versions that have changed since are listed."""
-    now = creep.measurements(run.results[change.key])[change.kind]
-    first, previous = run, None
+    runs, values = [run], [creep.measurements(run.results[change.key])[change.kind]]
     for previous in reversed(earlier):
         result = history.load(previous.id, [change.key]).results.get(change.key)
-        if not (result and result.outcome == "passed"):
+        if not (result and result.outcome == "passed" and change.kind in creep.measurements(result)):
             continue
-        if first is run and _take_stored(change, result):
+        if len(runs) == 1 and _take_stored(change, result):
             change.is_new = False
             return
-        value = creep.measurements(result).get(change.kind, anchor)
-        if value <= anchor + _ONSET * (now - anchor) or previous.id == change.anchor:
+        runs.insert(0, previous)
+        values.insert(0, creep.measurements(result)[change.kind])
+        if previous.id == change.anchor:
             break
-        first = previous
-    set_origin(change, previous, run)
-    change.since = first.id
+    first = stats.ramp_start(values)
+    set_origin(change, runs[first - 1] if first else None, run)
+    change.since = runs[first].id
 
 
 def _take_stored(change: Change, result: Result | None) -> bool:

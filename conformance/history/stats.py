@@ -76,3 +76,14 @@ def _change_points(values: Array, min_score: float) -> list[int]:
             cuts.append(cut)
             segments += [(start, cut), (cut, end)]
     return sorted(cuts)
+
+
+def ramp_start(values: Sequence[float]) -> int:
+    """Return the index of the first raised value, from the best fit of a level that turns into a straight ramp."""
+    places, centred = np.arange(len(values)), np.asarray(values) - np.mean(values)
+
+    def explained(first: int) -> float:
+        ramp = np.maximum(places - first + 1, 0)
+        return float(centred @ ramp / np.std(ramp))
+
+    return max(range(1, len(values)), key=explained, default=0)
