@@ -77,7 +77,7 @@ def suite(options: argparse.Namespace, kept: Path | None, *more: str) -> tuple[f
 
 def watch_memory(process: subprocess.Popen[bytes]) -> list[float]:
     """Wait for the process. Return the resident memory of its largest worker in MiB, sampled once a second."""
-    memory = []
+    memory: list[float] = []
     while True:
         try:
             process.wait(1)

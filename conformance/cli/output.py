@@ -10,7 +10,7 @@ def say(*lines: str) -> None:
     """Print the lines. If the reader has gone, as after `| head`, go on, so that the exit status is the verdict's."""
     try:
         for line in lines:
-            print(printable(line), flush=True)
+            print(f"{printable(line)}\n", end="", flush=True)  # one write, since threads print too
     except BrokenPipeError:
         discard_output()
 

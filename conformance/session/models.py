@@ -111,7 +111,9 @@ def _what_it_could_see(result: Result) -> str:
     parts = [f"compared {kinds}"]
     if result.visible_error:
         parts.append(f"an error of {_percent(result.visible_error)} in a whole output would have failed")
-    if result.visible_channel_error:
+    if (result.visible_channel_error or 0) >= 1:
+        parts.append("some channel or column might be twice as large and still pass")
+    elif result.visible_channel_error:
         parts.append(f"so would {_percent(result.visible_channel_error)} in any one channel or column")
     if result.undecided:
         parts.append(f"{_percent(result.undecided)} of an output is so near a tie that it has several right answers")

@@ -29,7 +29,8 @@ function describeEvidence(result, kinds) {
   return [
     compared && `Compared ${compared}.`,
     result.visible_error && `An error of ${percent(result.visible_error)} in a whole output would have failed.`,
-    result.visible_channel_error && `So would ${percent(result.visible_channel_error)} in one channel or column.`,
+    result.visible_channel_error >= 1 && "Some channel or column might be twice as large and still pass.",
+    result.visible_channel_error < 1 && `So would ${percent(result.visible_channel_error)} in one channel or column.`,
     result.undecided && `${percent(result.undecided)} of an output has several right answers.`,
     result.attempts && `It failed in ${result.failed_attempts} of ${result.attempts} attempts.`,
     result.kept_fp32 && `Kept in fp32: ${result.kept_fp32.join(", ")}.`,
