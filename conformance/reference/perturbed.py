@@ -1,13 +1,14 @@
 """Runs a saved program with rounding errors added. Only the reference worker imports this module."""
 
 import contextlib
+import dataclasses
 import itertools
 import math
 import sys
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import paddle
@@ -26,6 +27,7 @@ _UNKNOWN_TERMS = 1024
 _STAGE = 12
 _NOISE_BLOCK = 16381
 """A prime, so that the blocks of a tensor's noise never line up with its rows or channels."""
+_MOST_KEPT_BYTES = 2**22
 _TIE_BREAK = 1e-30
 
 
@@ -119,7 +121,7 @@ class PerturbedProgram:
                 given = {name: values[value] for name, value in stage.inputs.items()}
                 given |= {_AMPLITUDE: np.array(amplitude, self.computed_in)} if stage.is_perturbed else {}
                 with _onednn(stage.is_convolution):
-                    results = stage.executor.run(stage.program, given, stage.fetched, scope=self._scope)
+                    results = stage.run(given, self._scope)
                 for name in stage.inputs:
                     self._scope.var(name).get_tensor()._clear()
                 for value, result in zip(stage.outputs, results, strict=True):
@@ -165,7 +167,7 @@ class PerturbedProgram:
         if len(computing) != 1 or not self._is_quick_convolution(computing[0]):
             return [self._stage(inputs, outputs, kept, perturbed)]
         plain = self._stage(inputs, outputs, [*kept, *inputs.values()] if perturbed else kept, False)
-        stages = [plain._replace(is_convolution=True)]
+        stages = [dataclasses.replace(plain, is_convolution=True)]
         return [*stages, self._stage(inputs, outputs, kept, True, only_noise=True)] if perturbed else stages
 
     def _stage(
@@ -201,7 +203,7 @@ class PerturbedProgram:
             fetched = [op.operand_source(0) for op in fetches]
             for op in fetches:
                 block.remove_op(op)
-        return _Stage(program, paddle.static.Executor(paddle.CPUPlace()), inputs, outputs, fetched, kept, perturbed)
+        return _Stage(program, inputs, outputs, fetched, kept, perturbed)
 
     def _add_noise(self, op: Any, node: Node, traits_of: Mapping[Node, Traits], amplitude: Any) -> None:
         """Insert noise after each float result of Paddle's `op`. `node` is the same op in the parsed program."""
@@ -293,9 +295,9 @@ class PerturbedProgram:
         return _UNKNOWN_TERMS, value.square().mean()
 
 
-class _Stage(NamedTuple):
+@dataclasses.dataclass
+class _Stage:
     program: Any
-    executor: Any
     inputs: dict[str, Value]
     outputs: list[Value]
     fetched: list[Any]
@@ -303,6 +305,15 @@ class _Stage(NamedTuple):
     """The values that later stages read."""
     is_perturbed: bool
     is_convolution: bool = False
+    executor: Any = None
+
+    def run(self, feeds: dict[str, Array], scope: Any) -> list[Any]:
+        """An executor keeps its plan, and also its last inputs and outputs. So one with large tensors is dropped."""
+        executor = self.executor or paddle.static.Executor(paddle.CPUPlace())
+        results = executor.run(self.program, feeds, self.fetched, scope=scope)
+        size = sum(np.asarray(array).nbytes for array in (*feeds.values(), *results))
+        self.executor = executor if size <= _MOST_KEPT_BYTES else None
+        return results
 
 
 @contextlib.contextmanager
