@@ -203,6 +203,24 @@ def test_too_many_labels_that_took_the_other_side_of_a_tie_fail(check):
     assert "each label of output 0 could be right, but" in model.objection(labels)
 
 
+def test_a_quantized_value_takes_the_other_step_only_on_a_boundary(check):
+    layers = paddle.nn.quant.format
+    quantize, dequantize = (kind([127.0], [0.0]) for kind in (layers.LinearQuanter, layers.LinearDequanter))
+    model = check(paddle.nn.Sequential(quantize, dequantize), np.array([2.5, 2.45, *range(62)], np.float32))
+    [answer] = model.answer
+    assert model.result.outcome == "passed" and list(answer[:2]) == [2, 2]
+    assert not model.objection(np.float32([3, *answer[1:]]))
+    assert model.objection(np.float32([2, 3, *answer[2:]]))
+
+
+def test_elements_with_several_right_answers_do_not_count_toward_what_a_pass_could_have_seen(check):
+    layers, first = paddle.nn.quant.format, linear(64, 32)
+    quantize, dequantize = (kind([127.0], [0.0]) for kind in (layers.LinearQuanter, layers.LinearDequanter))
+    model = check(paddle.nn.Sequential(quantize, dequantize, first), np.round(normal(4, 64) * 5) + np.float32(0.5))
+    assert model.result.visible_error > 1e-3
+    assert model.objection(model.answer[0] * (1 + model.result.visible_error))
+
+
 def test_a_float_at_a_threshold_may_take_either_side_and_nothing_between(check):
     def gate(x):
         y = x * 0.7

@@ -11,6 +11,7 @@ from conformance.oracle.expected import Expected
 from conformance.precision import Array, Precision, is_float
 
 _MAP_CELLS = 24
+_TINY = 1e-12
 
 
 def compare_elements(
@@ -57,15 +58,27 @@ def compare_elements(
         )
 
     error = budget.finite(np.where(decided, error, 0) if is_float(expected.dtype) else error)
-    compare_whole(comparison, error, np.where(decided, allowed, np.inf), expected, arithmetic, where)
+    if choices:  # an error shows in such an element only if it goes past all the right answers
+        allowed = allowed.copy()
+        np.maximum.at(allowed, choices.at, np.abs(choices.values - wanted[choices.at]) + choices.radius)
+    compare_whole(comparison, error, allowed, expected, arithmetic, where, decided)
     if was_right and comparison.finding:
         comparison.error_map = _error_map(shares.reshape(output.shape))
 
 
 def compare_whole(
-    comparison: Comparison, error: Array, allowed: Array, expected: Expected, arithmetic: Arithmetic, where: str
+    comparison: Comparison,
+    error: Array,
+    allowed: Array,
+    expected: Expected,
+    arithmetic: Arithmetic,
+    where: str,
+    decided: Array | bool = True,
 ) -> None:
-    """Test the gain, shift and noise of the errors, and note how small an error all the tests could have seen."""
+    """Test the gain, shift and noise of the errors, and note how small an error all the tests could have seen.
+
+    Only the `decided` elements count toward a gain, so a larger one is needed to reach the limit.
+    """
     values, precision = budget.representable(expected), arithmetic.precision
     if size := budget.rms(expected.values[np.isfinite(expected.values)]):
         comparison.error_l2 = max(comparison.error_l2, min(budget.rms(error) / size, LARGEST_SHARE))
@@ -84,11 +97,17 @@ def compare_whole(
     visible = np.where(values != 0, (allowed + np.abs(error)) / np.abs(values), np.inf)
     last_bit = 0 if expected.spread is None else precision.unit
     name = where.partition(" in run")[0]
+    weighted = None if expected.spread is None else whole.Weighted(expected, precision)
+    counted = weighted.overall(values * decided)[0] if weighted else 1.0
     if expected.spread is not None or expected.choices is None:  # a label has no size
-        _note_visible(comparison.visible, name, min(visible.min(), limit + abs(gain)) + last_bit)
+        _note_visible(
+            comparison.visible, name, min(visible.min(), (limit + abs(gain)) / max(counted, _TINY)) + last_bit
+        )
     if (axis := _channel_axis(expected)) is not None:
         of_slices = (each.limit[0] + np.abs(each.found[0]) for each in slices if each.axis == axis)
         in_channel = next(of_slices, np.full(expected.shape[axis], np.inf))
+        if weighted:
+            in_channel = in_channel / np.maximum(weighted.by_slice(values * decided, axis)[0], _TINY)
         index = list(budget.slices(expected))[axis]
         np.minimum.at(in_channel, index, visible)
         _note_visible(comparison.visible_in_channel, name, in_channel[index[values != 0]].max() + last_bit)

@@ -26,8 +26,8 @@ class Origin:
     """The position of the last op that picks rows, or -1."""
     only_quantized: bool = False
     """Whether there are decisions, and all of them are those of quantize ops."""
-    in_steps: bool = False
-    """Whether it comes from a quantize op with no convolution or matrix product between."""
+    requantized: bool = False
+    """Whether it is the result of a second quantize op, with no convolution or matrix product since."""
 
 
 class Decisions:
@@ -39,6 +39,7 @@ class Decisions:
             decides = self._decides(at)
             picks = decides and traits(node).picks
             quantizing = [each.only_quantized for each in before if each.decided]
+            requantizes = traits(node).quantizes and bool(quantizing)
             if decides:
                 quantizing.append(traits(node).quantizes)
             origin = Origin(
@@ -46,8 +47,7 @@ class Decisions:
                 picked=bool(picks) or any(each.picked for each in before),
                 rows=at if decides and self._picks_rows(node) else max((each.rows for each in before), default=-1),
                 only_quantized=bool(quantizing) and all(quantizing),
-                in_steps=traits(node).quantizes
-                or (any(each.in_steps for each in before) and not traits(node).multiplies),
+                requantized=requantizes or (any(each.requantized for each in before) and not traits(node).multiplies),
             )
             self._origins.update(dict.fromkeys(node.outputs, origin))
 

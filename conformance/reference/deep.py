@@ -33,7 +33,7 @@ PROBES = 8
 _ROW_PROBES = (4 / 3, 8 / 3)
 """The errors with which further candidate rows are sought, as multiples of what an engine's may be."""
 _STEP_PROBE = 4 * budget.DISCONTINUITY_PROBE
-"""For an output that is itself quantized. The noise of earlier quantize ops grows only with the root of the errors."""
+"""For an output that is quantized again. The noise of earlier quantize ops grows only with the root of the errors."""
 _FEW = 16
 _FP32_GAIN = 256.0
 _NEAR = 1e-3
@@ -173,7 +173,7 @@ class Model:
         wanted = set(self._flow.fetches)
         perturbed_head = self._perturbing(feeds, boundary, scale)
         probes = [budget.DISCONTINUITY_PROBE]
-        if any(self._decisions.origin(value).in_steps for value in wanted):
+        if any(self._decisions.origin(value).requantized for value in wanted):
             probes.append(_STEP_PROBE)
 
         def amplified(perturbed: Sequence[Array], factor: float, seed: int) -> Values:
