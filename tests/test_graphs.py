@@ -15,7 +15,7 @@ from conformance.convert.registry import converter
 
 @converter("abs")
 def convert(graph, node):
-    return graph.term(node.inputs[0])
+    return graph.term(node.inputs[0]) + 1
 """
 
 

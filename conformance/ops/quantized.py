@@ -113,7 +113,7 @@ def _records(name: str) -> list[Op]:
             return _linear("quantize_linear", x, scale, largest, axis)
         return _through(x, scale, largest, axis)
 
-    @record("ties", axes={"source": ["input", "weight"]}, dynamic=["nd"], exact=True)
+    @record("ties", axes={"source": ["input", "weight"]}, dynamic=["nd"], exact=True, saved_as="quantize_linear")
     def ties(case: Setup) -> Any:
         """With a step that is a power of two, no rounding comes before the tie, so it must go to the even code."""
         scale, x = paddle.full([1], largest / 16), case.input("x", case.dims((6, 64), still=[1]), _halfway(largest))

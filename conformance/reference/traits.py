@@ -54,7 +54,7 @@ def traits(node: Node) -> Traits:
 def _records() -> dict[str, Op]:
     """Return the suite's records of single ops, by the op's name in a saved program."""
     records = [record for record in catalog.load(()).ops.values() if record.picks or not record.deep]
-    by_kind = {record.saved_as: record for record in records if record.saved_as}
+    by_kind = {record.saved_as: record for record in reversed(records) if record.saved_as}  # the first one counts
     return by_kind | {record.name: record for record in records}
 
 
