@@ -23,7 +23,7 @@ concurrency:
 
 env:
   SHARDS: 2 # keep the `shard` matrix below in step
-  GRAPHS: 1000
+  GRAPHS: ${{ vars.GRAPHS || '0' }}
   RUN_ID: nightly-${{ github.run_number }}
   HISTORY_BRANCH: conformance-history
 

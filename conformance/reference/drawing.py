@@ -249,6 +249,8 @@ class _Drawing:
         decides = not all(is_float(array.dtype.name) for array in runs["opt"])
         if (decides or may_count) and not reads_exact and self._tests_equality(step, runs["opt"]):
             raise Misfit
+        if (decides or record.steps) and not reads_exact and self._tips_when_rounded(step, runs):
+            raise Misfit
         self._ops += len(kinds)
         overwrites = any(kind.endswith("_") and kind != "pd_op.batch_norm_" for kind in kinds)
         self._steps.append(dataclasses.replace(step, copies=overwrites))
@@ -259,6 +261,23 @@ class _Drawing:
             self._results.append(_Result(arrays, is_exact, is_final, declared))
         for operand in operands:
             operand.is_read = True
+
+    def _tips_when_rounded(self, step: Step, runs: Mapping[str, list[Array]]) -> bool:
+        """Return whether the step's answer changes when its operands are rounded to the graph's dtype.
+
+        A value may underflow to zero, or meet another exactly. The reference's relative errors show neither.
+        """
+        if not self._is_float:
+            return False
+        storage = PRECISIONS[self._graph.dtype].storage
+
+        def rounded(array: Array) -> Array:
+            return array.astype(storage).astype(array.dtype)
+
+        for point, results in runs.items():
+            if not all(map(np.array_equal, results, self._run(step, point, lambda declared, _: declared, rounded))):
+                return True
+        return False
 
     def _tests_equality(self, step: Step, results: list[Array]) -> bool:
         """Return whether the step asks if floats are exactly equal, as `equal`, `logical_and` and `unique` do.
