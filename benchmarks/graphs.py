@@ -22,10 +22,12 @@ def main() -> None:
     parser.add_argument("--graphs", type=int, default=3000)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("-j", type=int, default=len(os.sched_getaffinity(0)), metavar="PROCESSES")
+    parser.add_argument("--sample", type=int, default=512, metavar="N", help="as for `conformance bundle`")
     options = parser.parse_args()
     chosen = ["-m", "graphs", f"--graphs={options.graphs}", f"--seed={options.seed}", f"-j{options.j}"]
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, "-m", "conformance", "bundle", *chosen, "-o", str(options.bundle)]
+        command.append(f"--sample={options.sample}")
         start = time.monotonic()
         memory = watch_memory(subprocess.Popen(command, env=os.environ | empty_caches(folder)))
         seconds = time.monotonic() - start

@@ -31,6 +31,7 @@ def add_commands(commands: Any) -> None:
     )
     parser.add_argument("-o", "--output", type=Path, required=True, metavar="FILE")
     parser.add_argument("-j", "--jobs", type=int, default=min(len(os.sched_getaffinity(0)), 8), help="Paddle processes")
+    parser.add_argument("--sample", type=int, metavar="N", help="keep at most N elements of each output (8,192)")
     parser.set_defaults(command=_bundle, pytest=[])
 
     parser = commands.add_parser("ops", help="print the table of ops, in Markdown")
@@ -79,7 +80,7 @@ def _bundle(options: argparse.Namespace) -> int:
 
     jobs, selection, _ = launch.select(options.pytest)
     selection.settings = dataclasses.replace(selection.settings, jobs=options.jobs)
-    unexpected = bundling.write(selection, jobs, options.output)
+    unexpected = bundling.write(selection, jobs, options.output, options.sample)
     for line in unexpected:
         print(line, file=sys.stderr)
     reference_count = len({job.case.config for job in jobs})

@@ -35,6 +35,8 @@ _FLAGS = {
     "MALLOC_TRIM_THRESHOLD_": str(2**30),
 }
 _MOST_ABORTS = 4
+_GRAPHS_PER_WORKER = 100
+"""Paddle keeps about a megabyte of every graph that it has run, so the worker is replaced after this many."""
 _MODEL_TIME = 10
 """The reference of one of the suite's whole models may take this many time limits."""
 
@@ -76,6 +78,7 @@ class PaddleStore:
         self._time_limit = time_limit
         self._worker = Worker(time_limit, {**_FLAGS, "FLAGS_enable_pir_api": "1"})
         self._legacy_worker = Worker(time_limit, {**_FLAGS, "FLAGS_enable_pir_api": "0"})
+        self._graphs_drawn = 0
 
     def get(self, config: Config) -> Reference:
         if self.paddle is None:
@@ -145,6 +148,9 @@ class PaddleStore:
 
     def _recipe(self, graph: Config) -> object:
         """Draw the graph. Paddle aborts on some of the invalid steps that are tried, so then another draw is made."""
+        self._graphs_drawn += 1
+        if self._graphs_drawn % _GRAPHS_PER_WORKER == 0:
+            self._worker.close()
         for attempt in range(_MOST_ABORTS):
             with contextlib.suppress(Finding):
                 return self.call("drawing", "recipe", self._folders, graph.id, attempt)

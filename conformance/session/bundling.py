@@ -16,10 +16,18 @@ from conformance.targets.paddle2onnx import Paddle2Onnx
 
 _MODEL_SAMPLE = 2**20
 """A bundle of models has few outputs, so it can hold far more elements of each than a bundle of the matrix."""
+_LEAST_SAMPLE = 64
 
 
-def write(selection: Selection, jobs: Sequence[Job], path: Path) -> list[str]:
-    """Write the bundle. Return a line for each case that Paddle gave no reference for, unless that is known."""
+def write(selection: Selection, jobs: Sequence[Job], path: Path, sample: int | None = None) -> list[str]:
+    """Write the bundle. Return a line for each case that Paddle gave no reference for, unless that is known.
+
+    It holds at most `sample` elements of each output.
+    """
+    if sample is None:
+        sample = _MODEL_SAMPLE if selection.settings.models else bundle.SAMPLE
+    if sample < _LEAST_SAMPLE:
+        raise BadInput(f"--sample must be {_LEAST_SAMPLE} or more")
     if path.is_dir():
         raise BadInput(f"{path} is a folder")
     if selection.bundle or paddle_version() is None:
@@ -29,7 +37,6 @@ def write(selection: Selection, jobs: Sequence[Job], path: Path) -> list[str]:
         raise BadInput(f"{Paddle2Onnx.name} is not installed, so the bundle cannot hold its conversions")
     manifest = bundle.Manifest(selection.tier, selection.seed, selection.shard, paddle_version())
     manifest.converters = {target.name: target.version() for target in converting}
-    sample = _MODEL_SAMPLE if selection.settings.models else bundle.SAMPLE
     unexpected = []
 
     def compute(session: Session, config: Config) -> tuple[Config, Reference | Finding, bundle.Conversions]:
