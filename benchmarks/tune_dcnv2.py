@@ -17,7 +17,7 @@ from conformance.plugin.kernels import Device, Kernel
 from conformance.precision import PRECISIONS
 from conformance.runtime import cuda
 from plugins.dcnv2 import launch, tiling
-from plugins.dcnv2.problem import Problem, Settings, workspace_bytes
+from plugins.dcnv2.problem import Problem, Settings, ceil_div, workspace_bytes
 from plugins.dcnv2.tiling import Tiling
 
 _MAX_ERROR = {"fp32": 1e-5, "tf32": 1e-3, "fp16": 5e-4, "bf16": 4e-3}
@@ -31,9 +31,12 @@ def candidates(problem: Problem, device: Device, most: int) -> Iterator[Tiling]:
     unit = tiling.unit_for(problem, device)
     is_hopper = device.capability == (9, 0)
     scored = []
-    for slabs, across, along, blocks in itertools.product((1, 2, 4), (1, 2, 4), (1, 2, 4), (1, 2, 3, 4)):
+    sampler_counts = (0, 3, 7, 11, 15) if unit == "wgmma" else (0,)
+    arrangements = itertools.product((1, 2, 4), (1, 2, 4), (1, 2, 4), (1, 2, 3, 4), sampler_counts)
+    for slabs, across, along, blocks, samplers in arrangements:
+        stages = 3 if samplers else 2
         family = (
-            Tiling(unit, slabs, pixels, across, along, blocks=blocks, shares=shares, bulk=is_hopper)
+            Tiling(unit, slabs, pixels, across, along, stages, blocks, shares, bulk=is_hopper, samplers=samplers)
             for pixels in range(16, 209, 8)
             for shares in range(1, problem.most_shares + 1)
         )
@@ -52,14 +55,19 @@ def _is_usable(candidate: Tiling, problem: Problem, device: Device) -> bool:
     """Return whether the tiling's blocks fit on one multiprocessor, going by an estimate of their registers."""
     tile_filters, tile_pixels = candidate.tile
     threads = candidate.threads * candidate.blocks
-    sum_registers = candidate.slabs * candidate.pixels // 2
-    corner_registers = -(-tile_pixels * 8 // candidate.threads) * 20
-    registers = sum_registers + corner_registers + 24
-    if candidate.unit != "wgmma":
-        registers += 8 * candidate.slabs
     fits_shared_memory = candidate.shared_bytes(problem) * candidate.blocks <= device.shared_bytes
-    fits_layer = tile_filters <= problem.weight[0]
-    return fits_shared_memory and fits_layer and 256 <= threads <= 1024 and registers <= min(65536 // threads, 255)
+    if not (fits_shared_memory and tile_filters <= problem.weight[0] and 256 <= threads <= 1024):
+        return False
+    available = 65536 // threads // 8 * 8
+    sum_registers = candidate.slabs * candidate.pixels // 2
+    if candidate.samplers:  # block.cuh says how the registers are shared out
+        multiplying = 128 * candidate.across * candidate.along
+        taken = ceil_div(sum_registers + 26, 8) * 8 * multiplying
+        left = (available * candidate.threads - taken) // (candidate.threads - multiplying)
+        return candidate.pixels // 2 + 26 <= available and sum_registers <= 224 and 72 <= left <= 232
+    corner_registers = ceil_div(tile_pixels * 8, candidate.threads) * 20
+    operand_registers = 0 if candidate.unit == "wgmma" else 8 * candidate.slabs
+    return sum_registers + corner_registers + operand_registers + 24 <= min(available, 255)
 
 
 def tune(shape: tuple[int, ...], dtype: str, most: int, pool: ProcessPoolExecutor) -> tuple[str, Tiling]:

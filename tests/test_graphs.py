@@ -85,6 +85,24 @@ def test_a_failure_on_a_host_with_no_paddle_is_reduced_in_rounds(checkout, tmp_p
     assert [path.name[:-7] for path in (checkout.path / "causes").iterdir()] == ["abs"]
 
 
+def test_a_host_with_no_paddle_proposes_a_program_that_one_round_confirms(checkout, tmp_path):
+    host = type(checkout)(tmp_path / "host")
+    host.write("sitecustomize.py", "import sys; sys.modules['paddle'] = None")
+    host.environment["PYTHONPATH"] = str(host.path)
+    host.write("mine/convert.py", WRONG_ABS)
+    checkout.conformance("bundle", "--case", GRAPH, "-j1", "-o", "b.zip")
+    given = ("--plugins=mine", f"--bundle={checkout.path}/b.zip")
+    host.pytest(*given, "-m", "graphs and convert")
+    assert f"{GRAPH}: proposes abs\n" in host.conformance("reduce", "results.jsonl", *given, "-o", "out", "-j1").output
+    assert (
+        "round.zip holds" in checkout.conformance("reduce", host.path / "out/state.zip", "-o", "causes", "-j1").output
+    )
+    round_zip = checkout.path / "causes/round.zip"
+    host.conformance("check", round_zip, "--checks=convert", "--results=round.jsonl", "--plugins=mine")
+    said = checkout.conformance("reduce", host.path / "round.jsonl", "-o", "causes", "-j1", "--finish").output
+    assert "mismatch in convert on builtin: abs (1 failing)" in said
+
+
 @pytest.mark.parametrize(
     ("changed", "is_same"),
     [

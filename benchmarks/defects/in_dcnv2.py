@@ -56,7 +56,7 @@ DCNV2 = [
         "the kernel uses the input's extent for the output's",
         PLUGIN,
         (
-            "plugins/dcnv2/fused.cu",
+            "plugins/dcnv2/sampling.cuh",
             "row * p.ow + column, row, column}",
             "row * p.ow + column, (row * p.ow + column) / p.w, column}",
         ),

@@ -13,10 +13,11 @@ from conformance.session.settings import Settings
 def add_commands(commands: Any) -> None:
     parser = commands.add_parser("reduce", help="reduce failing graphs, and group them by cause", allow_abbrev=False)
     add = parser.add_argument
-    add("file", type=Path, metavar="RESULTS", help="the result file of a run, or of a round")
+    add("file", type=Path, metavar="RESULTS", help="the result file of a run or of a round, or a state.zip")
     add("-o", "--output", type=Path, required=True, metavar="DIR", help="gets a folder for each cause")
     add("--case", dest="cases", action="append", metavar="ID", help="only this failure; may be repeated, and hold *")
-    add("--bundle", type=Path, metavar="FILE", help="the run's bundle, which a model or a fixed graph needs")
+    add("--bundle", type=Path, metavar="FILE", help="the run's bundle, for a model, a fixed graph, or no Paddle")
+    add("--finish", action="store_true", help="write the causes from the smallest programs so far, with no more rounds")
     add("--plugins", dest="plugin_folders", action="append", type=Path, metavar="DIR", help="as in the run")
     add("--plugin-library", dest="plugin_libraries", action="append", type=Path, metavar="FILE", help="as in the run")
     add("--custom-ops", action="append", type=Path, metavar="FILE", help="as in the run")
@@ -26,5 +27,5 @@ def add_commands(commands: Any) -> None:
 
 
 def _reduce(options: argparse.Namespace) -> int:
-    reducing.reduce(options.file, Settings.from_options(options), options.output, say)
+    reducing.reduce(options.file, Settings.from_options(options), options.output, say, options.finish)
     return 0

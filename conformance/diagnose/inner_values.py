@@ -1,7 +1,8 @@
 """Asks Paddle what happens inside a model at its inputs."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import Protocol
 
 import numpy as np
 
@@ -10,16 +11,27 @@ from conformance.matrix.point import Point, Tensor
 from conformance.precision import Array, Shape, is_float
 from conformance.program import pir
 from conformance.program.flow import Flow
-from conformance.reference.store import PaddleStore
 
 
-def shapes(store: PaddleStore, subject: ProgramSubject) -> dict[int, list[Shape]]:
+class Observer(Protocol):
+    """Runs a saved program. That is Paddle, or on a host without it a stand-in."""
+
+    def outputs(
+        self, program: bytes, weights: Mapping[str, Array], runs: Sequence[Mapping[str, Array]]
+    ) -> list[list[Array]]: ...
+
+    def shapes(
+        self, program: bytes, weights: Mapping[str, Array], runs: Sequence[Mapping[str, Array]]
+    ) -> dict[int, list[Shape]]: ...
+
+
+def shapes(store: Observer, subject: ProgramSubject) -> dict[int, list[Shape]]:
     """Return the shape of each value at each of the subject's points, by the value's number."""
-    return store.call("observing", "shapes", subject.program, *weights_and_feeds(subject))
+    return store.shapes(subject.program, *weights_and_feeds(subject))
 
 
 def at_values(
-    store: PaddleStore,
+    store: Observer,
     model: ProgramSubject,
     part: bytes,
     inputs: Mapping[str, int],
@@ -39,7 +51,7 @@ def at_values(
         runs = [[point.feeds[value.name] for value in values] for point in model.points]
     else:
         program = flow.part(values, flow.feeds)
-        runs = store.call("observing", "outputs", program, *weights_and_feeds(model, program))
+        runs = store.outputs(program, *weights_and_feeds(model, program))
     points = []
     for point, arrays in zip(model.points, runs, strict=True):
         with np.errstate(over="ignore"):  # the engine would hold an infinity there too
@@ -49,15 +61,15 @@ def at_values(
     return ProgramSubject(part, [tensor for tensor in model.weights if tensor.name in used], points)
 
 
-def answer_varies(store: PaddleStore, subject: ProgramSubject) -> bool:
+def answer_varies(store: Observer, subject: ProgramSubject) -> bool:
     """Return whether some output of the program has two different elements."""
-    runs = store.call("observing", "outputs", subject.program, *weights_and_feeds(subject))
+    runs = store.outputs(subject.program, *weights_and_feeds(subject))
     joined = (np.concatenate([array.ravel() for array in arrays]) for arrays in zip(*runs, strict=True))
     return any(values.size == 1 or (values != values[:1]).any() for values in joined)
 
 
 def too_small_for_a_filter(
-    store: PaddleStore, subject: ProgramSubject, seen: Mapping[int, list[Shape]] | None = None
+    store: Observer, subject: ProgramSubject, seen: Mapping[int, list[Shape]] | None = None
 ) -> tuple[Point, str] | None:
     """Return a point at which a convolution's input is smaller than its filter, and a sentence that says so.
 

@@ -12,7 +12,6 @@ from conformance.matrix.point import Point, Tensor
 from conformance.program import editing, listing, pir
 from conformance.program.flow import Flow, named
 from conformance.program.model import Value
-from conformance.reference.store import PaddleStore
 
 Move = tuple[Any, ...]
 """The name of a method of `Shrinker`, and its arguments. An op goes by the number of its first result."""
@@ -30,14 +29,14 @@ def size(subject: ProgramSubject) -> tuple[int, ...]:
 
 
 class Shrinker:
-    """Lists and makes the moves of one subject. Paddle gives the values and shapes that a smaller one needs."""
+    """Lists and makes the moves of one subject. `store` gives the values and shapes that a smaller one needs."""
 
-    def __init__(self, subject: ProgramSubject, store: PaddleStore, storage: str) -> None:
+    def __init__(self, subject: ProgramSubject, store: inner_values.Observer, storage: str) -> None:
         self._subject, self._store, self._storage = subject, store, storage
         self._flow = flow = Flow(subject.program)
         self._ops = {flow.nodes[at].outputs[0].number: at for at in listing.computing_ops(flow)}
 
-    def moves(self) -> Iterator[Move]:
+    def moves(self, keeps_extents: bool = False) -> Iterator[Move]:
         """Yield the moves, with those that save the most time first."""
         points, flow = self._subject.points, self._flow
         if any(-1 in value.shape for value in flow.feeds.values()):
@@ -50,7 +49,8 @@ class Shrinker:
             yield from (("drop_outputs", number) for number in outputs)
         yield from (("bypass", number) for number in self._ops if len(self._ops) > 1)
         yield from (("drop_point", point.name) for point in points if point.name != "opt")
-        yield from self._extent_moves()
+        if not keeps_extents:
+            yield from self._extent_moves()
 
     def make(self, move: Move) -> ProgramSubject | None:
         """Return the smaller subject, or None if the move does not apply, or gives a program that is not valid."""

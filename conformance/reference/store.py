@@ -8,7 +8,7 @@ import importlib.metadata
 import importlib.util
 import json
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any, Protocol
@@ -20,7 +20,7 @@ from conformance.errors import BadInput, FatalError, Finding, NotRun
 from conformance.folders import Folder
 from conformance.graphs import ids
 from conformance.matrix.case import Config, ProgramSubject
-from conformance.precision import Precision
+from conformance.precision import Array, Precision, Shape
 from conformance.program import pir
 from conformance.reference import dependencies
 from conformance.reference.data import Reference
@@ -145,6 +145,16 @@ class PaddleStore:
         """Call a function of one of this package's modules in the worker, where it may import Paddle."""
         self._worker.time_limit = self._time_limit
         return self._worker.call(_call_with, self._custom_ops, module, function, *arguments)
+
+    def outputs(
+        self, program: bytes, weights: Mapping[str, Array], runs: Sequence[Mapping[str, Array]]
+    ) -> list[list[Array]]:
+        return self.call("observing", "outputs", program, weights, runs)
+
+    def shapes(
+        self, program: bytes, weights: Mapping[str, Array], runs: Sequence[Mapping[str, Array]]
+    ) -> dict[int, list[Shape]]:
+        return self.call("observing", "shapes", program, weights, runs)
 
     def _recipe(self, graph: Config) -> object:
         """Draw the graph. Paddle aborts on some of the invalid steps that are tried, so then another draw is made."""

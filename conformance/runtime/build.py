@@ -12,7 +12,7 @@ from onnx import helper
 from conformance import padded, subgraphs
 from conformance.errors import Finding
 from conformance.precision import Array, Shape
-from conformance.runtime import host, plugin_errors
+from conformance.runtime import cutting, host, plugin_errors
 from conformance.runtime.bindings import EDITION, LOG, dtype_name, trt
 from conformance.runtime.cache import EngineCache, Key, platform
 from conformance.runtime.host import Span
@@ -40,6 +40,8 @@ def build(
     detailed: bool = False,
 ) -> tuple[Plan, list[str]]:
     """Return the plan, and the dtypes of its outputs. With `detailed`, the engine inspector can describe its layers."""
+    if hosted:
+        model = cutting.arranged(model)
     walk = Walk(model, inputs)
     for node in filter(host.is_plugin, model.graph.node):  # the parser would cast a wrong dtype away
         if not host.can_call(node):

@@ -2,6 +2,8 @@
 
 import dataclasses
 import shlex
+import threading
+import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from fnmatch import fnmatchcase
@@ -9,12 +11,13 @@ from pathlib import Path
 
 from conformance.checks import registry
 from conformance.checks.case_run import CaseRun
-from conformance.diagnose import reducer
+from conformance.diagnose import reducer, screening
 from conformance.diagnose.reducer import Reduced
 from conformance.errors import BadInput, Finding
 from conformance.graphs import ids
 from conformance.matrix import programs
 from conformance.matrix.case import Case, ProgramSubject
+from conformance.program import listing
 from conformance.reference.bundle import Bundle
 from conformance.reference.store import PaddleStore, paddle_version
 from conformance.results import files
@@ -25,21 +28,26 @@ from conformance.session.runner import Progress, Session
 from conformance.session.selection import Job, Selection
 from conformance.session.settings import Settings
 
+_MOST_PROPOSALS = 3
 
-def reduce(results: Path, settings: Settings, folder: Path, say: Progress) -> None:
-    """Reduce what can be checked here, and write a round for the rest."""
+
+def reduce(results: Path, settings: Settings, folder: Path, say: Progress, finish: bool = False) -> None:
+    """Reduce what can be checked here, and write a round for the rest. With `finish`, write no further round."""
     if paddle_version() is None:
-        raise BadInput("reducing needs Paddle: take the results to a host that has it")
-    run = files.read(results)
-    if rounds.is_round(run):
+        _screen(files.read(results), settings, folder, say)
+        return
+    if zipfile.is_zipfile(results):
+        tasks = rounds.load(results)
+        selection = _selection(settings, settings.seed, [task.failure for task in tasks])
+    elif rounds.is_round(run := files.read(results)):
         tasks = rounds.resume(folder, run)
-        selection = _selection(settings, run, [task.failure for task in tasks])
+        selection = _selection(settings, run.seed, [task.failure for task in tasks])
     else:
         failures = _failures(run, settings.cases)
-        selection = _selection(settings, run, failures)
+        selection = _selection(settings, run.seed, failures)
         tasks = _start(failures, run, selection, settings.bundle, folder, say)
     remote = [task for task in tasks if task.is_remote]
-    if _write_round(remote, selection, folder):
+    if not finish and _write_round(remote, selection, folder):
         rounds.save(folder, tasks)
         _say_next_steps(remote, selection, folder, say)
         return
@@ -52,6 +60,32 @@ def reduce(results: Path, settings: Settings, folder: Path, say: Progress) -> No
             say(line)
     for name in (rounds.BUNDLE, rounds.STATE):
         (folder / name).unlink(missing_ok=True)
+
+
+def _screen(run: Run, settings: Settings, folder: Path, say: Progress) -> None:
+    """On a host with no Paddle, propose smaller programs. The state is saved after each failure."""
+    if not (bundle := settings.bundle):
+        raise BadInput("without Paddle, reducing needs the run's --bundle")
+    failures = _failures(run, settings.cases)
+    targets = sorted({failure.target for failure in failures})
+    selection = Selection(dataclasses.replace(settings, targets=targets, cases=()))
+    tasks: list[Task] = []
+    saving = threading.Lock()
+
+    def screen(session: Session, failure: Result) -> None:
+        task = Task(failure, _bundled_subject(failure, bundle), failure, run.environment, is_remote=True)
+        proposals = screening.proposals(_run_of(session, selection, task), task.subject, failure)
+        task.proposed = list(proposals)[-_MOST_PROPOSALS:]
+        with saving:
+            tasks.append(task)
+            rounds.save(folder, tasks)
+            smallest = ", ".join(listing.op_pairs(task.proposed[-1].program)) if task.proposed else "nothing smaller"
+            say(f"{failure.case}: proposes {smallest}")
+
+    with parallel.mapped(screen, failures, selection, folder) as done:
+        list(done)
+    command = shlex.join(["conformance", "reduce", rounds.STATE, "-o", str(folder)])
+    say(f"Only Paddle can confirm these. Take {folder / rounds.STATE} to a host that has it, and go on with: {command}")
 
 
 def _failures(run: Run, patterns: Sequence[str]) -> list[Result]:
@@ -68,9 +102,9 @@ def _failures(run: Run, patterns: Sequence[str]) -> list[Result]:
     return list(first.values())
 
 
-def _selection(settings: Settings, run: Run, failures: Sequence[Result]) -> Selection:
+def _selection(settings: Settings, seed: int | None, failures: Sequence[Result]) -> Selection:
     targets = sorted({failure.target for failure in failures})
-    return Selection(dataclasses.replace(settings, targets=targets, seed=run.seed, bundle=None))
+    return Selection(dataclasses.replace(settings, targets=targets, seed=seed, bundle=None))
 
 
 def _start(
@@ -103,12 +137,9 @@ def _start(
 
 
 def _subject(failure: Result, selection: Selection, bundle: Path | None, store: PaddleStore) -> ProgramSubject:
-    case = failure.case.removesuffix(f"-{failure.route}")
     if bundle:
-        with closing(Bundle(bundle)) as opened:
-            if case not in opened.manifest.definitions:
-                raise BadInput(f"{opened.name} does not hold {case}")
-            return opened.reference(case).subject
+        return _bundled_subject(failure, bundle)
+    case = failure.case.removesuffix(f"-{failure.route}")
     if not (graph := ids.parse(case)):
         raise BadInput(f"{case} cannot be drawn from its id: pass its --bundle, or use `conformance check --reduce`")
     config = ids.config_of(graph, selection.folders)
@@ -118,6 +149,14 @@ def _subject(failure: Result, selection: Selection, bundle: Path | None, store: 
         return store.get(config).subject
     except Finding as finding:
         raise BadInput(f"{case}: {finding.gist}") from None
+
+
+def _bundled_subject(failure: Result, bundle: Path) -> ProgramSubject:
+    case = failure.case.removesuffix(f"-{failure.route}")
+    with closing(Bundle(bundle)) as opened:
+        if case not in opened.manifest.definitions:
+            raise BadInput(f"{opened.name} does not hold {case}")
+        return opened.reference(case).subject
 
 
 def _job(selection: Selection, task: Task, case: str, subject: ProgramSubject) -> Job:
@@ -160,3 +199,4 @@ def _say_next_steps(tasks: Sequence[Task], selection: Selection, folder: Path, s
     say(f"{folder / rounds.BUNDLE} holds {sum(len(task.pending) for task in waiting)} smaller programs.")
     say(f"On the machine where they failed, run: {shlex.join(words)}")
     say(f"Then go on here with: {shlex.join(['conformance', 'reduce', 'round.jsonl', '-o', str(folder)])}")
+    say("Add --finish to that if the programs are small enough.")

@@ -28,6 +28,7 @@ FORMAT = 1
 BUNDLE, STATE = "round.zip", "state.zip"
 _KIND = "reduction"
 _MOVES_PER_ROUND = 32
+_PROPOSAL: Move = ("proposal",)
 
 
 @dataclass
@@ -48,6 +49,8 @@ class Task:
     """The other moves that kept the failure in the last round."""
     pending: dict[str, Move] = field(default_factory=dict)
     """The move of each case in the bundle. A task with none is finished."""
+    proposed: list[ProgramSubject] = field(default_factory=list)
+    """Smaller programs that the other machine has found by itself, and that Paddle has yet to confirm."""
 
     @property
     def precision(self) -> Precision:
@@ -56,7 +59,9 @@ class Task:
     def candidates(self, prefix: str, store: PaddleStore) -> dict[str, ProgramSubject]:
         """Return the next programs to check, by case id."""
         made: dict[str, ProgramSubject] = {}
-        for move, subject in itertools.islice(self._smaller(store), _MOVES_PER_ROUND):
+        proposed = [(_PROPOSAL, subject) for subject in self.proposed]
+        self.proposed = []
+        for move, subject in proposed or itertools.islice(self._smaller(store), _MOVES_PER_ROUND):
             if all(subject.digest != other.digest for other in made.values()):
                 case = programs.config_id(f"{prefix}_{subject.digest[:12]}", self.precision)
                 made[case], self.pending[case] = subject, move
@@ -78,7 +83,7 @@ class Task:
             best, *others = sorted(failing, key=lambda case: size(failing[case][0]))
             self.subject, self.result = failing[best]
             self.environment, self.tried = run.environment, []
-            self.promising = [self.pending[case] for case in others]
+            self.promising = [self.pending[case] for case in others if self.pending[case] != _PROPOSAL]
         self.pending = {}
 
     def _smaller(self, store: PaddleStore) -> Iterator[tuple[Move, ProgramSubject]]:
@@ -104,8 +109,7 @@ def resume(folder: Path, run: Run) -> list[Task]:
     path = folder / STATE
     if not path.is_file():
         raise BadInput(f"these are the results of a round, but {folder} holds no reduction: pass the same -o as before")
-    with archive.reading(str(path)):
-        tasks = [_from_fields(fields, path) for fields in archive.unpack(_KIND, FORMAT, path.read_bytes(), str(path))]
+    tasks = load(path)
     with closing(Bundle(folder / BUNDLE)) as bundle:
         for task in tasks:
             if task.pending:
@@ -113,13 +117,19 @@ def resume(folder: Path, run: Run) -> list[Task]:
     return tasks
 
 
+def load(path: Path) -> list[Task]:
+    with archive.reading(str(path)):
+        return [_from_fields(fields, path) for fields in archive.unpack(_KIND, FORMAT, path.read_bytes(), str(path))]
+
+
 def save(folder: Path, tasks: Sequence[Task]) -> None:
     listed = []
     for task in tasks:
         fields = {each.name: getattr(task, each.name) for each in dataclasses.fields(task)}
         fields |= {"failure": task.failure.to_json(), "result": task.result.to_json()}
+        fields["proposed"] = [Reference.of_subject(subject).pack() for subject in task.proposed]
         listed.append(fields | {"subject": Reference.of_subject(task.subject).pack()})
-    paths.write(folder / STATE, archive.pack(_KIND, FORMAT, listed))
+    paths.write(folder / STATE, archive.pack(_KIND, FORMAT, listed, compress=True))
 
 
 def _from_fields(fields: dict[str, Any], path: Path) -> Task:
@@ -132,4 +142,5 @@ def _from_fields(fields: dict[str, Any], path: Path) -> Task:
         list(map(tuple, fields["tried"])),
         list(map(tuple, fields["promising"])),
         {case: tuple(move) for case, move in fields["pending"].items()},
+        [Reference.unpack(packed, str(path)).subject for packed in fields["proposed"]],
     )

@@ -19,11 +19,6 @@ __device__ inline unsigned pack(float low, float high) {
   return narrow(low) | unsigned(narrow(high)) << 16;
 #endif
 }
-__device__ inline float2 unpack(unsigned v) {
-  float2 r;
-  asm("{.reg .b16 l, h; mov.b32 {l, h}, %2; cvt.f32.f16 %0, l; cvt.f32.f16 %1, h;}" : "=f"(r.x), "=f"(r.y) : "r"(v));
-  return r;
-}
 #else
 using T = unsigned short;
 __device__ inline float widen(T v) { return __uint_as_float(unsigned(v) << 16); }
@@ -42,7 +37,6 @@ __device__ inline T narrow(float v) {
 }
 __device__ inline unsigned pack(float low, float high) { return narrow(low) | unsigned(narrow(high)) << 16; }
 #endif
-__device__ inline float2 unpack(unsigned v) { return {__uint_as_float(v << 16), __uint_as_float(v & 0xffff0000u)}; }
 #endif
 
 // The kernels' parameter block. It must match `Arguments` in launch.py.

@@ -20,13 +20,26 @@ TO_NHWC = [0, 2, 3, 1]
 def absorb_neighbours(program: Program) -> None:
     """Fuse the bias and the layout transposes around each deformable_conv into the node.
 
-    The node gains a fifth input, which is the bias or None, and the attribute `channels_last`.
+    The node gains a fifth input, which is the bias or None, and the attributes `channels_last` and
+    `follows_convolution`.
     """
     for node in [node for node in program.nodes if node.kind == "deformable_conv"]:
         x, offset, weight, mask = node.inputs
         Geometry.of(node).check(x.shape, offset.shape, weight.shape, mask and mask.shape)
         node.inputs.append(_absorb_bias(program, node))
-        node.attributes["channels_last"] = _absorb_transposes(program, node)
+        node.attributes["channels_last"] = is_channels_last = _absorb_transposes(program, node)
+        node.attributes["follows_convolution"] = not is_channels_last and _comes_from_convolution(program, x)
+
+
+def _comes_from_convolution(program: Program, value: Value) -> bool:
+    """Return whether `value` is a convolution's result, perhaps after a bias, a normalization or an activation."""
+    while (node := program.producer(value)) and node.operands:
+        if node.kind.endswith("conv2d"):
+            return True
+        if node.operands[0].shape != value.shape:
+            break
+        value = node.operands[0]
+    return False
 
 
 def _absorb_bias(program: Program, node: Node) -> Value | None:
@@ -81,7 +94,9 @@ def deformable_conv(graph: Graph, node: Node) -> list[Term]:
     if weight.constant is None:
         raise Unsupported("the plugin needs a constant weight; the lowered route accepts a computed one")
     geometry = Geometry.of(node)
-    channels_last = node.attributes["channels_last"]
+    # In half precision, TensorRT keeps a convolution's result channels-last, so transposing it costs nothing.
+    transposes = node.attributes["follows_convolution"] and np.dtype(graph.precision.storage).itemsize == 2
+    channels_last = node.attributes["channels_last"] or transposes
     tf32 = graph.precision.name == "tf32"
     packed_weight = dataclasses.replace(weight, constant=_pack_weight(weight.constant, tf32))
 
@@ -103,8 +118,14 @@ def deformable_conv(graph: Graph, node: Node) -> list[Term]:
         "channels_last": int(channels_last),
         "tf32": int(tf32),
     }
-    inputs = [value for value in (x, offset, mask, packed_weight, bias) if value]
-    return graph.plugin("DCNv2", inputs, node.outputs, fields, lowered)
+    images: list[Value | Term] = [value for value in (x, offset, mask) if value]
+    constants = [value for value in (packed_weight, bias) if value]
+    if not transposes:
+        return graph.plugin("DCNv2", [*images, *constants], node.outputs, fields, lowered)
+    images = [graph.op("Transpose", image, perm=TO_NHWC) for image in images]
+    result = dataclasses.replace(node.outputs[0], shape=tuple(node.outputs[0].shape[axis] for axis in TO_NHWC))
+    [y] = graph.plugin("DCNv2", [*images, *constants], [result], fields, lowered)
+    return [y.then("Transpose", perm=TO_NCHW)]
 
 
 def _pack_weight(weight: Array, tf32: bool) -> Array:

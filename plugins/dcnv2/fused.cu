@@ -5,56 +5,9 @@
 // channels at one tap (kernel position). The loop is pipelined: while one step is multiplied, the samples of the next
 // are interpolated from their four corners, and the corners of the step after that are loaded.
 #include "filters.cuh"
+#include "sampling.cuh"
 
-constexpr int TASKS = (TILE_PIXELS + ROWS - 1) / ROWS;  // rows of a sample tile that one thread works on
 constexpr int PITCH = TILE_FILTERS + 4;  // row pitch of the sums in shared memory; the padding avoids bank conflicts
-constexpr int STRIP = 16;              // width of a strip, in pixels
-
-// Returns the output pixel with the number `position`. Pixels are numbered down vertical strips of the image, so that
-// a tile is a compact patch whose samples stay in the L1 cache.
-__device__ inline Place place_of(const Problem& p, int position) {
-  const int area = p.oh * p.ow;
-  const int strip = p.ow < 2 * STRIP ? p.ow : STRIP;
-  const int left = position % area / (strip * p.oh) * strip;
-  const int index_in_strip = position % area - left * p.oh;
-  const int width = min(strip, p.ow - left);
-  const int row = index_in_strip / width;
-  const int column = left + index_in_strip % width;
-  return {position / area, row * p.ow + column, row, column};
-}
-
-// One 16-byte piece of channels from each of the four pixels around a sampling position, and their weights.
-struct Corners {
-  uint4 values[4];
-  float4 weights;
-};
-
-// Loads 16 bytes, or returns zeros without touching memory if `weight` is zero.
-__device__ inline uint4 load_if_weighted(const char* from, float weight) {
-  uint4 r = {0, 0, 0, 0};
-  asm volatile("{.reg .pred p; setp.neu.f32 p, %5, 0f00000000; @p ld.global.nc.v4.u32 {%0, %1, %2, %3}, [%4];}"
-               : "+r"(r.x), "+r"(r.y), "+r"(r.z), "+r"(r.w)
-               : "l"(from), "f"(weight));
-  return r;
-}
-
-// Returns the weighted sum of four corners. Each 32-bit word holds one fp32 value or two 16-bit values.
-__device__ inline unsigned blend(float4 w, unsigned a, unsigned b, unsigned c, unsigned d) {
-#if DTYPE == 0
-  const float v =
-      w.x * __uint_as_float(a) + w.y * __uint_as_float(b) + w.z * __uint_as_float(c) + w.w * __uint_as_float(d);
-  unsigned r = __float_as_uint(v);
-  // Round to TF32 here, because tensor cores would truncate.
-  if (UNIT != UNIT_FMA) asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(r) : "f"(v));
-  return r;
-#else
-  const float2 p = unpack(a);
-  const float2 q = unpack(b);
-  const float2 r = unpack(c);
-  const float2 s = unpack(d);
-  return pack(w.x * p.x + w.y * q.x + w.z * r.x + w.w * s.x, w.x * p.y + w.y * q.y + w.z * r.y + w.w * s.y);
-#endif
-}
 
 __device__ inline void store1(float* to, float v) { *to = v; }
 __device__ inline void store1(unsigned short* to, float v) { *to = narrow(v); }
@@ -115,16 +68,16 @@ extern "C" __global__ void CLUSTER_SHAPE __launch_bounds__(THREADS, BLOCKS)
   Problem p = arguments;
   LAYER;  // overwrites the fields that do not depend on the input shape with compile-time constants
   const int taps = p.kh * p.kw;
-  const int slots = taps * p.dgroups;
   const int group_inputs = p.c / p.groups;
   const int group_outputs = p.o / p.groups;
   extern __shared__ __align__(1024) char shared[];  // Tiling.shared_bytes in tiling.py follows this layout
   Place* const places = reinterpret_cast<Place*>(shared);
-  char* const barriers = shared + TILE_PIXELS * sizeof(Place);
-  char* const filters = shared + (TILE_PIXELS * sizeof(Place) + 8 * STAGES + 1023) / 1024 * 1024;
+  Barrier* const filled = reinterpret_cast<Barrier*>(places + TILE_PIXELS);  // a stage's tiles are ready
+  Barrier* const emptied = filled + STAGES;                                  // they have been multiplied
+  char* const filters = shared + (TILE_PIXELS * sizeof(Place) + 16 * STAGES + 1023) / 1024 * 1024;
   char* const samples = filters + STAGES * TILE_FILTERS * 128;
-  float4* const weights = reinterpret_cast<float4*>(samples + 2 * TILE_PIXELS * 128);
-  int* const corners = reinterpret_cast<int*>(weights + slots * TILE_PIXELS);
+  Weights* const weights = reinterpret_cast<Weights*>(samples + SAMPLE_STAGES * TILE_PIXELS * 128);
+  Table table = {weights, reinterpret_cast<int*>(weights + taps * p.dgroups * TILE_PIXELS)};
 
   const int tiles = (group_outputs + TILE_FILTERS - 1) / TILE_FILTERS;
   const int group = p.groups > 1 ? blockIdx.y / tiles : 0;
@@ -134,109 +87,111 @@ extern "C" __global__ void CLUSTER_SHAPE __launch_bounds__(THREADS, BLOCKS)
   const int begin = steps * blockIdx.z / gridDim.z;
   const int end = steps * (blockIdx.z + 1) / gridDim.z;
   __builtin_assume(threadIdx.x < THREADS);
-  const int row = threadIdx.x / 8;
-  const int thread_offset = piece_offset(row, threadIdx.x % 8);
   const Cursor origin = {begin, begin % taps, begin / taps * STEP};
-  FilterStream stream = {&map, p.weight, filters, barriers, first_output, output_count,
+  FilterStream stream = {&map, p.weight, filters, filled, first_output, output_count,
                          taps, group_inputs, begin, end, origin};
+#if BULK
+  if (threadIdx.x == FilterStream::COPYING_THREAD) {
+    for (int stage = 0; stage < STAGES; ++stage) {
+      filled[stage].start(1 + SAMPLERS);
+      emptied[stage].start(MULTIPLYING_THREADS / 32);
+    }
+    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+  }
+#endif
+  for (int i = threadIdx.x; i < TILE_PIXELS; i += THREADS) places[i] = place_of(p, blockIdx.x * TILE_PIXELS + i);
+  // In NCHW, the previous kernel is our transpose, which writes only x. Otherwise it may write any input.
+  if (p.channels_last) wait_for_previous_kernel();
   stream.start();
   let_next_kernel_start();
-
-  // Build the sampling table. The position of each pixel at each tap is computed once, and serves all channels.
-  for (int i = threadIdx.x; i < TILE_PIXELS; i += THREADS) places[i] = place_of(p, blockIdx.x * TILE_PIXELS + i);
   __syncthreads();
-  // A batch is large enough that all the loads for a 3x3 kernel are in flight at once.
-  constexpr int BATCH = (9 * TILE_PIXELS + THREADS - 1) / THREADS;
-  for (int start = threadIdx.x; start < slots * TILE_PIXELS; start += BATCH * THREADS) {
-    Sample located[BATCH];
+  table.fill(p, places);
+  __syncthreads();
+  if (!p.channels_last) wait_for_previous_kernel();
+
+  // The shuffle tells the compiler that `warp` is the same in all its threads.
+  const int warp = __shfl_sync(~0u, threadIdx.x / 32, 0);
+  const int my_filters = warp / 4 % ACROSS * 64 * SLABS;
+  const int my_pixels = warp / 4 / ACROSS * PIXELS;
+  Sampler sampler = {p, table, group * group_inputs, end, threadIdx.x - (SAMPLERS ? MULTIPLYING_THREADS : 0), origin};
+  auto sample_tile = [&](int step) { return samples + stream.turn(step).count % SAMPLE_STAGES * TILE_PIXELS * 128; };
+  auto multiply_step = [&](Sums& sums, int step) {
+    multiply(sums, stream.tile(step) + my_filters * 128, sample_tile(step) + my_pixels * 128);
+  };
+  // Adds the bias, and collects the sums in the shared memory that held the filters.
+  float* const tile = reinterpret_cast<float*>(filters);
+  auto collect = [&](const Sums& sums) {
+    asm volatile("bar.sync 1, %0;" ::"n"(MULTIPLYING_THREADS) : "memory");
 #pragma unroll
-    for (int j = 0; j < BATCH; ++j) {
-      const int i = min(start + j * THREADS, slots * TILE_PIXELS - 1);
-      Place place = places[i % TILE_PIXELS];
-      place.image = min(place.image, p.n - 1);  // pixels past the end of the batch are computed but never stored
-      located[j] = locate(p, place, i / TILE_PIXELS);
-      located[j].corner += place.image * p.h * p.w;
+    for (int half = 0; half < 2 * SLABS; ++half) {
+      const int column = my_filters + first_filter() + half / 2 * 64 + half % 2 * 8;
+      const bool has_bias = p.bias && blockIdx.z == 0 && column < output_count;
+      const float bias = has_bias ? widen(p.bias[first_output + column]) : 0.f;
+#pragma unroll
+      for (int j = 0; j < PIXELS / 4; ++j)
+        tile[(my_pixels + first_pixel() + j / 2 * 8 + j % 2) * PITCH + column] =
+            sums[half / 2][j / 2 * 4 + half % 2 * 2 + j % 2] + bias;
     }
-#pragma unroll
-    for (int j = 0; j < BATCH; ++j)
-      if (const int i = start + j * THREADS; i < slots * TILE_PIXELS) {
-        weights[i] = {located[j].weight[0], located[j].weight[1], located[j].weight[2], located[j].weight[3]};
-        corners[i] = located[j].corner;
+  };
+  auto write_out = [&] {
+    sync_cluster();
+    if (gridDim.z == CLUSTER)
+      write_tile(p, p.y, tile, places, first_output, output_count);
+    else
+      write_tile(p, partial_sums + (long long)blockIdx.z * p.n * p.o * p.oh * p.ow, tile, places,
+                 first_output, output_count);
+    if (CLUSTER > 1) sync_cluster();  // a block must not exit while others still read its shared memory
+  };
+
+#if SAMPLERS
+  // Each warp has one job, and waits only for the stage that it needs next.
+  if (warp < MULTIPLYING_THREADS / 32) {
+    use_registers<MULTIPLYING_REGISTERS>();
+    Sums sums = {};
+#pragma unroll 1
+    for (int step = begin; step < end; ++step) {
+      const Turn turn = stream.turn(step);
+      filled[turn.stage()].wait(turn.phase());
+      publish_tiles();  // the samplers leave this out, since it would wait for the loads that they have in flight
+      multiply_step(sums, step);
+      finish_multiplying(sums);
+      emptied[turn.stage()].arrive_as_warp();
+    }
+    collect(sums);
+    write_out();
+  } else {
+    use_registers<OTHER_REGISTERS>();
+    if (warp < MULTIPLYING_THREADS / 32 + SAMPLERS) {
+      sampler.start();
+#pragma unroll 1
+      for (int step = begin; step < end; ++step) {
+        const Turn turn = stream.turn(step);
+        emptied[turn.stage()].wait(turn.phase() - 1);
+        sampler.fill(sample_tile(step));
+        filled[turn.stage()].arrive_as_warp();
       }
+    } else {
+#pragma unroll 1
+      while (stream.next.step < end) {
+        const Turn turn = stream.turn(stream.next.step);
+        emptied[turn.stage()].wait(turn.phase() - 1);
+        stream.request();
+      }
+    }
+    write_out();
   }
-  __syncthreads();
-  wait_for_previous_kernel();  // the previous kernel may be the transpose of x
-
-  Corners loaded[TASKS];
-  Cursor loading = origin;
-  loading.channel += threadIdx.x % 8 * PIECE;
-  const int pixel_bytes = p.c * sizeof(T);
-  auto has_task = [&](int task) { return (task + 1) * ROWS <= TILE_PIXELS || row + task * ROWS < TILE_PIXELS; };
-  // Starts loading the four corners of one task for the step at `loading`.
-  auto load = [&](int task) {
-    if (loading.step >= end) return;
-    const bool in_bounds = group_inputs % STEP == 0 || loading.channel < group_inputs;
-    const int channel = group * group_inputs + loading.channel;
-    const int dgroup = p.dgroups > 1 && in_bounds ? channel / (p.c / p.dgroups) : 0;
-    const int entry = (dgroup * taps + loading.tap) * TILE_PIXELS + row + task * ROWS;
-    const float4 w = loaded[task].weights = in_bounds ? weights[entry] : float4{0, 0, 0, 0};
-    const char* const top = reinterpret_cast<const char*>(p.x + channel) + (long long)corners[entry] * pixel_bytes;
-    const char* const bottom = top + (long long)p.w * pixel_bytes;
-    loaded[task].values[0] = load_if_weighted(top, w.x);
-    loaded[task].values[1] = load_if_weighted(top + pixel_bytes, w.y);
-    loaded[task].values[2] = load_if_weighted(bottom, w.z);
-    loaded[task].values[3] = load_if_weighted(bottom + pixel_bytes, w.w);
-  };
-  // Interpolates the loaded corners into the sample tile of `step`, and starts loading those of the next step.
-  auto prepare = [&](int step) {
-    char* const tile = samples + (step & 1) * TILE_PIXELS * 128 + thread_offset;
-#pragma unroll
-    for (int task = 0; task < TASKS; ++task)
-      if (has_task(task)) {
-        const auto& [v, w] = loaded[task];
-        *reinterpret_cast<uint4*>(tile + task * ROWS * 128) = {
-            blend(w, v[0].x, v[1].x, v[2].x, v[3].x), blend(w, v[0].y, v[1].y, v[2].y, v[3].y),
-            blend(w, v[0].z, v[1].z, v[2].z, v[3].z), blend(w, v[0].w, v[1].w, v[2].w, v[3].w)};
-        load(task);
-      }
-    loading.advance(taps);
-  };
-
-  // The main loop. The shuffle tells the compiler that `warpgroup` is uniform within a warp.
-  const int warpgroup = __shfl_sync(~0u, threadIdx.x / 128, 0);
-  const int my_filters = warpgroup % ACROSS * 64 * SLABS;
-  const int my_pixels = warpgroup / ACROSS * PIXELS;
+#else
   Sums sums = {};
-#pragma unroll
-  for (int task = 0; task < TASKS; ++task)
-    if (has_task(task)) load(task);
-  loading.advance(taps);
-  prepare(begin);
+  sampler.start();
+  sampler.fill(sample_tile(begin));
   for (int step = begin; step < end; ++step) {
     publish_tiles();
     stream.await(step);
-    multiply(sums, stream.tile(step) + my_filters * 128, samples + ((step & 1) * TILE_PIXELS + my_pixels) * 128);
-    if (step + 1 < end) prepare(step + 1);
+    multiply_step(sums, step);
+    if (step + 1 < end) sampler.fill(sample_tile(step + 1));
     finish_multiplying(sums);
   }
-  __syncthreads();
-
-  // The epilogue. Add the bias, collect the sums in the shared memory that held the filters, and write them out.
-  float* const tile = reinterpret_cast<float*>(filters);
-#pragma unroll
-  for (int half = 0; half < 2 * SLABS; ++half) {
-    const int column = my_filters + first_filter() + half / 2 * 64 + half % 2 * 8;
-    const float bias = p.bias && blockIdx.z == 0 && column < output_count ? widen(p.bias[first_output + column]) : 0.f;
-#pragma unroll
-    for (int j = 0; j < PIXELS / 4; ++j)
-      tile[(my_pixels + first_pixel() + j / 2 * 8 + j % 2) * PITCH + column] =
-          sums[half / 2][j / 2 * 4 + half % 2 * 2 + j % 2] + bias;
-  }
-  sync_cluster();
-  if (gridDim.z == CLUSTER)
-    write_tile(p, p.y, tile, places, first_output, output_count);
-  else
-    write_tile(p, partial_sums + (long long)blockIdx.z * p.n * p.o * p.oh * p.ow, tile, places,
-               first_output, output_count);
-  if (CLUSTER > 1) sync_cluster();  // a block must not exit while others still read its shared memory
+  collect(sums);
+  write_out();
+#endif
 }

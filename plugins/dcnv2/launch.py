@@ -70,13 +70,13 @@ def launch(
         kernel("general.cu", "general", dtype).launch(grid, 256, stream, arguments)
         return
 
+    # Blocks of the fused kernel that start early crowd onto the first free multiprocessors. So they may start early
+    # only if each needs a multiprocessor to itself.
+    start_early = tiling.blocks == 1
     if not settings.channels_last:
         batch, channels, height, width = problem.x
         area = height * width
         grid = (batch * ceil_div(area, 64), ceil_div(channels * problem.item_bytes, 128))
-        # Blocks of the fused kernel that start early crowd onto the first free multiprocessors. So they may start
-        # early only if each needs a multiprocessor to itself.
-        start_early = tiling.blocks == 1
         kernel("transpose_reduce.cu", "to_channels_last", dtype).launch(
             grid,
             256,
@@ -97,7 +97,7 @@ def launch(
         arguments,
         partial_sums,
         shared_bytes=tiling.shared_bytes(problem),
-        overlap=not settings.channels_last,
+        overlap=start_early or not settings.channels_last,
     )
     if tiling.shares > 1 and not tiling.clustered:
         quads = problem.pixels * filters // 4  # each thread adds four neighbouring elements

@@ -1,7 +1,7 @@
 """Compiles the plugin into a shared library that needs no Python. The C++ side is in `cpp/`.
 
 The Python plugin compiles the fused kernel for each layer. The library holds it for each tiling that can be chosen,
-and passes the layer's attributes at run time.
+and passes the layer's attributes at run time. In half precision, it holds a faster copy for the usual layer too.
 """
 
 import dataclasses
@@ -24,6 +24,8 @@ from .tiling import SHORTLIST, UNITS, Tiling, tuned_tilings
 
 ARCHITECTURES = {"sm_75": 7, "sm_80": 8, "sm_90a": 9, "sm_100": 10, "sm_120": 12}
 """Each serves all GPUs of its major compute capability."""
+USUAL_LAYER = "p.kh = 3, p.kw = 3, p.groups = 1, p.dgroups = 1, __builtin_assume(p.c % 64 == 0)"
+"""What most networks have. It must match `is_usual` in cpp/driver.h."""
 
 
 class Cubin(NamedTuple):
@@ -31,9 +33,11 @@ class Cubin(NamedTuple):
     dtype: str
     file: str
     tiling: Tiling | None = None
+    is_usual: bool = False
+    """Whether the fused kernel is compiled for `USUAL_LAYER` alone."""
 
     def compile(self) -> bytes:
-        defines = (("LAYER", ""), *self.tiling.defines) if self.tiling else ()
+        defines = (("LAYER", USUAL_LAYER if self.is_usual else ""), *self.tiling.defines) if self.tiling else ()
         return kernel(self.file, "", self.dtype, defines).compile(self.architecture)
 
 
@@ -67,9 +71,9 @@ def cubins(architecture: str) -> Iterator[Cubin]:
         yield Cubin(architecture, dtype, "transpose_reduce.cu")
         units = ["wgmma" if is_hopper else "mma", *(["fma"] if dtype == "float32" else [])]
         tilings = [
-            Tiling(unit, *sizes, shares=shares, clustered=shares == 2, bulk=is_hopper)
-            for unit in units
-            for sizes in SHORTLIST[unit]
+            dataclasses.replace(listed, shares=shares, clustered=shares == 2, bulk=is_hopper)
+            for listed in SHORTLIST
+            if listed.unit in units
             for shares in ((1, 2) if is_hopper else (1,))
         ]
         for key, tuned in tuned_tilings().items():
@@ -77,11 +81,13 @@ def cubins(architecture: str) -> Iterator[Cubin]:
             if is_for_this_gpu and f"{tuned.unit}{32 if dtype == 'float32' else 16}," in key:
                 tilings.append(tuned if tuned.clustered else dataclasses.replace(tuned, shares=1))
         yield from (Cubin(architecture, dtype, "fused.cu", tiling) for tiling in tilings)
+        if dtype != "float32":
+            yield from (Cubin(architecture, dtype, "fused.cu", tiling, is_usual=True) for tiling in tilings)
 
 
 def tables_source(files: dict[Cubin, Path]) -> str:
     """Return the C++ that defines the tables of tilings, and embeds each of the `files`."""
-    shortlist = [_braced(Tiling(unit, *sizes)) for unit, all_sizes in SHORTLIST.items() for sizes in all_sizes]
+    shortlist = list(map(_braced, SHORTLIST))
     tuned = [f"{{{json.dumps(key)}, {_braced(tiling)}}}" for key, tiling in tuned_tilings().items()]
     lines = ['#include "driver.h"']
     entries = []
@@ -91,7 +97,7 @@ def tables_source(files: dict[Cubin, Path]) -> str:
         lines.append(f'extern "C" __attribute__((visibility("hidden"))) unsigned char const {name}[];')
         tiling = f"specialization({_braced(cubin.tiling)})" if cubin.tiling else "{}"
         major = ARCHITECTURES[cubin.architecture]
-        entries.append(f'{{{major}, {DTYPES[cubin.dtype]}, "{cubin.file}", {tiling}, {name}}}')
+        entries.append(f'{{{major}, {DTYPES[cubin.dtype]}, "{cubin.file}", {tiling}, {int(cubin.is_usual)}, {name}}}')
     lines.append("namespace dcnv2 {")
     for declaration, items in (("Tiling> const kShortlist", shortlist), ("Tuned> const kTuned", tuned)):
         lines.append(f"std::vector<{declaration} = {{{', '.join(items)}}};")

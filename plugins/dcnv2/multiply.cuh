@@ -72,7 +72,7 @@ __device__ inline void finish_multiplying(Sums& sums) {
   for (int slab = 0; slab < SLABS; ++slab) asm volatile("" : SUM_OPERANDS::"memory");
 }
 
-// Makes this thread's writes to shared memory visible to wgmma, which reads asynchronously.
+// Makes earlier writes to shared memory visible to wgmma, which reads asynchronously.
 __device__ inline void publish_tiles() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 #else

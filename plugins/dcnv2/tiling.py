@@ -5,7 +5,7 @@ The choice depends only on the problem and the GPU, so that results are bitwise 
 
 import json
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from pathlib import Path
 
@@ -44,6 +44,8 @@ class Tiling:
     """Whether the shares are added within a thread block cluster instead of by a second kernel."""
     bulk: bool = False
     """Whether the filters are loaded by Hopper's copy engine (TMA). `wgmma` requires that."""
+    samplers: int = 0
+    """The number of further warps that only sample (Hopper). With 0, the warpgroups that multiply sample too."""
 
     @property
     def tile(self) -> tuple[int, int]:
@@ -52,7 +54,8 @@ class Tiling:
 
     @property
     def threads(self) -> int:
-        return 128 * self.across * self.along
+        """With samplers, one more warp copies the filters."""
+        return 128 * self.across * self.along + (32 * (self.samplers + 1) if self.samplers else 0)
 
     @property
     def defines(self) -> Defines:
@@ -70,6 +73,7 @@ class Tiling:
             ("BLOCKS", self.blocks),
             ("CLUSTER", self.shares if self.clustered else 1),
             ("BULK", int(self.bulk)),
+            ("SAMPLERS", self.samplers),
             ("UNIT", UNITS.index(self.unit)),
             ("SUM_NAMES", f'"{{{placeholders}}}, %{sum_count}, %{sum_count + 1}"'),
             ("SUM_OPERANDS", operands),
@@ -85,11 +89,13 @@ class Tiling:
     def shared_bytes(self, problem: Problem) -> int:
         """Return the dynamic shared memory of one block. This must follow the layout in fused.cu."""
         tile_filters, tile_pixels = self.tile
-        # The header holds each pixel's position and each stage's barrier.
-        header = ceil_div(tile_pixels * 16 + 8 * self.stages, 1024) * 1024
+        # The header holds each pixel's position and each stage's two barriers.
+        header = ceil_div(tile_pixels * 16 + 16 * self.stages, 1024) * 1024
         # The sampling table holds four weights and one index for each pixel, tap and deformable group.
-        sampling_table = problem.taps * problem.settings.deformable_groups * tile_pixels * 20
-        main_loop = (self.stages * tile_filters + 2 * tile_pixels) * 128 + sampling_table
+        entry_bytes = 4 * problem.item_bytes + 4
+        sampling_table = problem.taps * problem.settings.deformable_groups * tile_pixels * entry_bytes
+        sample_stages = self.stages if self.samplers else 2
+        main_loop = (self.stages * tile_filters + sample_stages * tile_pixels) * 128 + sampling_table
         # After the main loop, the same memory holds the tile of fp32 sums.
         epilogue = tile_pixels * (tile_filters + 4) * 4
         return header + max(main_loop, epilogue)
@@ -99,12 +105,21 @@ class Tiling:
         return self.shares <= problem.most_shares and self.shared_bytes(problem) <= device.shared_bytes
 
 
-SHORTLIST = {
-    "wgmma": [(1, 104, 4, 1, 3, 1), (2, 56, 2, 1, 2, 2), (1, 80, 2, 1, 2, 2), (1, 32, 1, 2, 2, 3)],
-    "mma": [(2, 32, 1, 2, 2, 1), (1, 32, 1, 1, 2, 2)],
-    "fma": [(2, 104, 2, 1, 2, 1), (2, 32, 2, 1, 2, 2), (2, 80, 1, 1, 2, 2), (1, 64, 1, 1, 2, 2)],
-}
-"""The candidates for a problem that was not measured, as (slabs, pixels, across, along, stages, blocks)."""
+SHORTLIST = [
+    Tiling("wgmma", 2, 104, 2, 1, stages=4, samplers=7),
+    Tiling("wgmma", 2, 56, 2, 1, stages=3, samplers=7),
+    Tiling("wgmma", 2, 200, 1, 1, stages=3, samplers=11),
+    Tiling("wgmma", 1, 80, 2, 1, blocks=2),
+    Tiling("wgmma", 1, 128, 1, 1, stages=3, samplers=11),
+    Tiling("wgmma", 1, 32, 1, 2, blocks=3),
+    Tiling("mma", 2, 32, 1, 2),
+    Tiling("mma", 1, 32, 1, 1, blocks=2),
+    Tiling("fma", 2, 104, 2, 1),
+    Tiling("fma", 2, 32, 2, 1, blocks=2),
+    Tiling("fma", 2, 80, 1, 1, blocks=2),
+    Tiling("fma", 1, 64, 1, 1, blocks=2),
+]
+"""The candidates for a problem that was not measured."""
 
 
 def unit_for(problem: Problem, device: Device) -> str:
@@ -136,8 +151,9 @@ def choose(problem: Problem, device: Device) -> Tiling | None:
     unit = unit_for(problem, device)
     is_hopper = device.capability == (9, 0)
     candidates = [
-        Tiling(unit, *sizes, shares=shares, clustered=is_hopper and shares == 2, bulk=is_hopper)
-        for sizes in SHORTLIST[unit]
+        replace(listed, shares=shares, clustered=is_hopper and shares == 2, bulk=is_hopper)
+        for listed in SHORTLIST
+        if listed.unit == unit
         for shares in range(1, problem.most_shares + 1)
     ]
     fitting = [candidate for candidate in candidates if candidate.fits(problem, device)]

@@ -143,7 +143,7 @@ extern "C" __global__ void grid_sample(Index count, Numbers n, const T* x, const
 
 __device__ inline float sigmoid(T logit) { return 1 / (1 + expf(-float(logit))); }
 
-// Each element is the score of one class for one box. The element of the first class also writes the box.
+// Each box has eight elements, which share out its classes. The first of them also writes the box.
 // whole[0..1]  the feature map's height and width
 // whole[2]     the number of anchors
 // whole[3]     the number of classes
@@ -161,7 +161,8 @@ extern "C" __global__ void yolo_box(Index count, Numbers n, const T* x, const in
   const Index iou_channels = anchors * n.whole[5];
   FOR_EACH_ELEMENT(i) {
     Index image = i;
-    const Index label = pop_axis(image, classes);
+    const Index first_label = pop_axis(image, 8);
+    const Index box = image;
     const Index cell = pop_axis(image, cells);
     const Index anchor = pop_axis(image, anchors);
     const T* maps = x + image * (iou_channels + anchors * (5 + classes)) * cells + cell;
@@ -169,8 +170,10 @@ extern "C" __global__ void yolo_box(Index count, Numbers n, const T* x, const in
     float confidence = sigmoid(fields[4 * cells]);
     if (iou_channels) confidence = powf(confidence, 1 - n.real[2]) * powf(sigmoid(maps[anchor * cells]), n.real[2]);
     const bool is_confident = confidence >= n.real[0];
-    scores[i] = T(is_confident ? confidence * sigmoid(fields[(5 + label) * cells]) : 0.0f);
-    for (int axis = 0; axis < 2 && label == 0; ++axis) {  // x, then y
+#pragma unroll 5
+    for (Index label = first_label; label < classes; label += 8)
+      scores[box * classes + label] = T(is_confident ? confidence * sigmoid(fields[(5 + label) * cells]) : 0.0f);
+    for (int axis = 0; axis < 2 && first_label == 0; ++axis) {  // x, then y
       const float pixels = sizes[2 * image + 1 - axis];
       const float per_cell = pixels / n.whole[1 - axis];
       const float corner = axis ? cell / n.whole[1] : cell % n.whole[1];
@@ -179,8 +182,8 @@ extern "C" __global__ void yolo_box(Index count, Numbers n, const T* x, const in
           expf(float(fields[(2 + axis) * cells])) * n.real[4 + 2 * anchor + axis] / (2 * n.real[3]) * per_cell;
       const float low = centre - half;
       const float high = centre + half;
-      boxes[i / classes * 4 + axis] = T(!is_confident ? 0.0f : n.whole[4] ? fmaxf(low, 0) : low);
-      boxes[i / classes * 4 + axis + 2] = T(!is_confident ? 0.0f : n.whole[4] ? fminf(high, pixels - 1) : high);
+      boxes[box * 4 + axis] = T(!is_confident ? 0.0f : n.whole[4] ? fmaxf(low, 0) : low);
+      boxes[box * 4 + axis + 2] = T(!is_confident ? 0.0f : n.whole[4] ? fminf(high, pixels - 1) : high);
     }
   }
 }

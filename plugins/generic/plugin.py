@@ -165,4 +165,4 @@ def yolo_box(inputs: Tensors, outputs: Tensors, stream: int, attributes: Attribu
     integers += [attributes[name] for name in ("class_num", "clip_bbox", "iou_aware")]
     floats = [attributes[name] for name in ("conf_thresh", "scale_x_y", "iou_aware_factor", "downsample_ratio")]
     floats += attributes["anchors"]
-    launch("yolo_box", inputs + outputs, stream, math.prod(outputs[1].shape), integers, floats)
+    launch("yolo_box", inputs + outputs, stream, 8 * math.prod(outputs[1].shape[:2]), integers, floats)

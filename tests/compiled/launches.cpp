@@ -17,7 +17,7 @@ int main() {
     p.dtype = Dtype(dtype);
     std::cout << workspace_bytes(p, p);
     for (Launch const& launch : launches(p, d, {x, 32, 48, 64, 80, 96}, 1024)) {
-      std::cout << ' ' << launch.kernel << ' ' << cubin_of(launch, p.dtype, d).data << ' ';
+      std::cout << ' ' << launch.kernel << ' ' << cubin_of(launch, p, d).data << ' ';
       for (int64_t const number : launch.grid) std::cout << number << ' ';
       std::cout << launch.threads << ' ' << launch.shared_bytes << ' ' << launch.overlap << ' ';
       for (std::string const& argument : launch.arguments)

@@ -16,19 +16,27 @@ struct Cubin {
   int dtype;
   std::string file;
   std::vector<int> tiling;  // for fused.cu, the `specialization` of its tiling
+  bool is_usual;
   unsigned char const* data;
 };
 extern std::vector<Cubin> const kCubins;  // library.py writes this
 
 inline std::vector<int> specialization(Tiling const& t) {
-  return {t.unit, t.slabs, t.pixels, t.across, t.along, t.stages, t.blocks, t.cluster(), t.bulk};
+  return {t.unit, t.slabs, t.pixels, t.across, t.along, t.stages, t.blocks, t.cluster(), t.bulk, t.samplers};
 }
 
-inline Cubin const& cubin_of(Launch const& launch, Dtype dtype, Device const& device) {
+// Whether the problem is of `USUAL_LAYER` in library.py.
+inline bool is_usual(Problem const& p) {
+  bool const has_no_groups = p.settings.groups == 1 && p.settings.deformable_groups == 1;
+  return p.dtype != kFloat32 && p.kh == 3 && p.kw == 3 && has_no_groups && p.c % 64 == 0;
+}
+
+inline Cubin const& cubin_of(Launch const& launch, Problem const& p, Device const& device) {
   std::string const file = launch.tiling ? "fused.cu" : launch.kernel == "general" ? "general.cu" : "transpose_reduce.cu";
   std::vector<int> const tiling = launch.tiling ? specialization(*launch.tiling) : std::vector<int>{};
   for (Cubin const& cubin : kCubins)
-    if (cubin.major == device.major && cubin.dtype == dtype && cubin.file == file && cubin.tiling == tiling)
+    if (cubin.major == device.major && cubin.dtype == p.dtype && cubin.file == file && cubin.tiling == tiling &&
+        cubin.is_usual == (launch.tiling && is_usual(p)))
       return cubin;
   throw std::runtime_error("this library has no kernels for compute capability " + std::to_string(device.major) + "." +
                            std::to_string(device.minor));
@@ -61,12 +69,12 @@ inline Device current_device() {
 }
 
 // Loads a kernel once for each context.
-inline CUfunction function_of(Launch const& launch, Dtype dtype, Device const& device) {
+inline CUfunction function_of(Launch const& launch, Problem const& p, Device const& device) {
   static std::mutex mutex;
   static std::map<std::tuple<unsigned long long, void const*, std::string>, CUfunction> loaded;
   unsigned long long context;
   DRIVER(cuCtxGetId, nullptr, &context);
-  Cubin const& cubin = cubin_of(launch, dtype, device);
+  Cubin const& cubin = cubin_of(launch, p, device);
   std::lock_guard const lock(mutex);
   CUfunction& kept = loaded[{context, cubin.data, launch.kernel}];
   if (!kept) {
@@ -112,7 +120,7 @@ inline void run(Problem const& p, std::array<uint64_t, 6> const& pointers, uint6
     auto const [x, y, z] = launch.grid;
     CUlaunchConfig const config = {unsigned(x), unsigned(y), unsigned(z), unsigned(launch.threads), 1, 1,
                                    unsigned(launch.shared_bytes), stream, &early, launch.overlap && device.major >= 9};
-    DRIVER(cuLaunchKernelEx, &config, function_of(launch, p.dtype, device), arguments.data(), nullptr);
+    DRIVER(cuLaunchKernelEx, &config, function_of(launch, p, device), arguments.data(), nullptr);
   }
 }
 

@@ -56,19 +56,20 @@ inline int64_t workspace_bytes(Problem const& smallest, Problem const& largest) 
 }
 
 struct Tiling {
-  int unit, slabs, pixels, across, along, stages, blocks, shares, clustered, bulk;
+  int unit, slabs, pixels, across, along, stages, blocks, shares, clustered, bulk, samplers;
 
   int tile_filters() const { return 64 * slabs * across; }
   int tile_pixels() const { return pixels * along; }
+  int threads() const { return 128 * across * along + (samplers ? 32 * (samplers + 1) : 0); }
   int cluster() const { return clustered ? shares : 1; }
   std::array<int64_t, 3> grid(Problem const& p) const {
     int const groups = p.settings.groups;
     return {ceil_div(p.pixels(), tile_pixels()), groups * ceil_div(ceil_div(p.filters, groups), tile_filters()), shares};
   }
   int64_t shared_bytes(Problem const& p) const {
-    int64_t const header = ceil_div(tile_pixels() * 16 + 8 * stages, 1024) * 1024;
-    int64_t const sampling_table = p.taps() * p.settings.deformable_groups * tile_pixels() * 20;
-    int64_t const main_loop = (stages * tile_filters() + 2 * tile_pixels()) * 128 + sampling_table;
+    int64_t const header = ceil_div(tile_pixels() * 16 + 16 * stages, 1024) * 1024;
+    int64_t const sampling_table = p.taps() * p.settings.deformable_groups * tile_pixels() * (4 * p.item_bytes() + 4);
+    int64_t const main_loop = (stages * tile_filters() + (samplers ? stages : 2) * tile_pixels()) * 128 + sampling_table;
     return header + std::max<int64_t>(main_loop, tile_pixels() * (tile_filters() + 4) * 4);
   }
   bool fits(Problem const& p, Device const& device) const {
@@ -155,16 +156,16 @@ inline std::vector<Launch> launches(Problem const& p, Device const& device, std:
   }
 
   std::vector<Launch> all;
+  int const start_early = tiling->blocks == 1;
   if (!s.channels_last) {
     int const area = p.h * p.w;
     std::array<int64_t, 3> const grid = {p.n * ceil_div(area, 64), ceil_div(p.c * p.item_bytes(), 128), 1};
-    int const start_early = tiling->blocks == 1;
     all.push_back({"to_channels_last", {}, grid, 256, 0, false, bytes_of(x, workspace, int(p.c), area, start_early)});
     arguments.x = workspace;
   }
   uint64_t const partial_sums = workspace + p.transposed_bytes();
-  all.push_back({"fused", tiling, tiling->grid(p), 128 * tiling->across * tiling->along, tiling->shared_bytes(p),
-                 !s.channels_last, bytes_of(arguments, partial_sums)});
+  all.push_back({"fused", tiling, tiling->grid(p), tiling->threads(), tiling->shared_bytes(p),
+                 !s.channels_last || start_early, bytes_of(arguments, partial_sums)});
   if (tiling->shares > 1 && !tiling->clustered) {
     int const quads = p.pixels() * p.filters / 4;
     all.push_back(
