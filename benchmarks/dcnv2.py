@@ -1,8 +1,8 @@
 """Times DCNv2 on this GPU: our plugin, the lowered route, torchvision, and a plain cuDNN convolution as a lower bound.
 
-    python -m benchmarks.dcnv2 [--dtypes fp16 fp32 bf16 tf32] [--plugin-library FILE [--plugins DIR]]
+    python -m benchmarks.dcnv2 [--dtypes fp16 fp32 bf16 tf32] [--plugin-library FILE]... [--plugins DIR]
 
-A library adds two rows. It is ours, or else the folder says how DCNv2 maps to it.
+Each library adds two rows. If there is a folder, it says how DCNv2 maps to the last library. Any other is ours.
 It prints a Markdown table for each dtype, and needs PyTorch and torchvision.
 """
 
@@ -205,12 +205,13 @@ def main() -> None:
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--dtypes", nargs="+", choices=PRECISIONS, default=["fp16", "fp32"])
-    parser.add_argument("--plugin-library", type=Path, metavar="FILE")
+    parser.add_argument("--plugin-library", type=Path, action="append", default=[], metavar="FILE")
     parser.add_argument("--plugins", action="append", default=[], metavar="DIR")
     options = parser.parse_args()
     targets = [Builtin(folders.discover())]
-    if options.plugin_library:  # it has workers of its own, since it replaces the Python plugin in a process
-        targets.append(Builtin(folders.discover(options.plugins), plugin_libraries=(options.plugin_library.resolve(),)))
+    for library in options.plugin_library:  # it has workers of its own, since it replaces the Python plugin there
+        mapped = folders.discover(options.plugins if library == options.plugin_library[-1] else [])
+        targets.append(Builtin(mapped, plugin_libraries=(library.resolve(),)))
     workers = {
         (shape, dtype, target): Worker(1800, edition.worker_environment(dtype == "tf32"))
         for shape, dtype, target in itertools.product(SHAPES, options.dtypes, targets)

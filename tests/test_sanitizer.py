@@ -4,6 +4,9 @@ import sys
 
 import pytest
 
+from conformance.cli import main
+from conformance.runtime.compiled import toolchain
+
 pytestmark = [
     pytest.mark.gpu,
     pytest.mark.skipif(not shutil.which("compute-sanitizer"), reason="not-run: compute-sanitizer is not on PATH"),
@@ -28,6 +31,13 @@ def sanitize(root, tool, *arguments):
 def test_the_kernels_are_clean(pytestconfig, tool, clean):
     done = sanitize(pytestconfig.rootpath, tool)
     assert done.returncode == 0 and " launches" in done.stdout and clean in done.stdout
+
+
+@pytest.mark.skipif(bool(toolchain.obstacle()), reason=f"not-run: {toolchain.obstacle()}")
+def test_the_library_is_clean(pytestconfig, tmp_path):
+    assert main(["build-plugins", "-o", str(tmp_path / "libdcnv2.so")]) == 0
+    done = sanitize(pytestconfig.rootpath, "memcheck", tmp_path / "libdcnv2.so")
+    assert done.returncode == 0 and " launches" in done.stdout and "SUMMARY: 0 errors" in done.stdout
 
 
 def test_a_read_past_the_end_is_seen(pytestconfig):
