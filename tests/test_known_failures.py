@@ -78,6 +78,31 @@ def test_files_saved_on_windows_load(tmp_path, encoding):
     assert load(tmp_path, TEXT.replace("\n", "\r\n"), encoding) == load(tmp_path)
 
 
+@pytest.mark.parametrize(
+    ("pair", "symptom", "used", "outcome"),
+    [
+        ("batch_norm > tanh", "noise", 3.0, "known"),
+        ("add > tanh", "mismatch", 21.0, "failed"),
+        ("exp > tanh", "mismatch", 3.0, "failed"),
+        ("add > tanh", "shape", None, "failed"),
+    ],
+)
+def test_a_rule_for_a_small_error_excuses_no_gross_one(tmp_path, pair, symptom, used, outcome):
+    rules = load(tmp_path, TEXT + "    ops: add|batch_norm > tanh\n    most_budget: 20\n")
+    result = Result("dcnv2-fp16-x", "d", "dcnv2", "builtin", "accuracy", "failed", symptom=symptom, op_pairs=[pair])
+    result.budget_used = used
+    known_failures.apply(rules, result, {"edition": "tensorrt", "tensorrt": "10.9"})
+    assert result.outcome == outcome
+
+
+def test_a_fault_that_depends_on_the_data_may_be_absent(tmp_path):
+    result = Result("dcnv2-fp16-x", "d", "dcnv2", "builtin", "accuracy", "passed")
+    known_failures.apply(
+        load(tmp_path, TEXT + "    sometimes: true\n"), result, {"edition": "tensorrt", "tensorrt": "10.9"}
+    )
+    assert result.outcome == "passed"
+
+
 def test_a_run_reports_known_unexpected_and_stale_rules(checkout):
     rule = "  - {{name: {}, cases: {}, target: builtin, checks: convert, symptom: mismatch, reason: injected}}\n"
     rules = [("wrong", "dcnv2-fp32-batch2-*"), ("passes", "dcnv2-fp16-batch2-*"), ("stale", "dcnv2-gone")]

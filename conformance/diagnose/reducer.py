@@ -58,11 +58,13 @@ def descend(
     failure: Result,
     observer: Observer,
     run_of: Callable[[ProgramSubject], CaseRun],
-    keeps_extents: bool = False,
+    is_screen: bool = False,
 ) -> Iterator[Reduced]:
-    """Yield ever smaller programs that fail as `run` does."""
-    # A failure in TensorRT must not be traded for a program that is converted wrongly.
-    must_convert = failure.check != "convert" and not run.failed_stage and perform(run, "convert").outcome == "passed"
+    """Yield ever smaller programs that fail as `run` does. With `is_screen`, the observer is not Paddle."""
+    # A failure in TensorRT must not be traded for a program that is converted wrongly. Nor must it be traded for
+    # a value at a threshold, which only Paddle's reference allows for.
+    must_convert = failure.check != "convert" and not run.failed_stage
+    must_convert = must_convert and (is_screen or perform(run, "convert").outcome == "passed")
     rejected: set[str] = set()
 
     def attempt(subject: ProgramSubject | None) -> Reduced | None:
@@ -86,7 +88,7 @@ def descend(
     """Whether every move in `tried` was tried on the present program, and not on a larger one."""
     while True:
         shrinker = Shrinker(subject, observer, run.precision.storage)
-        for move in (move for move in shrinker.moves(keeps_extents) if move not in tried):
+        for move in (move for move in shrinker.moves(keeps_extents=is_screen) if move not in tried):
             tried.add(move)
             if smaller := attempt(shrinker.make(move)):
                 yield smaller

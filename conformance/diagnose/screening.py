@@ -42,7 +42,7 @@ def proposals(run: CaseRun, original: ProgramSubject, failure: Result) -> Iterat
         return
     result = perform(start, failure.check)
     if reducer.is_same_failure(failure, result):
-        yield from (each.subject for each in reducer.descend(start, result, stand_in, run_of, keeps_extents=True))
+        yield from (each.subject for each in reducer.descend(start, result, stand_in, run_of, is_screen=True))
 
 
 class StandIn:

@@ -39,11 +39,11 @@ class Shrinker:
     def moves(self, keeps_extents: bool = False) -> Iterator[Move]:
         """Yield the moves, with those that save the most time first."""
         points, flow = self._subject.points, self._flow
-        if any(-1 in value.shape for value in flow.feeds.values()):
-            yield from (("make_static", point.name) for point in points)
         outputs = [value.number for value in flow.fetches]
         if len(outputs) > 1:
             yield from (("drop_outputs", *(other for other in outputs if other != kept)) for kept in outputs)
+        if any(-1 in value.shape for value in flow.feeds.values()):
+            yield from (("make_static", point.name) for point in points)
         yield from (("drop_ops", *stretch) for stretch in _stretches(list(self._ops)))
         if len(outputs) > 2:
             yield from (("drop_outputs", number) for number in outputs)

@@ -182,7 +182,13 @@ class Runner:
         self.run(feeds)
         if self._allocators():
             raise NotRun("an engine whose output shapes depend on the data cannot be timed in a CUDA graph")
-        return cuda.Graph(self.enqueue, _LAUNCHES).microseconds
+        try:
+            return cuda.Graph(self.enqueue, _LAUNCHES).microseconds
+        except Finding:
+            if any(isinstance(step, HostedPlugin) for step in self.steps):
+                raise
+            self.run(feeds)  # this raises if more has gone wrong than the capture
+            raise NotRun("TensorRT cannot capture this engine in a CUDA graph, as with a loop or a branch") from None
 
     def compiled(self) -> dict[int, bytes]:
         """Return the kernel cache of each engine, by its position in the plan."""

@@ -1,5 +1,6 @@
 """Loads and applies known-failure rules. Each rule says which checks fail, how, in which versions, and why."""
 
+import itertools
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -35,8 +36,12 @@ class Rule:
     message: str | None = None
     """A text that the failure's message must hold, in which `*` stands for any text."""
     ops: tuple[str, ...] = ()
-    """The ops, or pairs such as `conv2d > relu`, that a graph or a model must all have."""
+    """The ops, or pairs such as `conv2d > relu`, that a graph or a model must all have. `|` parts choices."""
     url: str | None = None
+    sometimes: bool = False
+    """Whether the fault depends on the data, so that a check may also pass."""
+    most_budget: float | None = None
+    """The largest error that the rule excuses, as a multiple of the budget."""
 
     def selects(self, case: str) -> bool:
         """Return whether the case id matches one of the rule's patterns."""
@@ -50,17 +55,22 @@ class Rule:
             return False
         pairs = set(map(split_pair, result.op_pairs or ()))
         present = pairs | {(kind, "") for pair in pairs for kind in pair}
-        return present.issuperset(map(split_pair, self.ops)) and self._matches_versions(environment)
+        return all(not present.isdisjoint(_choices(each)) for each in self.ops) and self._matches_versions(environment)
 
     def expects(self, failure: Result) -> bool:
         """Return whether the failure has the rule's symptom and message."""
         parts = [re.escape(" ".join(part.split())) for part in (self.message or "").split("*")]
         in_order = "".join(f"(?>.*?{part})" for part in parts)
-        return self.symptom == failure.symptom and bool(re.match(in_order, " ".join((failure.reason or "").split())))
+        # Which test notices a graph's wrong values first depends on the size of the output.
+        is_alike = bool(self.ops) and {self.symptom, failure.symptom} <= {"mismatch", "bias", "noise"}
+        if self.most_budget is not None and max(failure.budget_used or 0, failure.bias_used or 0) > self.most_budget:
+            return False
+        has_message = re.match(in_order, " ".join((failure.reason or "").split()))
+        return (is_alike or self.symptom == failure.symptom) and bool(has_message)
 
     def demands_failure(self, case: str) -> bool:
         """Return whether a pass is unexpected. Of the graphs that have a cause's ops, only some meet the fault."""
-        return case in self.cases or not (self.ops or ids.is_graph(case))
+        return not self.sometimes and (case in self.cases or not (self.ops or ids.is_graph(case)))
 
     def _matches_versions(self, environment: Mapping[str, str | None]) -> bool:
         edition = environment.get("edition")
@@ -74,6 +84,11 @@ class Rule:
             if not version or not allowed.contains(version, prereleases=True):
                 return False
         return True
+
+
+def _choices(pair: str) -> Iterable[tuple[str, ...]]:
+    """Return the pairs that one such as `add|batch_norm > tanh` stands for."""
+    return itertools.product(*([kind.strip() for kind in side.split("|")] for side in split_pair(pair)))
 
 
 def load(paths: Iterable[Path], targets: Sequence[str]) -> list[Rule]:
@@ -106,6 +121,8 @@ def apply(rules: Sequence[Rule], result: Result, environment: Mapping[str, str |
     elif expecting:
         result.outcome = "known"
         result.reason = "\n".join(filter(None, [rule.reason, rule.url, result.reason]))
+    elif rule.symptom == result.symptom and not rule.message:
+        result.reason = f"{expectation} of up to {rule.most_budget:g} budgets, but this is larger\n{result.reason}"
     elif rule.symptom == result.symptom:
         result.reason = f"{expectation} with the message {rule.message!r}, but this is another\n{result.reason}"
     else:
@@ -113,10 +130,12 @@ def apply(rules: Sequence[Rule], result: Result, environment: Mapping[str, str |
 
 
 def _parse_rule(entry: Entry, targets: Sequence[str]) -> Rule:
-    optional = ["versions", "gpus", "message", "ops", "url"]
+    optional = ["versions", "gpus", "message", "ops", "url", "sometimes", "most_budget"]
     fields = entry.fields(["name", "cases", "target", "checks", "symptom", "reason"], optional)
     if "url" in fields and not re.fullmatch(r"https?://\S+", fields["url"].text()):
         raise fields["url"].error("expected an address that starts with https:// or http://")
+    if "most_budget" in fields and not re.fullmatch(r"\d+(\.\d+)?", fields["most_budget"].text()):
+        raise fields["most_budget"].error("expected a number")
     versions = _parse_version_ranges(fields["versions"]) if "versions" in fields else {}
     return Rule(
         name=fields["name"].text(),
@@ -131,6 +150,8 @@ def _parse_rule(entry: Entry, targets: Sequence[str]) -> Rule:
         message=fields["message"].text() if "message" in fields else None,
         ops=fields["ops"].texts() if "ops" in fields else (),
         url=fields["url"].text() if "url" in fields else None,
+        sometimes="sometimes" in fields and fields["sometimes"].text(["true", "false"]) == "true",
+        most_budget=float(fields["most_budget"].text()) if "most_budget" in fields else None,
     )
 
 

@@ -121,7 +121,7 @@ extern "C" __global__ void CLUSTER_SHAPE __launch_bounds__(THREADS, BLOCKS)
   // Adds the bias, and collects the sums in the shared memory that held the filters.
   float* const tile = reinterpret_cast<float*>(filters);
   auto collect = [&](const Sums& sums) {
-    asm volatile("bar.sync 1, %0;" ::"n"(MULTIPLYING_THREADS) : "memory");
+    __syncthreads();
 #pragma unroll
     for (int half = 0; half < 2 * SLABS; ++half) {
       const int column = my_filters + first_filter() + half / 2 * 64 + half % 2 * 8;
@@ -178,6 +178,7 @@ extern "C" __global__ void CLUSTER_SHAPE __launch_bounds__(THREADS, BLOCKS)
         stream.request();
       }
     }
+    __syncthreads();  // the one in `collect`
     write_out();
   }
 #else

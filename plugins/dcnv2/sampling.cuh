@@ -123,11 +123,10 @@ struct Sampler {
 #endif
   static constexpr int PER_ROUND = (TASKS + ROUNDS - 1) / ROUNDS;
 
-  // What the table says of one round's tasks.
-  struct Entries {
-    Weights weights[PER_ROUND];
-    int corners[PER_ROUND];
-    const T* channel;
+  // What the table says of one task.
+  struct Entry {
+    Weights weights;
+    int corner;
   };
 
   const Problem& p;
@@ -145,55 +144,54 @@ struct Sampler {
 
   __device__ void start() {
     loading.channel += thread % 8 * PIECE;
-    const Entries first = look_up(0);
 #pragma unroll
-    for (int i = 0; i < PER_ROUND; ++i) load(first, i);
+    for (int task = 0; task < PER_ROUND; ++task) load(loaded[task], look_up(task));
+    if (ROUNDS == 1) loading.advance(p.kh * p.kw);
   }
 
   // Fills this thread's part of the next step's tile.
   __device__ void fill(char* tile) {
 #pragma unroll
     for (int round = 0; round < ROUNDS; ++round) {
-      const Entries next = look_up((round + 1) % ROUNDS);
+      const int next_round = (round + 1) % ROUNDS;
+#if SAMPLERS
+      // There are few sampling warps to hide a lookup's latency, so all of a round's lookups come first.
+      Entry entries[PER_ROUND];
+#pragma unroll
+      for (int i = 0; i < PER_ROUND; ++i) entries[i] = look_up(next_round * PER_ROUND + i);
+#endif
 #pragma unroll
       for (int i = 0; i < PER_ROUND; ++i) {
         const int task = round * PER_ROUND + i;
         if (has(task)) *reinterpret_cast<uint4*>(tile + piece_offset(row(task), thread % 8)) = loaded[i].interpolated();
-        if ((round + 1) % ROUNDS * PER_ROUND + i < TASKS) load(next, i);
+#if SAMPLERS
+        if (next_round * PER_ROUND + i < TASKS) load(loaded[i], entries[i]);
+#else
+        if (has(task) && loading.step < end) load(loaded[i], look_up(task));
+#endif
       }
+      if (next_round == ROUNDS - 1) loading.advance(p.kh * p.kw);
     }
   }
 
-  // Looks up one round of the step at `loading`. After the last round, that moves on to the next step.
-  __device__ Entries look_up(int round) {
-    const int taps = p.kh * p.kw;
+  // Returns a task's entry for the step at `loading`. Where there is nothing to load, its weights are zero.
+  __device__ Entry look_up(int task) const {
     const int group_inputs = p.c / p.groups;
     const bool in_bounds = loading.step < end && (group_inputs % STEP == 0 || loading.channel < group_inputs);
-    const int channel = first_channel + loading.channel;
-    const int dgroup = p.dgroups > 1 && in_bounds ? channel / (p.c / p.dgroups) : 0;
-    Entries entries = {{}, {}, p.x + channel};
-#pragma unroll
-    for (int i = 0; i < PER_ROUND; ++i) {
-      const int task = round * PER_ROUND + i;
-      const int entry = (dgroup * taps + loading.tap) * TILE_PIXELS + row(task);
-      if (in_bounds && has(task)) {
-        entries.weights[i] = table.weights[entry];
-        entries.corners[i] = table.corners[entry];
-      }
-    }
-    if (round == ROUNDS - 1) loading.advance(taps);
-    return entries;
+    const int dgroup = p.dgroups > 1 && in_bounds ? (first_channel + loading.channel) / (p.c / p.dgroups) : 0;
+    const int at = (dgroup * p.kh * p.kw + loading.tap) * TILE_PIXELS + row(task);
+    return in_bounds && has(task) ? Entry{table.weights[at], table.corners[at]} : Entry{};
   }
 
-  __device__ void load(const Entries& entries, int i) {
+  __device__ void load(Corners& to, const Entry& entry) const {
     const int pixel_bytes = p.c * sizeof(T);
     const char* const top =
-        reinterpret_cast<const char*>(entries.channel) + (long long)entries.corners[i] * pixel_bytes;
+        reinterpret_cast<const char*>(p.x + (first_channel + loading.channel)) + (long long)entry.corner * pixel_bytes;
     const char* const bottom = top + (long long)p.w * pixel_bytes;
-    loaded[i].weights = entries.weights[i];
-    loaded[i].load(0, top);
-    loaded[i].load(1, top + pixel_bytes);
-    loaded[i].load(2, bottom);
-    loaded[i].load(3, bottom + pixel_bytes);
+    to.weights = entry.weights;
+    to.load(0, top);
+    to.load(1, top + pixel_bytes);
+    to.load(2, bottom);
+    to.load(3, bottom + pixel_bytes);
   }
 };

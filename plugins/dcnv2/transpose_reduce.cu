@@ -64,6 +64,7 @@ extern "C" __global__ void __launch_bounds__(256)
 extern "C" __global__ void __launch_bounds__(256) add_shares(const float4* partial, T* y, int quads, int shares) {
   const int i = blockIdx.x * 256 + threadIdx.x;
   wait_for_previous_kernel();
+  let_next_kernel_start();
   if (i >= quads) return;
   float4 sum = {0, 0, 0, 0};
   for (int start = 0; start < shares; start += 8) {
