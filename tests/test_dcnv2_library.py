@@ -66,6 +66,7 @@ def test_it_launches_what_the_python_plugin_does(tmp_path, monkeypatch):
     launch, problem = (importlib.import_module(f"{builder.__package__}.{name}") for name in ("launch", "problem"))
 
     def name_of(file, defines):
+        """The library's two copies of a fused kernel differ in `LAYER`, and share a name here."""
         return hashlib.sha256(repr((file, [each for each in defines if each[0] != "LAYER"])).encode()).hexdigest()[:12]
 
     files = {}

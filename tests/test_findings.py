@@ -97,7 +97,16 @@ def test_the_graphs_that_tensorrt_rtx_is_said_not_to_build_do_not_build(workers)
     if workers.machine.edition != "tensorrt-rtx" or not workers.machine.tensorrt.startswith(("1.6.", "1.7.")):
         pytest.skip("not-run: the findings are for TensorRT-RTX 1.6 and 1.7")
     said = subprocess.check_output([sys.executable, ROOT / "fixtures/findings/rtx_build_errors.py"], text=True)
-    assert re.findall(r" (builds|FAILS)$", said, re.MULTILINE) == ["FAILS"] * 5
+    assert re.findall(r" (builds|FAILS)$", said, re.MULTILINE) == ["FAILS"] * 6
+
+
+@pytest.mark.gpu
+def test_the_graphs_that_tensorrt_rtx_is_said_to_get_wrong_are_wrong_and_their_controls_right(workers):
+    if workers.machine.edition != "tensorrt-rtx" or not workers.machine.tensorrt.startswith("1.6."):
+        pytest.skip("not-run: the findings are for TensorRT-RTX 1.6")
+    said = subprocess.check_output([sys.executable, ROOT / "fixtures/findings/rtx_graphs.py"], text=True)
+    answers = dict(line.split(": ")[:2] for line in said.splitlines())
+    assert answers and all((answer == "right") == name.startswith("control") for name, answer in answers.items()), said
 
 
 @needs_paddle2onnx

@@ -1,5 +1,6 @@
 """Each variant shows a kind of fault that a record's own cases miss, and every record gets the usual ones."""
 
+import dataclasses
 import itertools
 
 import numpy as np
@@ -208,9 +209,9 @@ def test_on_hopper_pr_reaches_every_tiling_of_the_shortlist(records):
             x, weight = (values["batch"], inputs, *values["size"]), (outputs, *values["kernel"], inputs // geometry[3])
             problem = Problem(settings, PRECISIONS[values["dtype"]].storage, x, weight)
             if each := tiling.choose(problem, Device((9, 0), 132, 232448)):
-                chosen.add((each.unit, each.slabs, each.pixels, each.across, each.along, each.stages, each.blocks))
-    assert {(unit, *sizes) for unit in ("wgmma", "fma") for sizes in tiling.SHORTLIST[unit]} <= chosen
-    assert any(64 * slabs * across > 256 for _, slabs, _, across, *_ in chosen), "no tile needs two bulk copies"
+                chosen.add(dataclasses.replace(each, shares=1, clustered=False, bulk=False))
+    assert {each for each in tiling.SHORTLIST if each.unit != "mma"} <= chosen
+    assert any(each.tile[0] > 256 for each in chosen), "no tile needs two bulk copies"
 
 
 def test_a_variants_marker_selects_only_the_records_that_have_it(records):

@@ -105,6 +105,7 @@ class Op:
     steps: bool = False
     picks: Picks | None = None
     wrong_in_float64: bool = False
+    cancels: bool = field(default=False, kw_only=True)
     added: Mapping[str, str] = field(default_factory=dict)
     """The axes that the record gained after it was first locked, each with the label of its first value at that time.
 
@@ -241,6 +242,7 @@ def op(
     steps: bool = False,
     picks: Picks | None = None,
     wrong_in_float64: bool = False,
+    cancels: bool = False,
 ) -> Callable[[Callable[[Setup], Any]], Op]:
     """Return a decorator that makes a record from a function which declares a case's tensors and calls Paddle on them.
 
@@ -257,19 +259,20 @@ def op(
     `constant` lists such functions too. Each returns True for cases whose point is a constant, empty or NaN answer.
     `second_fill` fills every tensor of a case whose own fills keep giving an answer that a constant would pass for.
 
-    The budget of a model reads the last four:
+    The budget of a model reads the last five:
     `saved_as` is the op's name in a saved program, if that is not `name`.
     `steps` says that an `exact` op is a step function, so that the rounding of earlier ops can make it jump.
     `picks` says that the op picks by value: a `label` as argmax does, sorted `rows` as top-k does, or a `set` of
     rows whose number depends on the data, as NMS does.
     `wrong_in_float64` says that Paddle's float64 kernel is faulty or missing, so a model with the op runs in float32.
+    `cancels` says that the op's usual formula subtracts numbers near 1, or near its input, as GELU's does in its tail.
     """
     all_axes = {"dtype": dtypes, "dynamic": ("", *dynamic), **(axes or {})}
 
     def make_record(call: Callable[[Setup], Any]) -> Op:
         settings = (require, fixed, invalid, routes, exact, jumps, deep, marks, only_fixed)
         cases = (variants, without, matters, constant, second_fill)
-        return Op(name, call, all_axes, *settings, *cases, saved_as, steps, picks, wrong_in_float64)
+        return Op(name, call, all_axes, *settings, *cases, saved_as, steps, picks, wrong_in_float64, cancels=cancels)
 
     return make_record
 

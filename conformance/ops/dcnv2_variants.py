@@ -44,6 +44,7 @@ _TILINGS = [
     _kernel_case("tiling", "fp32", (36, 197), (33, 43), **_ROW),
     _kernel_case("tiling", "fp32", (12, 390), (41, 43)),
     _kernel_case("tiling", "fp16", (8, 512), (41, 80), batch=1, kernel=(8, 9), pad=(3, 4)),
+    _kernel_case("tiling", "fp16", (8, 123), (97, 85), **_ROW),
     _kernel_case("many_filters", "fp16", (22, 138), (37, 43), groups=2),
     _kernel_case("many_filters", "fp32", (6, 195), (5, 7), groups=3, layout="NHWC"),
     _kernel_case("many_filters", "fp16", (24, 402), (5, 7), groups=3, layout="NHWC"),

@@ -123,17 +123,21 @@ bitwise_not = unary("bitwise_not", lambda x: paddle.bitwise_not(x), data=FINITE,
 
 relu = unary("relu", lambda x: F.relu(x), data=ORDERED, exact=True)
 relu6 = unary("relu6", lambda x: F.relu6(x), fill=uniform(-4.0, 9.0), data=ORDERED, exact=True)
-sigmoid = unary("sigmoid", lambda x: F.sigmoid(x))
-celu = unary("celu", lambda x, alpha: F.celu(x, alpha), {"alpha": [0.7, 2.0]}, data=FINITE)
-elu = unary("elu", lambda x, alpha: F.elu(x, alpha), {"alpha": [0.7, -1.5]}, data=ORDERED)
-gelu = unary("gelu", lambda x, approximate: F.gelu(x, approximate), {"approximate": [False, True]}, data=FINITE)
+sigmoid = unary("sigmoid", lambda x: F.sigmoid(x), cancels=True)
+celu = unary("celu", lambda x, alpha: F.celu(x, alpha), {"alpha": [0.7, 2.0]}, data=FINITE, cancels=True)
+elu = unary("elu", lambda x, alpha: F.elu(x, alpha), {"alpha": [0.7, -1.5]}, data=ORDERED, cancels=True)
+gelu = unary(
+    "gelu", lambda x, approximate: F.gelu(x, approximate), {"approximate": [False, True]}, data=FINITE, cancels=True
+)
 hardswish = unary("hardswish", lambda x: F.hardswish(x), data=FINITE)
 leaky_relu = unary("leaky_relu", lambda x, slope: F.leaky_relu(x, slope), {"slope": [0.1, 1.5, -0.3]}, data=FINITE)
-logsigmoid = unary("logsigmoid", lambda x: F.log_sigmoid(x), data=FINITE)
-mish = unary("mish", lambda x: F.mish(x), data=FINITE, variants=[Variant("threshold", call=_mish_with_threshold)])
-silu = unary("silu", lambda x: F.silu(x), data=FINITE)
-swish = unary("swish", lambda x: F.swish(x), data=FINITE)
-tanh_shrink = unary("tanh_shrink", lambda x: F.tanhshrink(x))
+logsigmoid = unary("logsigmoid", lambda x: F.log_sigmoid(x), data=FINITE, cancels=True)
+mish = unary(
+    "mish", lambda x: F.mish(x), data=FINITE, variants=[Variant("threshold", call=_mish_with_threshold)], cancels=True
+)
+silu = unary("silu", lambda x: F.silu(x), data=FINITE, cancels=True)
+swish = unary("swish", lambda x: F.swish(x), data=FINITE, cancels=True)
+tanh_shrink = unary("tanh_shrink", lambda x: F.tanhshrink(x), cancels=True)
 hardsigmoid = unary(
     "hardsigmoid",
     lambda x, slope, offset: F.hardsigmoid(x, slope, offset),
@@ -141,12 +145,17 @@ hardsigmoid = unary(
     data=ORDERED,
 )
 selu = unary(
-    "selu", lambda x, scale, alpha: F.selu(x, scale, alpha), {"scale": [1.25, 2.0], "alpha": [0.7, 1.75]}, data=ORDERED
+    "selu",
+    lambda x, scale, alpha: F.selu(x, scale, alpha),
+    {"scale": [1.25, 2.0], "alpha": [0.7, 1.75]},
+    data=ORDERED,
+    cancels=True,
 )
 softplus = unary(
     "softplus",
     lambda x, beta, threshold: F.softplus(x, beta, threshold),
     {"beta": [1.0, 2.0, 0.5], "threshold": [20.0, 1.03]},  # no input equals it: softplus is discontinuous there
+    cancels=True,
     data=ORDERED,
 )
 stanh = unary("stanh", lambda x, a, b: paddle.stanh(x, a, b), {"a": [0.4, -1.5], "b": [1.3, 0.6]})

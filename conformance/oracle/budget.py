@@ -24,6 +24,8 @@ ENGINE_NOISE = {"fp32": 3.0, "tf32": 1.5, "fp16": 1.5, "bf16": 1.5}
 FP32 = PRECISIONS["fp32"]
 SPLIT = 2.0**-21
 """Tensor cores multiply in fp32 by splitting each factor into two TF32 numbers, and a product loses up to this."""
+FP8_SUMS = 2.0**-13
+"""Hopper's tensor cores add FP8 products with only about 14 bits, and so a sum loses up to this."""
 _SMALLEST_SLICE = 16
 """A slice with fewer elements does not show what is typical of it."""
 _SLICE_SLACK = 1.5

@@ -125,7 +125,7 @@ def change(exact: Array, perturbed: Array, precision: Precision) -> Array:
 def _expected(exact: Array, spread: Array, precision: Precision) -> Expected:
     # Eight bits of a spread are plenty, and float32 holds a reference for anything narrower than itself.
     with np.errstate(over="ignore"):
-        stored = exact.ravel() if precision is budget.FP32 else exact.ravel().astype(np.float32)
+        stored = exact.ravel() if precision == budget.FP32 else exact.ravel().astype(np.float32)
     return Expected(exact.shape, precision.storage, stored, spread.astype(ml_dtypes.bfloat16), steady=True)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import paddle
 
 from conformance.errors import Finding
+from conformance.graphs.recipe import DrawnConfig
 from conformance.matrix.case import Config
 from conformance.matrix.point import Point, Tensor
 from conformance.matrix.setup import Declared, Setup
@@ -38,7 +39,13 @@ def compute(config: Config, seed: int, fill: Fill | None = None) -> Reference:
             outputs = [[dataclasses.replace(output, steady=False) for output in each] for each in outputs]
     program = tracing.save(config, [run.declared for run in runs])
     weights, inputs = runs[0].listed(weights=True), [run.listed(weights=False) for run in runs]
-    model = deep.Model(program, {tensor.name: tensor.array for tensor in weights}, config.precision, sets_in_order=True)
+    model = deep.Model(
+        program,
+        {tensor.name: tensor.array for tensor in weights},
+        config.precision,
+        sets_in_order=True,
+        is_record=not isinstance(config, DrawnConfig),
+    )
     feeds = [{tensor.name: tensor.array for tensor in each} for each in inputs]
     if config.op.deep:
         outputs = [model.expectations(each, seed_of(config.id, seed)) for each in feeds]
@@ -177,7 +184,7 @@ class _Evaluation:
         plain = self._run_in("float32", None)
         if change is None:
             return plain
-        if self._config.precision is not budget.FP32:
+        if self._config.precision != budget.FP32:
             return self._run_in("float32", change)
         moved = self._run_in("float32", lambda declared, array: array + _GAIN * (change(declared, array) - array))
         # The effect counts twice, since this reference errs as much as an fp32 engine does.

@@ -37,6 +37,8 @@ _STEP_PROBE = 4 * budget.DISCONTINUITY_PROBE
 _FEW = 16
 _FP32_GAIN = 256.0
 _NEAR = 1e-3
+_FP32_MARGIN = 1.5
+"""In fp32, an engine's kernel for one op can set the error of a whole output, and a program may have any op."""
 
 Values = dict[Value, Array]
 
@@ -55,9 +57,18 @@ class _Runs:
 
 class Model:
     def __init__(
-        self, program: bytes, weights: Mapping[str, Array], precision: Precision, sets_in_order: bool = False
+        self,
+        program: bytes,
+        weights: Mapping[str, Array],
+        precision: Precision,
+        sets_in_order: bool = False,
+        is_record: bool = False,
     ) -> None:
-        """With `sets_in_order`, detections must also come in Paddle's order, apart from near-ties."""
+        """With `sets_in_order`, detections must also come in Paddle's order, apart from near-ties.
+
+        `is_record` says that the program is a fixed case of the matrix, whose ops are known to need no further margin.
+        """
+        self._is_record = is_record
         self._weights, self._precision = weights, precision
         self._sets_in_order = sets_in_order
         self._program = program
@@ -150,7 +161,7 @@ class Model:
         Only their distance from the exact ones matters, and float32 measures that much sooner. Errors as small as
         float32's own are made larger first, and their effect is scaled back.
         """
-        gain = _FP32_GAIN if self._precision is budget.FP32 else 1.0
+        gain = _FP32_GAIN if self._precision == budget.FP32 else 1.0
         with contextlib.suppress(RuntimeError, ValueError, OSError):  # the ways in which a kernel of Paddle refuses
             plain = self._quick_head.run_once(feeds)
             if all(map(_is_near, plain, exact)):
@@ -169,7 +180,9 @@ class Model:
             limits.check_tensor(f"output {index}", runs.exact[value].shape)
         runs.labels = dict(self._labels(runs.exact))
         # A reference in float32 has an error of its own, as large as that of an fp32 engine.
-        scale = 2.0 if self.computed_in == "float32" and self._precision is budget.FP32 else 1.0
+        scale = 2.0 if self.computed_in == "float32" and self._precision == budget.FP32 else 1.0
+        if self._precision == budget.FP32 and not self._is_record:
+            scale *= _FP32_MARGIN
         wanted = set(self._flow.fetches)
         perturbed_head = self._perturbing(feeds, boundary, scale)
         probes = [budget.DISCONTINUITY_PROBE]

@@ -6,9 +6,11 @@ values on which a comparison can show something.
 
 import contextlib
 import dataclasses
+import itertools
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -38,6 +40,9 @@ _MOST_RESULTS = 6
 _MOST_REPEATS = 2
 _FITS_PER_OP = 12
 _DRAWS = 20
+_THRESHOLD_MARGIN = 8
+"""In roundings."""
+_LEAST_STEP = 0.5
 _NOT_COUNTED = ("pd_op.data", "pd_op.full", "pd_op.full_int_array")
 _SIZES = (1, 1, 2, 3, 4, 5, 6, 7, 8, 9, 12, 13, 16, 20)
 
@@ -247,9 +252,11 @@ class _Drawing:
         reads_exact = all(operand.is_exact for operand in operands) and not step.squashed
         may_count = any(-1 in shape for shape in declared_shapes)
         decides = not all(is_float(array.dtype.name) for array in runs["opt"])
+        if decides and step.squashed:  # a sigmoid's saturated values meet others exactly
+            raise Misfit
         if (decides or may_count) and not reads_exact and self._tests_equality(step, runs["opt"]):
             raise Misfit
-        if (decides or record.steps) and not reads_exact and self._tips_when_rounded(step, runs):
+        if (decides or record.steps or record.jumps) and not reads_exact and self._tips_when_rounded(step, runs):
             raise Misfit
         self._ops += len(kinds)
         overwrites = any(kind.endswith("_") and kind != "pd_op.batch_norm_" for kind in kinds)
@@ -263,20 +270,32 @@ class _Drawing:
             operand.is_read = True
 
     def _tips_when_rounded(self, step: Step, runs: Mapping[str, list[Array]]) -> bool:
-        """Return whether the step's answer changes when its operands are rounded to the graph's dtype.
+        """Return whether the step's answer changes by a step when its operands are rounded, or move a little.
 
-        A value may underflow to zero, or meet another exactly. The reference's relative errors show neither.
+        A value may underflow to zero, meet another exactly, or be saturated just at a threshold. The reference's
+        relative errors show none of these.
         """
         if not self._is_float:
             return False
-        storage = PRECISIONS[self._graph.dtype].storage
+        precision = PRECISIONS[self._graph.dtype]
 
         def rounded(array: Array) -> Array:
-            return array.astype(storage).astype(array.dtype)
+            return array.astype(precision.storage).astype(array.dtype)
 
-        for point, results in runs.items():
-            if not all(map(np.array_equal, results, self._run(step, point, lambda declared, _: declared, rounded))):
-                return True
+        def moved(array: Array, sign: int) -> Array:
+            """Zeros stay, since an engine gives those of a ReLU or a padding exactly."""
+            distance = _THRESHOLD_MARGIN * precision.unit * (np.abs(array) + array.std()) * (array != 0)
+            return np.asarray(array + sign * distance, array.dtype)
+
+        changes: list[Callable[[Array], Array]] = [rounded]
+        if not self._records[step.record].jumps:  # the reference's probes find the jumps of such an op
+            changes += [partial(moved, sign=1), partial(moved, sign=-1)]
+        for (point, results), change in itertools.product(runs.items(), changes):
+            for result, other in zip(
+                results, self._run(step, point, lambda declared, _: declared, change), strict=True
+            ):
+                if result.shape != other.shape or np.abs(result.astype(float) - other).max() >= _LEAST_STEP:
+                    return True
         return False
 
     def _tests_equality(self, step: Step, results: list[Array]) -> bool:

@@ -18,6 +18,7 @@ from conformance.precision import Array, Precision, Shape, is_float
 from conformance.program import keeping, pir
 from conformance.program.flow import Flow, named
 from conformance.program.model import Node, Program, Value, parse
+from conformance.program.quantized import formats
 from conformance.reference import quantized, tracing
 from conformance.reference.traits import Traits, traits
 
@@ -29,6 +30,8 @@ _NOISE_BLOCK = 16381
 """A prime, so that the blocks of a tensor's noise never line up with its rows or channels."""
 _MOST_KEPT_BYTES = 2**22
 _TIE_BREAK = 1e-30
+_LARGEST_CANCELLED = 16
+"""Past this, an activation is its input or a constant, to the last bit."""
 
 
 def moved(array: Array, error: float, random: np.random.Generator) -> Array:
@@ -64,6 +67,7 @@ class PerturbedProgram:
         self._weights = {name: array for name, array in weights.items() if name in used}
         self._precision = precision
         self._quick = quick
+        self._has_fp8 = "fp8" in formats(program)
         needs_float32 = any(traits(node).wrong_in_float64 for node in parse(program).walk())
         self._prepare("float32" if quick or needs_float32 else "float64")
 
@@ -242,9 +246,11 @@ class PerturbedProgram:
         share, noise = precision.unit, self._noise(value)
         if of_op.sums and not of_op.multiplies:
             share += budget.Arithmetic(precision, _reduced(node)).accumulation / budget.SIGMAS
-        if not (of_op.multiplies or of_op.samples):
+        if not (of_op.multiplies or of_op.samples or of_op.cancels):
             return value * (noise * (amplitude * share) + 1)
         size = value.abs() * share
+        if of_op.cancels:  # an engine works such a formula out in fp32
+            size = size + op.operand_source(0).abs().clip(1, _LARGEST_CANCELLED) * (budget.FP32.unit / 2)
         if of_op.samples:  # a position that is off by a rounding takes in that share of a neighbour
             extent = paddle.shape(op.operand_source(0))[1:].max().astype(self.computed_in)
             slip = extent * budget.FP32.unit
@@ -255,7 +261,7 @@ class PerturbedProgram:
         if of_op.multiplies:
             terms, partial_squared = self._products(value, op, node)
             sums = budget.Arithmetic(precision, terms, budget.default_accumulator(precision))
-            summing = sums.accumulation + budget.SPLIT
+            summing = sums.accumulation + (budget.FP8_SUMS if self._has_fp8 else budget.SPLIT)
             size = size + (partial_squared + value * value).sqrt() * (summing / budget.SIGMAS / 2**0.5)
             # Truncation errs toward zero in every element alike, and so adds up from layer to layer.
             value = value * (1 - amplitude * (sums.truncation / 2))
@@ -292,6 +298,12 @@ class PerturbedProgram:
             axis = -1 if turn_y or y.ndim == 1 else -2
             terms = y.shape[axis] if y.shape[axis] > 0 else paddle.shape(y)[axis].astype(self.computed_in)
             return terms, paddle.matmul(x.square(), y.square(), turn_x, turn_y)
+        if node.kind == "einsum":
+            operands = x.get_defining_op().operands_source()
+            terms = paddle._C_ops.einsum([paddle.ones_like(each) for each in operands], node["equation"])[0]
+            return terms, paddle._C_ops.einsum([each.square() for each in operands], node["equation"])[0]
+        if node.kind == "rnn":
+            return max(x.shape[-1], 0) + node["hidden_size"], value.square().mean()
         return _UNKNOWN_TERMS, value.square().mean()
 
 

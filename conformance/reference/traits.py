@@ -25,6 +25,7 @@ class Traits:
     picks: str | None = None
     wrong_in_float64: bool = False
     quantizes: bool = False
+    cancels: bool = False
 
 
 def traits(node: Node) -> Traits:
@@ -35,6 +36,7 @@ def traits(node: Node) -> Traits:
     if node.attributes.get("pooling_type") == "max":
         return Traits(True, rounds=False)
     matrices = sum(is_float(operand.dtype) and operand.rank >= 2 for operand in node.operands)
+    matrices += sum(len(operand.saved["TT"]["D"]) for operand in node.operands if operand.is_list)
     jumps = record.jumps or record.steps
     rounds = not record.exact
     return Traits(
@@ -47,6 +49,7 @@ def traits(node: Node) -> Traits:
         picks=record.picks,
         wrong_in_float64=record.wrong_in_float64,
         quantizes=jumps and not {"int8", "fp8"}.isdisjoint(record.marks),
+        cancels=record.cancels,
     )
 
 
