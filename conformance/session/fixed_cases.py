@@ -11,7 +11,7 @@ from conformance import archive, paths
 from conformance.graphs import ids
 from conformance.matrix.case import Config, ProgramSubject
 from conformance.matrix.record import Op
-from conformance.precision import DTYPES, PRECISIONS
+from conformance.precision import DTYPES
 from conformance.reference.data import Reference
 from conformance.results.rulefile import Entry, read_entries
 
@@ -49,7 +49,7 @@ def _load_graph(entry: Entry) -> Config:
     file = entry.path.parent / fields["graph"].text()
     with archive.reading(f"{entry.where}: {file}"):
         subject = Reference.unpack(file.read_bytes(), f"{entry.where}: {file}").subject
-    return ids.fixed_config(re.sub(r"\W", "_", file.stem), fields["dtype"].text(PRECISIONS), subject)
+    return ids.fixed_config(re.sub(r"\W", "_", file.stem), fields["dtype"].text(DTYPES), subject)
 
 
 def _write_one(path: Path, case: Mapping[str, Any]) -> None:
