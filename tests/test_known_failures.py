@@ -95,6 +95,20 @@ def test_a_rule_for_a_small_error_excuses_no_gross_one(tmp_path, pair, symptom, 
     assert result.outcome == outcome
 
 
+def test_a_line_narrows_a_rule_to_ops_with_certain_attributes(checkout):
+    rule = "  - {{name: r, cases: graph-*, target: builtin, checks: convert, symptom: mismatch, reason: x, line: '{}'}}"
+    checkout.edit("conformance/convert/ops/unary.py", "factor = numbers[0] if", "factor = numbers[0] * 1.5 if")
+
+    def run(line):
+        (checkout.path / "mine.yaml").write_text("format: 1\nrules:\n" + rule.format(line))
+        chosen = ("--case=graph-fp32-product_of_product", "-m", "convert", "--no-reduce")
+        return checkout.pytest(*chosen, "--known-failures=mine.yaml")
+
+    assert run(r"scale\(t0, 0\.5").of("convert").outcome == "known"
+    assert run(r"scale\(t0, 0\.7").of("convert").outcome == "failed"
+    assert "mine.yaml:3: this is not a regular expression" in run("scale(").output
+
+
 def test_a_fault_that_depends_on_the_data_may_be_absent(tmp_path):
     result = Result("dcnv2-fp16-x", "d", "dcnv2", "builtin", "accuracy", "passed")
     known_failures.apply(

@@ -42,6 +42,8 @@ class Rule:
     """Whether the fault depends on the data, so that a check may also pass."""
     most_budget: float | None = None
     """The largest error that the rule excuses, as a multiple of the budget."""
+    line: str | None = None
+    """A regular expression that some line of the listing of a graph or a model must hold."""
 
     def selects(self, case: str) -> bool:
         """Return whether the case id matches one of the rule's patterns."""
@@ -57,6 +59,10 @@ class Rule:
         present = pairs | {(kind, "") for pair in pairs for kind in pair}
         return all(not present.isdisjoint(_choices(each)) for each in self.ops) and self._matches_versions(environment)
 
+    def fits(self, listing: Sequence[str]) -> bool:
+        """Return whether the program with this listing has the line that the rule asks for, if it asks for one."""
+        return self.line is None or any(re.search(self.line, line) for line in listing)
+
     def expects(self, failure: Result) -> bool:
         """Return whether the failure has the rule's symptom and message."""
         parts = [re.escape(" ".join(part.split())) for part in (self.message or "").split("*")]
@@ -70,7 +76,7 @@ class Rule:
 
     def demands_failure(self, case: str) -> bool:
         """Return whether a pass is unexpected. Of the graphs that have a cause's ops, only some meet the fault."""
-        return not self.sometimes and (case in self.cases or not (self.ops or ids.is_graph(case)))
+        return not self.sometimes and (case in self.cases or not (self.ops or self.line or ids.is_graph(case)))
 
     def _matches_versions(self, environment: Mapping[str, str | None]) -> bool:
         edition = environment.get("edition")
@@ -103,12 +109,15 @@ def load(paths: Iterable[Path], targets: Sequence[str]) -> list[Rule]:
     return list(rules.values())
 
 
-def apply(rules: Sequence[Rule], result: Result, environment: Mapping[str, str | None]) -> None:
+def apply(
+    rules: Sequence[Rule], result: Result, environment: Mapping[str, str | None], listing: Sequence[str] = ()
+) -> None:
     """Mark a failure as `known` if a rule applies to it and expects its symptom and message.
 
     If a rule applies and the check passes or fails in another way, the result is a failure that names the rule.
+    `listing` holds the lines of the program, if the case is a graph or a model.
     """
-    matching = [rule for rule in rules if rule.applies(result, environment)]
+    matching = [rule for rule in rules if rule.applies(result, environment) and rule.fits(listing)]
     expecting = [rule for rule in matching if rule.expects(result)]
     rule = next(iter(expecting or [rule for rule in matching if rule.demands_failure(result.case)]), None)
     if rule is None or result.outcome not in ("passed", "failed"):
@@ -130,7 +139,7 @@ def apply(rules: Sequence[Rule], result: Result, environment: Mapping[str, str |
 
 
 def _parse_rule(entry: Entry, targets: Sequence[str]) -> Rule:
-    optional = ["versions", "gpus", "message", "ops", "url", "sometimes", "most_budget"]
+    optional = ["versions", "gpus", "message", "ops", "url", "sometimes", "most_budget", "line"]
     fields = entry.fields(["name", "cases", "target", "checks", "symptom", "reason"], optional)
     if "url" in fields and not re.fullmatch(r"https?://\S+", fields["url"].text()):
         raise fields["url"].error("expected an address that starts with https:// or http://")
@@ -152,7 +161,15 @@ def _parse_rule(entry: Entry, targets: Sequence[str]) -> Rule:
         url=fields["url"].text() if "url" in fields else None,
         sometimes="sometimes" in fields and fields["sometimes"].text(["true", "false"]) == "true",
         most_budget=float(fields["most_budget"].text()) if "most_budget" in fields else None,
+        line=_parse_expression(fields["line"]) if "line" in fields else None,
     )
+
+
+def _parse_expression(entry: Entry) -> str:
+    try:
+        return re.compile(entry.text()).pattern
+    except re.error as error:
+        raise entry.error(f"this is not a regular expression: {error}") from None
 
 
 def _parse_version_ranges(entry: Entry) -> dict[str, SpecifierSet]:

@@ -175,10 +175,14 @@ class Session:
         self._library_notes  # noqa: B018  (reading it checks the libraries)
         result = registry.perform(self.case_run(job), job.check)
         subject, is_graph = job.case.config.subject, job.case.config.op is ids.record
+        lines: list[str] = []
         if result.ran and (is_graph or (subject and result.outcome == "failed")):
             with contextlib.suppress(CheckError):
-                result.op_pairs = listing.op_pairs(self.case_run(job).source.program)
-        known_failures.apply(self._selection.rules, result, self.workers.environment)
+                program = self.case_run(job).source.program
+                result.op_pairs = listing.op_pairs(program)
+                if any(rule.line and rule.applies(result, self.workers.environment) for rule in self._selection.rules):
+                    lines = listing.lines(program)
+        known_failures.apply(self._selection.rules, result, self.workers.environment, lines)
         if subject and not is_graph:
             self._judge_model(self.case_run(job), subject, result)
         return result
