@@ -205,7 +205,7 @@ def test_the_cache_key_covers_the_code_that_computes_references(pytestconfig):
     imported = subprocess.check_output([sys.executable, "-c", code], text=True, cwd=pytestconfig.rootpath).split(".py ")
     names = {name.strip().removesuffix(".py").rpartition("conformance/")[2] for name in imported}
     covered = {str(path.relative_to(package))[:-3] for pattern in REFERENCE_CODE for path in package.glob(pattern)}
-    # These compute nothing. Definitions cover `ops/families`.
+    # These compute nothing. Definitions cover `ops/families` and `graphs`.
     assert names - covered == {
         "__init__",
         "archive",
@@ -214,6 +214,8 @@ def test_the_cache_key_covers_the_code_that_computes_references(pytestconfig):
         "compat/names",
         "errors",
         "folders",
+        "graphs/__init__",
+        "graphs/recipe",
         "limits",
         "ops/families",
         "paths",

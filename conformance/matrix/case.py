@@ -162,6 +162,8 @@ class Case:
             names.add(self.config.variant.mark)
         if "graphs" in names:  # a graph is converted as a model is, but `-m model` is for whole networks
             names.discard("model")
+        if self.config.subject:  # a fixed graph is not generated, and has only its record's name
+            names.discard("graphs")
         if self.route != "plugin":
             names.discard("generic_plugin")
         names.add(self.config.op.name)

@@ -29,7 +29,7 @@ MARKS = {
     "nhwc_pass": "channels-last graphs, whose transposes are counted",
     "engine_op": "programs that are cut into several engines",
     "model": "whole models",
-    "graphs": "programs of several ops, generated or reduced from generated ones",
+    "graphs": "generated programs of several ops",
     "int8": "ops and layers that are quantized to INT8",
     "fp8": "ops and layers that are quantized to FP8 (E4M3)",
     "constant_operands": "ops whose inputs are constants, or whose weights are inputs",

@@ -45,7 +45,7 @@ def _drawn(selection: Selection, records: Mapping[str, Op]) -> list[ids.GraphId]
             selection.notes.append(f"{bundle.name} holds {len(held)} of the {count} graphs that were asked for")
         return [graph for graph in held if count is None or graph.number < count]
     if count is None:
-        is_named = re.search(r"(?<!not )\bgraphs?\b", settings.markers) and not settings.cases
+        is_named = re.search(r"(?<!not )\bgraphs\b", settings.markers) and not settings.cases
         count = USUAL_COUNT if is_named else 0
     seed = selection.seed if settings.graph_seed is None else settings.graph_seed
     return list(steering.choose(records, seed, count, _seen(settings.steer_by) if count else None))

@@ -36,7 +36,7 @@ _MARKERS = {
     **MARKS,
     "plugin": "cases that run through a plugin",
     "lowered": "cases that run through TensorRT's own layers, for ops that also have a plugin",
-    "graph": "the same as `graphs`",
+    "graph": "programs of several ops: the fixed ones, and any that `--graphs` adds",
     "nhwc": "channels-last cases",
     "dynamic": "cases with dynamic shapes",
 }
