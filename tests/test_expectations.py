@@ -115,6 +115,31 @@ def test_a_result_is_true_to_the_error_that_it_says_it_could_see(check):
             assert model.objection(with_column(output, column, lambda each, gain=gain: each * gain))
 
 
+def test_a_result_below_the_normal_range_may_be_off_by_a_step_and_no_more(check):
+    model = check(lambda x: x.prod(), np.full(43, 0.1, "float32"), dtype="fp32")
+    step = 2.0**-149
+    assert not model.objection(model.answer[0] + step / 2)
+    assert model.objection(model.answer[0] + 30 * step)
+
+
+def test_a_tiny_result_is_allowed_the_relative_error_of_an_ordinary_one(check):
+    ordinary, tiny = (
+        check(lambda x: x.prod(), np.full(2000, factor, "float32"), dtype="fp32").result.visible_error
+        for factor in (1.001, 0.9585)  # the products are 7.4 and 1.5e-37
+    )
+    assert ordinary / 2 < tiny < ordinary * 2
+
+
+def test_the_last_state_of_an_rnn_is_allowed_the_error_of_its_last_output(check):
+    paddle.seed(0)
+    layer = paddle.nn.SimpleRNN(768, 6, activation="relu")
+    output, state = (
+        check(function, normal(16, 1, 768), dtype="fp32").result.visible_error
+        for function in (lambda x: layer(x)[0], lambda x: layer(x)[1])
+    )
+    assert output / 2 < state < output * 2
+
+
 def test_one_channel_that_leans_fails_though_each_element_is_within_budget(check):
     layer = linear(1024, 4)
     model = check(layer, normal(1000, 1024))

@@ -126,7 +126,10 @@ def _expected(exact: Array, spread: Array, precision: Precision) -> Expected:
     # Eight bits of a spread are plenty, and float32 holds a reference for anything narrower than itself.
     with np.errstate(over="ignore"):
         stored = exact.ravel() if precision == budget.FP32 else exact.ravel().astype(np.float32)
-    return Expected(exact.shape, precision.storage, stored, spread.astype(ml_dtypes.bfloat16), steady=True)
+    # Below the normal range, bfloat16 would round away the spread of an fp32 result.
+    is_tiny = precision == budget.FP32 and ((spread > 0) & (spread < precision.smallest)).any()
+    narrow = spread.astype(np.float32 if is_tiny else ml_dtypes.bfloat16)
+    return Expected(exact.shape, precision.storage, stored, narrow, steady=True)
 
 
 def _rms_over_runs(changes: Sequence[Array]) -> Array:

@@ -73,7 +73,7 @@ def bias(error: Array, expected: Expected, arithmetic: Arithmetic) -> tuple[floa
     precision = arithmetic.precision
     weighted = Weighted(expected, precision)
     if expected.variation:
-        deviation = max(expected.lean, float(weighted.standard_error(budget.deviation(expected, precision))))
+        deviation = max(expected.lean, float(weighted.standard_error(_scatter(expected, precision))))
         limit = SIGMAS * precision.unit + budget.deviations(precision, expected.variation.runs, 2) * deviation
     else:
         sigma = budget.per_element(expected, arithmetic) / (SIGMAS * arithmetic.margin)
@@ -88,7 +88,7 @@ def slice_biases(error: Array, expected: Expected, precision: Precision) -> Iter
     if not variation or not (tests := sum(each.size for each in variation.correlated)):
         return
     weighted = Weighted(expected, precision)
-    sigma = budget.deviation(expected, precision)
+    sigma = _scatter(expected, precision)
     reach = budget.deviations(precision, variation.runs, tests)
     for axis, correlated in enumerate(variation.correlated):
         if correlated.size:
@@ -136,6 +136,11 @@ def with_variation(expected: Expected, changes: Sequence[Array], precision: Prec
 def variation_of(levels: Sequence[float]) -> Variation:
     """Summarize the noise level of each perturbed run."""
     return Variation(len(levels), float(np.mean(levels)), float(np.std(levels)))
+
+
+def _scatter(expected: Expected, precision: Precision) -> Array:
+    """Return the size of each element's error. Below the normal range, the dtype's fixed step sets it."""
+    return np.maximum(budget.deviation(expected, precision), precision.unit * precision.smallest)
 
 
 def _noise_unit(expected: Expected, precision: Precision) -> Array:

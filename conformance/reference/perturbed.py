@@ -224,11 +224,9 @@ class PerturbedProgram:
         is_kept = keeping.is_kept(node)
         if not (of_op.rounds or is_kept):
             return
-        for value, parsed in zip(op.results(), node.outputs, strict=True):
-            # Floats that come from shapes alone may be sizes, which must stay exact, or a table of positions.
-            is_table = of_op.recorded and is_float(parsed.dtype) and parsed.rank >= 2
-            if (self._flow.is_float_data(parsed) or is_table) and (users := value.all_used_ops()):
-                paddle.pir.set_insertion_point_after(op)
+        for value in list(self._rounded_results(op, node, of_op)):
+            if users := value.all_used_ops():
+                paddle.pir.set_insertion_point_after(value.get_defining_op())
                 perturbed = self._rounded(
                     value, op, node, of_op, amplitude, budget.FP32 if is_kept else self._precision
                 )
@@ -240,6 +238,17 @@ class PerturbedProgram:
                     for operand in user.operands():
                         if operand.source().is_same(value):
                             operand.set_source(perturbed if user.has_attr(keeping.MARK) else narrow)
+
+    def _rounded_results(self, op: Any, node: Node, of_op: Traits) -> Iterator[Any]:
+        """Yield the float results of `op`. A list, such as an RNN's last states, stands for its elements."""
+        for value, parsed in zip(op.results(), node.outputs, strict=True):
+            # Floats that come from shapes alone may be sizes, which must stay exact, or a table of positions.
+            is_table = of_op.recorded and is_float(parsed.dtype) and parsed.rank >= 2
+            if self._flow.is_float_data(parsed) or is_table:
+                yield value
+            elif parsed.is_list and parsed in self._flow.data:
+                unpacking = [user for user in value.all_used_ops() if user.name() in ("builtin.split", "builtin.slice")]
+                yield from (part for user in unpacking for part in user.results() if paddle.is_floating_point(part))
 
     def _rounded(self, value: Any, op: Any, node: Node, of_op: Traits, amplitude: Any, precision: Precision) -> Any:
         """Return one result of `op` with a random error."""
