@@ -106,6 +106,13 @@ def test_unwritten_elements_show_even_outside_a_sample():
     assert (found.finding.symptom, found.sampled) == ("unwritten", True)
 
 
+@pytest.mark.parametrize(("wrong", "hint"), [(-1, "never have been written"), (-0x01010102, "outside one was read")])
+def test_an_integer_with_the_bits_of_a_fresh_buffer_is_explained(wrong, hint):
+    expected = Expected((2,), "int32", np.array([4, 5], "int32"))
+    assert hint in judge(np.array([4, wrong], "int32"), expected, Arithmetic(FP32)).finding.message
+    assert hint not in judge(np.array([4, 6], "int32"), expected, Arithmetic(FP32)).finding.message
+
+
 def test_nan_and_infinity_must_match():
     exact = np.array([np.nan, np.inf, 1e6, 1.0])
     expected = sensitivity.measure(exact, [exact], exact, FP16)

@@ -185,6 +185,20 @@ def outcomes(folder, check):
     return {result.case: result for result in results if result.check == check}
 
 
+def test_a_plugin_gets_no_case_that_may_lack_what_it_claims(tmp_path):
+    """The `followed` cases call DCNv2 with no mask, whatever the axis says."""
+
+    def listed(claims):
+        mapping = f"m = maps('dcnv2', 'Theirs', claims={claims})(lambda graph, node: 0)"
+        (tmp_path / "theirs").mkdir(exist_ok=True)
+        (tmp_path / "theirs/compiled.py").write_text(f"from conformance.compiled import maps\n{mapping}")
+        return conformance(tmp_path, "list", "--plugins=theirs", "-m", "dcnv2 and plugin")[1]
+
+    assert "dcnv2-followed-" in listed("lambda dynamic: not dynamic")
+    with_mask = listed("lambda mask: mask")
+    assert "dcnv2-tiling-" in with_mask and "dcnv2-followed-" not in with_mask
+
+
 def test_a_crash_costs_one_case(library, folder, tmp_path):
     status, _ = conformance(tmp_path, "run", folder("Lerp2", "asserts"), f"--plugin-library={library}", *CASES)
     found = outcomes(tmp_path, "contract")

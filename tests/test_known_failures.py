@@ -101,11 +101,11 @@ def test_a_line_narrows_a_rule_to_ops_with_certain_attributes(checkout):
 
     def run(line):
         (checkout.path / "mine.yaml").write_text("format: 1\nrules:\n" + rule.format(line))
-        chosen = ("--case=graph-fp32-product_of_product", "-m", "convert", "--no-reduce")
+        chosen = ("--case=graph-fp32-unsqueezed_gather", "-m", "convert", "--no-reduce")
         return checkout.pytest(*chosen, "--known-failures=mine.yaml")
 
-    assert run(r"scale\(t0, 0\.5").of("convert").outcome == "known"
-    assert run(r"scale\(t0, 0\.7").of("convert").outcome == "failed"
+    assert run(r"scale\(t2, 0\.6").of("convert").outcome == "known"
+    assert run(r"scale\(t2, 0\.7").of("convert").outcome == "failed"
     assert "mine.yaml:3: this is not a regular expression" in run("scale(").output
 
 

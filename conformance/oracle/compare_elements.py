@@ -54,7 +54,7 @@ def compare_elements(
             "mismatch",
             f"{where} is outside its budget in {count}\nworst at {place}: got {actual[worst]:.{digits}g}, "
             f"Paddle has {wanted[worst]:.{digits}g}, and the budget is {allowed[worst]:.3g}"
-            f"{_other_answers(expected, worst)}",
+            f"{_other_answers(expected, worst)}{_fill_hint(flat[worst : worst + 1])}",
         )
 
     error = budget.finite(np.where(decided, error, 0) if is_float(expected.dtype) else error)
@@ -153,6 +153,15 @@ def _channel_axis(expected: Expected) -> int | None:
 
 def _note_visible(by_output: dict[str, float], name: str, error: float) -> None:
     by_output[name] = min(by_output.get(name, LARGEST_SHARE), float(error))
+
+
+def _fill_hint(element: Array) -> str:
+    """Say so if a wrong element has the bits with which the GPU's buffers were filled before the run."""
+    if element.itemsize > 1 and set(element.tobytes()) == {0xFE}:
+        return ". Those are the bytes that surround each tensor, so memory outside one was read"
+    if element.dtype.kind == "i" and set(element.tobytes()) == {0xFF}:
+        return ". Outputs are filled with -1 before a run, so it may never have been written"
+    return ""
 
 
 def _other_answers(expected: Expected, at: int) -> str:

@@ -46,7 +46,7 @@ class MatrixSelection(Selection):
         routes = target.routes(self.catalog.ops[op])
         for config in (self.catalog.configs(op) | self._fixed.get(op, {})).values():
             for route in filter(config.runs_on, routes):
-                if route != "plugin" or not mapping or (mapping.takes(config.values) and not config.may_refuse):
+                if route != "plugin" or not mapping or _is_claimed(config, mapping):
                     yield Case(config, route)
 
     def jobs_of(self, target: Target, case: Case) -> list[Job]:
@@ -148,6 +148,16 @@ class MatrixSelection(Selection):
             close = difflib.get_close_matches(pattern, [case.id for case in cases], 1)
             hint = f"did you mean {close[0]}?" if close else "`conformance list --tier nightly` shows them all"
             raise BadInput(f"there is no case {pattern}; {hint}")
+
+
+def _is_claimed(config: Config, mapping: compiled.PluginMapping) -> bool:
+    """A variant with its own function keeps only to the axis values that it states, so `claims` may read no other."""
+    variant = config.variant
+    if variant and variant.call and variant.over is not None:
+        stated = {"dtype", "dynamic", *variant.values, *variant.over}
+        if not stated.issuperset(mapping.claimed_axes):
+            return False
+    return mapping.takes(config.values) and not config.may_refuse
 
 
 def _mapping(target: Target, op: Op) -> compiled.PluginMapping | None:
