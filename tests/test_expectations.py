@@ -130,6 +130,20 @@ def test_a_tiny_result_is_allowed_the_relative_error_of_an_ordinary_one(check):
     assert ordinary / 2 < tiny < ordinary * 2
 
 
+def test_the_norm_of_a_constant_channel_may_be_off_by_the_rounding_of_its_mean(check):
+    limits = paddle.to_tensor(np.array([-7.3, 9.0], "float32").reshape(2, 1, 1))
+    model = check(lambda x: F.instance_norm(paddle.minimum(x, limits)), normal(1, 2, 10, 23), dtype="fp32")
+    assert model.result.outcome == "passed"
+    one_rounding = np.array([7.3 * 2.0**-24 / 1e-5**0.5, 0], "float32").reshape(2, 1, 1)
+    assert not model.objection(model.answer[0] + one_rounding)
+    assert model.objection(model.answer[0] + 1000 * one_rounding)
+
+
+def test_atan2_heeds_the_sign_of_a_zero(check):
+    y, x = np.meshgrid(*[np.array([-2.0, -0.0, 0.0, 1e-40, 3.0], "float32")] * 2)
+    assert check(paddle.atan2, y, x, dtype="fp32").result.outcome == "passed"
+
+
 def test_the_last_state_of_an_rnn_is_allowed_the_error_of_its_last_output(check):
     paddle.seed(0)
     layer = paddle.nn.SimpleRNN(768, 6, activation="relu")

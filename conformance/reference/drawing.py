@@ -256,7 +256,8 @@ class _Drawing:
             raise Misfit
         if (decides or may_count) and not reads_exact and self._tests_equality(step, runs["opt"]):
             raise Misfit
-        if (decides or record.steps or record.jumps) and not reads_exact and self._tips_when_rounded(step, runs):
+        has_threshold = (decides or record.steps) and not record.jumps  # the reference's probes find the jumps
+        if not reads_exact and self._tips_when_rounded(step, runs, has_threshold):
             raise Misfit
         self._ops += len(kinds)
         overwrites = any(kind.endswith("_") and kind != "pd_op.batch_norm_" for kind in kinds)
@@ -269,18 +270,18 @@ class _Drawing:
         for operand in operands:
             operand.is_read = True
 
-    def _tips_when_rounded(self, step: Step, runs: Mapping[str, list[Array]]) -> bool:
+    def _tips_when_rounded(self, step: Step, runs: Mapping[str, list[Array]], has_threshold: bool) -> bool:
         """Return whether the step's answer changes by a step when its operands are rounded, or move a little.
 
-        A value may underflow to zero, meet another exactly, or be saturated just at a threshold. The reference's
-        relative errors show none of these.
+        A value may underflow to zero, meet another exactly, lie near a pole, or be saturated just at a threshold. A
+        computed zero may have either sign. The reference's relative errors show none of these.
         """
         if not self._is_float:
             return False
         precision = PRECISIONS[self._graph.dtype]
 
         def rounded(array: Array) -> Array:
-            return array.astype(precision.storage).astype(array.dtype)
+            return np.where(array == 0, -array, array.astype(precision.storage).astype(array.dtype))
 
         def moved(array: Array, sign: int) -> Array:
             """Zeros stay, since an engine gives those of a ReLU or a padding exactly."""
@@ -288,7 +289,7 @@ class _Drawing:
             return np.asarray(array + sign * distance, array.dtype)
 
         changes: list[Callable[[Array], Array]] = [rounded]
-        if not self._records[step.record].jumps:  # the reference's probes find the jumps of such an op
+        if has_threshold:
             changes += [partial(moved, sign=1), partial(moved, sign=-1)]
         for (point, results), change in itertools.product(runs.items(), changes):
             for result, other in zip(

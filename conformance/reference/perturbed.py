@@ -221,6 +221,11 @@ class PerturbedProgram:
                 scores = op.operand_source(position)  # the order of equal scores is not specified, so it must vary too
                 untied = scores * (1 + self._noise(scores) * (amplitude * self._precision.unit / 2))
                 op.operand(position).set_source(untied + self._noise(scores) * (amplitude * _TIE_BREAK))
+        if of_op.sums and "epsilon" in node.attributes:
+            # A norm's mean is off by a random walk of fp32 roundings, which shows even if all its terms are equal.
+            paddle.pir.set_insertion_point(op)
+            x, walk = op.operand_source(0), math.sqrt(_reduced(node)) * budget.FP32.unit / 2
+            op.operand(0).set_source(x * (self._noise(x) * (amplitude * walk) + 1))
         is_kept = keeping.is_kept(node)
         if not (of_op.rounds or is_kept):
             return

@@ -96,5 +96,6 @@ def atan2(graph: Graph, node: Node) -> Term:
     larger = rise.at_least(run)
     angle = (rise.at_most(run) / larger).where(larger > 0, 0).then("Atan")
     angle = angle.where(rise <= run, math.pi / 2 - angle)
-    angle = angle.where(x >= 0, math.pi - angle)
-    return angle.where(y >= 0, -angle)
+    # The sign of a zero counts, and its reciprocal shows it.
+    angle = angle.where(x + x.then("Reciprocal") >= 0, math.pi - angle)
+    return angle.where(y + y.then("Reciprocal") >= 0, -angle)
