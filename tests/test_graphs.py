@@ -46,6 +46,11 @@ def test_graphs_travel_in_a_bundle_and_replay_by_their_ids(checkout):
     assert (again.op_pairs, again.budget_used) == (one.op_pairs, one.budget_used)
 
 
+def test_a_draw_that_paddle_refuses_only_as_a_whole_is_made_again(checkout):
+    index_into_computed_slice = "graph-fp16-dyn_n-nchw-minimum-put_along_axis-s7007n2326"
+    assert checkout.pytest("--case", index_into_computed_slice, "-m", "convert").run.counts() == {"passed": 1}
+
+
 def test_a_failure_becomes_a_small_fixed_case_a_report_and_a_rule_for_it_alone(checkout):
     checkout.write("mine/convert.py", WRONG_ABS)
     chosen = ("--plugins=mine", "-m", "convert")

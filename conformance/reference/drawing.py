@@ -54,8 +54,21 @@ def recipe(folders: tuple[Folder, ...], case: str, attempt: int = 0) -> Recipe:
     for draw in range(_DRAWS):
         with contextlib.suppress(Misfit):
             drawing = _Drawing(graph, records_of(folders), attempt * _DRAWS + draw)
-            return drawing.finish(needs_pair=draw < 5, for_the_pair=2 <= draw < 5)
+            drawn = drawing.finish(needs_pair=draw < 5, for_the_pair=2 <= draw < 5)
+            _trace_whole(config(folders, case, drawn))
+            return drawn
     raise Finding("reference", "no graph could be drawn for this id")
+
+
+def _trace_whole(graph: DrawnConfig) -> None:
+    """Raise `Misfit` if Paddle refuses the steps together, at fixed shapes, though it accepted each by itself.
+
+    A slice with computed bounds leaves extents unknown even then, and some ops cannot compare them with known ones.
+    """
+    try:
+        tracing.declarations(graph, "opt")
+    except Exception as error:
+        raise Misfit from error
 
 
 def reference(folders: tuple[Folder, ...], case: str, drawn: Recipe) -> bytes:
