@@ -139,6 +139,20 @@ def test_the_norm_of_a_constant_channel_may_be_off_by_the_rounding_of_its_mean(c
     assert model.objection(model.answer[0] + 1000 * one_rounding)
 
 
+@pytest.mark.parametrize("dtype", ["fp16", "bf16"])
+def test_equal_terms_of_a_product_may_share_their_rounding_error(check, dtype):
+    unit = PRECISIONS[dtype].unit
+    barely_rounded_down = 1 + 0.9 * unit
+
+    def product(x):
+        return (F.relu(x) * 0.01 + barely_rounded_down).prod(axis=1) * paddle.to_tensor([-1.0, 0.5, 2.0])
+
+    equal, different = (check(product, sign * np.abs(normal(3, 96)), dtype=dtype) for sign in (-1, 1))
+    assert equal.result.outcome == "passed"
+    assert equal.objection(equal.answer[0] * (1 + 96 * 20 * unit))
+    assert dtype == "bf16" or different.objection(different.answer[0] * (1 + 96 * 2 * unit))
+
+
 def test_atan2_heeds_the_sign_of_a_zero(check):
     y, x = np.meshgrid(*[np.array([-2.0, -0.0, 0.0, 1e-40, 3.0], "float32")] * 2)
     assert check(paddle.atan2, y, x, dtype="fp32").result.outcome == "passed"

@@ -30,6 +30,7 @@ _NOISE_BLOCK = 16381
 """A prime, so that the blocks of a tensor's noise never line up with its rows or channels."""
 _MOST_KEPT_BYTES = 2**22
 _TIE_BREAK = 1e-30
+_ROUNDINGS_PER_RADIAN = 4
 _LARGEST_CANCELLED = 16
 """Past this, an activation is its input or a constant, to the last bit."""
 
@@ -227,6 +228,9 @@ class PerturbedProgram:
             x, walk = op.operand_source(0), math.sqrt(_reduced(node)) * budget.FP32.unit / 2
             op.operand(0).set_source(x * (self._noise(x) * (amplitude * walk) + 1))
         is_kept = keeping.is_kept(node)
+        if _is_reduction(node, of_op) and self._flow.is_float_data(node.operands[0]) and not is_kept:
+            paddle.pir.set_insertion_point(op)
+            op.operand(0).set_source(self._with_shared_errors(op.operand_source(0), amplitude))
         if not (of_op.rounds or is_kept):
             return
         for value in list(self._rounded_results(op, node, of_op)):
@@ -280,6 +284,18 @@ class PerturbedProgram:
             # Truncation errs toward zero in every element alike, and so adds up from layer to layer.
             value = value * (1 - amplitude * (sums.truncation / 2))
         return value + noise * amplitude * size
+
+    def _with_shared_errors(self, x: Any, amplitude: Any) -> Any:
+        """Return `x` with errors that are alike in equal elements, and unrelated in others.
+
+        An engine rounds equal values alike, so their errors add up in a reduction, where independent ones would cancel.
+        The error is a wave over the logarithm of the value, with a random phase. It is long enough that values which
+        the other noise has moved apart still share it.
+        """
+        unit = amplitude * self._precision.unit
+        position = x.abs().clip(budget.FP32.smallest, budget.FP32.largest).log() / (unit * _ROUNDINGS_PER_RADIAN)
+        phase = paddle.uniform([], self.computed_in, 0.0, 2 * math.pi)
+        return x * (paddle.sin(position + phase) * (unit / 2) + 1)
 
     def _noise(self, like: Any) -> Any:
         """Return uniform noise from -1 to 1. Drawing is slow, so a large tensor repeats one block with random signs."""
@@ -360,6 +376,13 @@ def _onednn(wanted: bool) -> Iterator[None]:
         yield
     finally:
         paddle.set_flags({"FLAGS_use_mkldnn": False})
+
+
+def _is_reduction(node: Node, of_op: Traits) -> bool:
+    """Return whether each result of the op combines many elements of its first operand, as a mean or a product does."""
+    if not of_op.sums or of_op.multiplies or of_op.samples or node.operands[0].is_list:
+        return False
+    return "pooling_type" in node.attributes or node.operands[0].shape != node.outputs[0].shape
 
 
 def _reduced(node: Node) -> int:
