@@ -153,6 +153,16 @@ def test_equal_terms_of_a_product_may_share_their_rounding_error(check, dtype):
     assert dtype == "bf16" or different.objection(different.answer[0] * (1 + 96 * 2 * unit))
 
 
+@pytest.mark.parametrize(("op", "largest"), [(F.log_softmax, 16.0), (paddle.logsumexp, 0.0)])
+def test_the_logarithm_of_a_sum_near_one_may_be_off_by_a_rounding_of_its_terms(check, op, largest):
+    far_apart = np.array([[0.0, -16.0], [-17.0, 0.0], [0.0, -5.0]], "float32") + largest
+    model = check(lambda x: op(x, axis=1), far_apart, dtype="fp32")
+    is_near_zero, one_rounding = np.abs(model.answer[0]) < 1e-6, max(largest, 1) * 2.0**-24
+    assert is_near_zero.sum() == 2
+    assert not model.objection(model.answer[0] + is_near_zero * one_rounding)
+    assert model.objection(model.answer[0] + is_near_zero * 1e-4)
+
+
 def test_atan2_heeds_the_sign_of_a_zero(check):
     y, x = np.meshgrid(*[np.array([-2.0, -0.0, 0.0, 1e-40, 3.0], "float32")] * 2)
     assert check(paddle.atan2, y, x, dtype="fp32").result.outcome == "passed"

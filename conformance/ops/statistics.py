@@ -11,22 +11,20 @@ from conformance.ops.families import DYNAMIC, fits, refusable_tensor
 _REDUCING: dict[str, Any] = {"shape": [(2, 3, 4), (7,)], "axis": [1, None, -1, (0, -1)], "keepdim": [False, True]}
 
 
-def reduction(name: str, fill: Fill, exact: bool = False) -> Op:
+def reduction(name: str, fill: Fill, **traits: Any) -> Op:
     def record(case: Setup) -> Any:
         shape = case.dims(case.shape)
         case.sums(int(np.prod(shape if case.axis is None else np.take(shape, case.axis))))
         return getattr(paddle, name)(case.input("x", shape, fill), case.axis, keepdim=case.keepdim)
 
     variants = [refusable_tensor("axis")] if name == "prod" else []
-    return op(name, axes=_REDUCING, dtypes=FLOATS, dynamic=DYNAMIC, require=[fits], exact=exact, variants=variants)(
-        record
-    )
+    return op(name, axes=_REDUCING, dtypes=FLOATS, dynamic=DYNAMIC, require=[fits], variants=variants, **traits)(record)
 
 
 amax = reduction("amax", normal(), exact=True)
 amin = reduction("amin", normal(), exact=True)
 prod = reduction("prod", uniform(0.7, 1.35))
-logsumexp = reduction("logsumexp", normal(3.0, 100.0))  # the plain formula would overflow
+logsumexp = reduction("logsumexp", normal(3.0, 100.0), cancels=True)  # the plain formula would overflow
 
 
 @op(
@@ -36,6 +34,7 @@ logsumexp = reduction("logsumexp", normal(3.0, 100.0))  # the plain formula woul
     dynamic=DYNAMIC,
     require=[fits],
     variants=[NhwcRegion(any_layout=True)],
+    cancels=True,
 )
 def log_softmax(case: Setup) -> Any:
     shape = case.dims(case.shape)
@@ -57,6 +56,7 @@ def dist(case: Setup) -> Any:
     variants=[Variant("far_logits", fills={"x": normal(40.0)}, over={"label": ["hard", "soft"]})],
     dtypes=FLOATS,
     dynamic=DYNAMIC,
+    cancels=True,
 )
 def cross_entropy(case: Setup) -> Any:
     shape = list(case.dims((2, 4, 5), still=[case.axis]))

@@ -268,7 +268,9 @@ class PerturbedProgram:
             return value * (noise * (amplitude * share) + 1)
         size = value.abs() * share
         if of_op.cancels:  # an engine works such a formula out in fp32
-            size = size + op.operand_source(0).abs().clip(1, _LARGEST_CANCELLED) * (budget.FP32.unit / 2)
+            cancelled = op.operand_source(0).abs().clip(1, _LARGEST_CANCELLED)
+            is_reduced = node.operands[0].shape != node.outputs[-1].shape
+            size = size + (cancelled.max() if is_reduced else cancelled) * (budget.FP32.unit / 2)
         if of_op.samples:  # a position that is off by a rounding takes in that share of a neighbour
             extent = paddle.shape(op.operand_source(0))[1:].max().astype(self.computed_in)
             slip = extent * budget.FP32.unit
