@@ -2,11 +2,17 @@
 
 import shlex
 
+import numpy as np
 import pytest
 from runs import result
 
 from conformance.diagnose.reducer import is_same_failure
+from conformance.diagnose.shrinking import Shrinker
 from conformance.graphs import ids, steering
+from conformance.matrix import inputs
+from conformance.matrix.case import ProgramSubject
+from conformance.precision import PRECISIONS
+from conformance.program import listing, saved
 from conformance.results import files
 
 GRAPH = "graph-fp32-static-nchw-tanh-abs-s1n0"
@@ -106,6 +112,19 @@ def test_a_host_with_no_paddle_proposes_a_program_that_one_round_confirms(checko
     host.conformance("check", round_zip, "--checks=convert", "--results=round.jsonl", "--plugins=mine")
     said = checkout.conformance("reduce", host.path / "round.jsonl", "-o", "causes", "-j1", "--finish").output
     assert "mismatch in convert on builtin: abs (1 failing)" in said
+
+
+def test_the_reducer_leaves_out_no_op_that_keeps_the_values_finite(workers, tmp_path):
+    paddle = pytest.importorskip("paddle", reason="not-run: Paddle is not installed")
+    from conformance.reference import export
+
+    feeds = {"x": np.array([-2.0, 3.0], "float32")}
+    model = saved.load(export.save(lambda x: paddle.sin(x).abs().sqrt().isnan(), feeds, tmp_path), workers.store)
+    points = [inputs.from_arrays(model.inputs, feeds, PRECISIONS["fp32"], "inputs")]
+    shrinker = Shrinker(ProgramSubject(model.program, [], points), workers.store, "float32")
+    smaller = [shrinker.make(move) for move in shrinker.moves() if move[0] == "bypass"]
+    pairs = [listing.op_pairs(each.program) for each in smaller if each]
+    assert pairs == [["abs > sqrt", "sqrt > isnan"], ["abs > isnan", "sin > abs"]]
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,13 @@ from conformance.errors import BadInput
 from conformance.results.records import Result
 from conformance.session import known_failures
 
+WRONG_RELU = """
+from conformance.convert.registry import converter
+
+@converter("relu")
+def convert(graph, node):
+    return graph.term(node.inputs[0]) + 1
+"""
 TEXT = """\
 format: 1
 rules:
@@ -107,6 +114,23 @@ def test_a_line_narrows_a_rule_to_ops_with_certain_attributes(checkout):
     assert run(r"scale\(t2, 0\.6").of("convert").outcome == "known"
     assert run(r"scale\(t2, 0\.7").of("convert").outcome == "failed"
     assert "mine.yaml:3: this is not a regular expression" in run("scale(").output
+
+
+@pytest.mark.parametrize("from_bundle", [False, True])
+def test_a_line_may_ask_for_the_extents_of_the_first_run(checkout, from_bundle):
+    rule = "  - {{name: r, cases: graph-*, target: builtin, checks: convert, symptom: mismatch, reason: x, line: '{}'}}"
+    checkout.write("mine/convert.py", WRONG_RELU)
+    chosen = ["--case=graph-fp16-dynamic_gate", "--plugins=mine", "-m", "convert"]
+    if from_bundle:
+        checkout.conformance("bundle", *chosen, "-j1", "-o", "b.zip")
+        chosen.append("--bundle=b.zip")
+
+    def outcome(line):
+        (checkout.path / "mine.yaml").write_text("format: 1\nrules:\n" + rule.format(line))
+        return checkout.pytest(*chosen, "--no-reduce", "--known-failures=mine.yaml").of("convert").outcome
+
+    assert outcome(r"\[2, 20, 8\] = matmul") == "known"
+    assert outcome(r"\[3, 21, 8\] = matmul") == "failed"  # those are the second run's
 
 
 def test_a_fault_that_depends_on_the_data_may_be_absent(tmp_path):

@@ -30,6 +30,21 @@ def shapes(store: Observer, subject: ProgramSubject) -> dict[int, list[Shape]]:
     return store.shapes(subject.program, *weights_and_feeds(subject))
 
 
+def at_first_point(store: Observer, subject: ProgramSubject) -> bytes:
+    """Return the program with the static shapes that its values have at the subject's first point."""
+    first = ProgramSubject(subject.program, subject.weights, subject.points[:1])
+    return pir.with_shapes(subject.program, shapes(store, first), "all")
+
+
+def is_finite(store: Observer, subject: ProgramSubject) -> bool:
+    """Return whether no value that an op reads, and no output, holds NaN or an infinity."""
+    flow = Flow(subject.program)
+    read = dict.fromkeys([*(value for node in flow.nodes for value in node.operands), *flow.fetches])
+    program = flow.part([value for value in read if flow.is_float_data(value)] or flow.fetches, flow.feeds)
+    runs = store.outputs(program, *weights_and_feeds(subject, program))
+    return all(np.isfinite(array).all() for arrays in runs for array in arrays)
+
+
 def at_values(
     store: Observer,
     model: ProgramSubject,

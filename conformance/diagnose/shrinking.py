@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import Any
 
 from conformance.diagnose import inner_values
@@ -86,7 +87,11 @@ class Shrinker:
             return None
         program = editing.bypassed(self._subject.program, results[0], alike[-1])
         joined = self._observed(dataclasses.replace(self._subject, program=program))
-        return joined and Shrinker(joined, self._store, self._storage).drop_outputs()
+        smaller = joined and Shrinker(joined, self._store, self._storage).drop_outputs()
+        # Without a square, say, a root gives NaN. The smaller program could then fail for another reason.
+        if smaller and not inner_values.is_finite(self._store, smaller) and self._is_finite:
+            return None
+        return smaller
 
     def make_static(self, name: str) -> ProgramSubject | None:
         points = [dataclasses.replace(point, name="opt") for point in self._subject.points if point.name == name]
@@ -116,6 +121,10 @@ class Shrinker:
             weights = [_crop(each, [extents.get(extent, extent) for extent in each.shape]) for each in weights]
         program = editing.with_extents(subject.program, extents, keeps_weights=where == "inputs")
         return self._observed(ProgramSubject(program, weights, points))
+
+    @cached_property
+    def _is_finite(self) -> bool:
+        return inner_values.is_finite(self._store, self._subject)
 
     def _extent_moves(self) -> Iterator[Move]:
         columns = {column for columns in self._columns() for column in columns}

@@ -12,6 +12,7 @@ from conformance.checks.case_run import CaseRun
 from conformance.checks.plan_store import PlanStore
 from conformance.checks.workers import Workers
 from conformance.diagnose import inner_values
+from conformance.diagnose.screening import StandIn
 from conformance.errors import BadInput, CheckError, FatalError, Finding, NotRun
 from conformance.graphs import ids
 from conformance.matrix import programs
@@ -178,14 +179,24 @@ class Session:
         lines: list[str] = []
         if result.ran and (is_graph or (subject and result.outcome == "failed")):
             with contextlib.suppress(CheckError):
-                program = self.case_run(job).source.program
-                result.op_pairs = listing.op_pairs(program)
-                if any(rule.line and rule.applies(result, self.workers.environment) for rule in self._selection.rules):
-                    lines = listing.lines(program)
+                result.op_pairs = listing.op_pairs(self.case_run(job).source.program)
+                lines = self._lines_for_rules(self.case_run(job), result)
         known_failures.apply(self._selection.rules, result, self.workers.environment, lines)
         if subject and not is_graph:
             self._judge_model(self.case_run(job), subject, result)
         return result
+
+    def _lines_for_rules(self, run: CaseRun, result: Result) -> list[str]:
+        """List the program if a rule asks for a line. A dynamic one that fails is listed at its first run too."""
+        rules = [rule for rule in self._selection.rules if rule.line and rule.applies(result, self.workers.environment)]
+        lines = listing.lines(run.source.program) if rules else []
+        if result.outcome == "failed" and any(rule.expects(result) and not rule.fits(lines) for rule in rules):
+            store, subject = self.workers.store, run.case.config.subject or run.reference.subject
+            observer = store if isinstance(store, PaddleStore) else StandIn(run.loader)
+            if len(subject.points) > 1:
+                with contextlib.suppress(Finding):
+                    lines += listing.lines(inner_values.at_first_point(observer, subject))
+        return lines
 
     def _judge_model(self, run: CaseRun, subject: ProgramSubject, result: Result) -> None:
         """Add what only the result of a saved model needs. Inputs that the model cannot take end a run of one model."""
