@@ -112,6 +112,7 @@ def main() -> None:
     work = [
         (options.bundle, options.check, result.case.removesuffix(f"-{result.route}"), result.route)
         for result in results
+        if result.symptom not in ("abort", "hang", "cuda-error")  # these would take the bare loop with them
     ]
     os.environ.update({"OPENBLAS_NUM_THREADS": "1", **edition.worker_environment(tf32=False)})
     with tempfile.TemporaryDirectory() as folder:
