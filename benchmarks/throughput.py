@@ -107,7 +107,6 @@ def main() -> None:
     parser.add_argument("--results", type=Path, metavar="FILE", help="keep the result file of the whole run")
     options = parser.parse_args()
 
-    shard_seconds, shard_results, _ = suite(options, None, "--shard=1/10")
     suite_seconds, results, memory = suite(options, options.results)
     work = [
         (options.bundle, options.check, result.case.removesuffix(f"-{result.route}"), result.route)
@@ -127,10 +126,15 @@ def main() -> None:
     overhead = suite_seconds / loop_seconds
     print(f"- {len(results) / suite_seconds:.2f} cases a second")
     print(f"- the suite: {suite_seconds:.1f} s; the bare loop: {loop_seconds:.1f} s; ratio {overhead:.2f}")
+    quarters = (memory[(len(memory) - 1) * quarter // 4] for quarter in range(1, 5))
+    print(
+        "- the largest worker after each quarter of the run:",
+        ", ".join(f"{size:.0f} MiB" for size in quarters),
+        flush=True,
+    )
+    shard_seconds, shard_results, _ = suite(options, None, "--shard=1/10")
     case_ratio = len(results) / len(shard_results)
     print(f"- {case_ratio:.1f} times the cases take {suite_seconds / shard_seconds:.1f} times as long")
-    quarters = (memory[(len(memory) - 1) * quarter // 4] for quarter in range(1, 5))
-    print("- the largest worker after each quarter of the run:", ", ".join(f"{size:.0f} MiB" for size in quarters))
 
 
 if __name__ == "__main__":
