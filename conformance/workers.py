@@ -25,6 +25,9 @@ T = TypeVar("T")
 _START_SECONDS = 120
 _LOG_LINES = 12
 _PR_SET_PDEATHSIG = 1
+_DUMP_AND_DIE = signal.SIGUSR1
+"""A worker that hangs gets this, so that its failure says where it was."""
+_DUMP_HEADINGS = ("Fatal Python error", "Stack (most recent call first)")
 _WORKER_PID = "CONFORMANCE_WORKER_PID"
 _IN_DEBUGGER = "in debugger"
 """A worker sends this in place of an answer to ask that its time limit be lifted."""
@@ -137,6 +140,9 @@ class Worker:
                 else:
                     return message
             symptom, summary = "hang", f"the worker gave no answer in {seconds:g} s and was stopped"
+            self._process.send_signal(_DUMP_AND_DIE)
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.wait(5)
         except (EOFError, OSError):
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self._process.wait(5)
@@ -151,7 +157,7 @@ class Worker:
         if self._cancelled:
             raise FatalError("the run was interrupted")
         # The cause is printed just before Python's own dump of the stack.
-        dump = next((i for i, line in enumerate(lines) if line.startswith("Fatal Python error")), len(lines))
+        dump = next((i for i, line in enumerate(lines) if line.startswith(_DUMP_HEADINGS)), len(lines))
         raise Finding(symptom, "\n".join([summary, *lines[max(dump - _LOG_LINES, 0) : dump + 5]]))
 
     def _read_log(self) -> str:
@@ -190,6 +196,7 @@ def _serve(pipe: Connection, post_mortem: bool) -> None:
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)  # never outlive a killed run and hold its GPU
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     faulthandler.enable(all_threads=False)
+    faulthandler.register(_DUMP_AND_DIE, all_threads=False, chain=True)
     os.environ[_WORKER_PID] = str(os.getpid())
 
     def lift_time_limit(event: str, arguments: Any) -> None:

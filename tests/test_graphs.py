@@ -52,6 +52,16 @@ def test_graphs_travel_in_a_bundle_and_replay_by_their_ids(checkout):
     assert (again.op_pairs, again.budget_used) == (one.op_pairs, one.budget_used)
 
 
+def test_a_night_with_new_graphs_does_not_miss_those_of_the_night_before(checkout):
+    cases = []
+    for seed, more in ((1, ["--first-run"]), (2, [])):
+        drawn = ("--graphs=2", f"--graph-seed={seed}", "--steer-by=history")
+        cases.append({case for case, _, _ in checkout.pytest("-m", "graphs and convert", *drawn).run.results})
+        published = checkout.conformance("publish", "results.jsonl", "--history=history", "-o", "out", *more)
+        assert published.status == 0, published.output
+    assert len(cases[0] | cases[1]) == 4 and "Nothing is new" in published.output
+
+
 def test_a_draw_that_paddle_refuses_only_as_a_whole_is_made_again(checkout):
     index_into_computed_slice = "graph-fp16-dyn_n-nchw-minimum-put_along_axis-s7007n2326"
     assert checkout.pytest("--case", index_into_computed_slice, "-m", "convert").run.counts() == {"passed": 1}

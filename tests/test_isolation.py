@@ -1,5 +1,6 @@
 import os
 import sys
+import threading
 import time
 from types import SimpleNamespace
 
@@ -55,6 +56,18 @@ def worker():
     made = Worker(30)
     yield made
     made.close()
+
+
+def wait_for_ever():
+    threading.Event().wait()
+
+
+def test_a_hang_says_where_the_worker_was(worker):
+    worker.call(str)  # it starts before the limit is lowered
+    worker.time_limit = 5
+    with pytest.raises(Finding, match=r"(?s)no answer in 5 s.*in wait_for_ever"):
+        worker.call(wait_for_ever)
+    assert worker.call(str, 1) == "1"
 
 
 def test_a_death_comes_with_the_workers_last_words(worker):

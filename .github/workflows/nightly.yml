@@ -23,7 +23,7 @@ concurrency:
 
 env:
   SHARDS: 2 # keep the `shard` matrix below in step
-  GRAPHS: ${{ vars.GRAPHS || '0' }}
+  GRAPHS: ${{ vars.GRAPHS || '100' }}
   RUN_ID: nightly-${{ github.run_number }}
   HISTORY_BRANCH: conformance-history
 
