@@ -1,5 +1,7 @@
 """The budget against arithmetic done here in NumPy: right results must pass, and slightly wrong ones must not."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -104,6 +106,17 @@ def test_unwritten_elements_show_even_outside_a_sample():
     output.view(np.uint16).flat[np.setdiff1d(np.arange(768), sample.indices)[5]] = 0xFFFF
     found = judge(output, sample, Arithmetic(FP16, 36))
     assert (found.finding.symptom, found.sampled) == ("unwritten", True)
+
+
+@pytest.mark.parametrize("extreme", [1e5, np.inf, np.nan])
+def test_an_element_that_is_not_finite_outside_a_sample_is_wrong_only_if_paddles_are_all_finite(extreme):
+    a, b, expected = product(FP16, 36)
+    outside = np.setdiff1d(np.arange(768), expected.sample(64).indices)[5:9]
+    values, output = expected.values.copy(), (a @ b).astype(np.float16)
+    with np.errstate(over="ignore"):
+        values[outside] = output.flat[outside] = extreme
+    assert not judge(output, dataclasses.replace(expected, values=values).sample(64), Arithmetic(FP16, 36)).finding
+    assert "outside the sample" in judge(output, expected.sample(64), Arithmetic(FP16, 36)).finding.message
 
 
 @pytest.mark.parametrize(("wrong", "hint"), [(-1, "never have been written"), (-0x01010102, "outside one was read")])

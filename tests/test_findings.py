@@ -97,7 +97,7 @@ def test_the_graphs_that_tensorrt_rtx_is_said_not_to_build_do_not_build(workers)
     if workers.machine.edition != "tensorrt-rtx" or not workers.machine.tensorrt.startswith(("1.6.", "1.7.")):
         pytest.skip("not-run: the findings are for TensorRT-RTX 1.6 and 1.7")
     said = subprocess.check_output([sys.executable, ROOT / "fixtures/findings/rtx_build_errors.py"], text=True)
-    assert re.findall(r" (builds|FAILS)$", said, re.MULTILINE) == ["FAILS"] * 8
+    assert re.findall(r" (builds|FAILS)$", said, re.MULTILINE) == ["FAILS"] * 9
 
 
 @pytest.mark.gpu

@@ -95,8 +95,8 @@ def _few_large(random: np.random.RandomState, shape: Shape) -> Array:
 
 
 def _fractions(random: np.random.RandomState, shape: Shape) -> Array:
-    """Draw zeros, and values that would be zero as integers."""
-    return random.choice([0, 0, 0.25, -0.5], shape)
+    """Draw zeros, values that would be zero as integers, and one that stays true in a case of integers."""
+    return random.choice([0, 0, 0.25, -0.5, 2], shape)
 
 
 def _large_divisors(random: np.random.RandomState, shape: Shape) -> Array:

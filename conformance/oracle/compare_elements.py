@@ -33,8 +33,8 @@ def compare_elements(
         used[choices.at[np.abs(actual[choices.at] - choices.values) <= choices.radius]] = 0
         comparison.undecided = max(comparison.undecided, 1 - float(decided.mean()))
     shares = np.zeros(flat.size)
-    if expected.indices is not None and np.isfinite(wanted).all():  # outside a sample, only NaN and infinity show
-        shares[~np.isfinite(flat)] = LARGEST_SHARE
+    if expected.indices is not None and not expected.near_or_past_range.any():
+        shares[~np.isfinite(flat)] = LARGEST_SHARE  # outside a sample, only NaN and infinity show
     shares[places] = used
 
     was_right = comparison.finding is None
@@ -47,6 +47,9 @@ def compare_elements(
         count = f"{off.sum()} elements of {of}, within [{region}] of shape {output.shape}"
         if is_float(flat.dtype.name) and (flat[off].view(np.uint8) == 0xFF).all():
             comparison.flag("unwritten", f"{where} was never written in {count}")
+        if used.max() <= 1:
+            first = f"got {float(flat[off][0])} at {found[0].tolist()}, outside the sample; Paddle's output is finite"
+            comparison.flag("mismatch", f"{where} is outside its budget in {count}\n{first}")
         worst = int(np.argmax(used))
         place = [int(each) for each in np.unravel_index(places[worst], output.shape)]
         digits = 9 if is_float(expected.dtype) else 19

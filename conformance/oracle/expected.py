@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from conformance.precision import Array, Shape
+from conformance.precision import Array, Shape, is_float
 
 KINDS = {
     "exact": "exactly",
@@ -112,6 +112,14 @@ class Expected:
         """Return the position of each of `values` in the flattened output."""
         return np.arange(self.values.size) if self.indices is None else self.indices
 
+    @property
+    def near_or_past_range(self) -> Array:
+        """Return for each of `values` whether a right output may hold NaN or an infinity there."""
+        if not is_float(self.dtype):
+            return np.zeros(self.values.size, bool)
+        with np.errstate(over="ignore"):
+            return np.asarray(~np.isfinite((self.values.astype(np.float64) * 2).astype(self.dtype)))
+
     def sample(self, count: int) -> "Expected":
         """Return at most `count` elements, spread evenly over the output. A set of rows is kept whole."""
         if self.values.size <= count or self.indices is not None or self.in_rows:
@@ -120,6 +128,8 @@ class Expected:
         random = np.random.RandomState(np.random.PCG64(size))
         chosen = ((np.arange(count) + random.random_sample(count)) * (size / count)).astype(np.int64)
         chosen[[0, -1]] = 0, size - 1  # off-by-one mistakes show at the ends
+        if (extreme := self.near_or_past_range).any():  # one of them tells the comparison that there may be others
+            chosen[count // 2] = extreme.argmax()
         return self._at(chosen)
 
     def _at(self, chosen: Array) -> "Expected":

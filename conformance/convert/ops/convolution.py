@@ -97,8 +97,9 @@ def transposed(graph: Graph, node: Node) -> Term:
     if graph.precision.name == "bf16":
         # TensorRT-RTX cannot build a bf16 ConvTranspose, and cannot load an engine with an fp32 one between casts.
         return _transposed_as_convolution(graph, node, pads, output_padding)
-    if max(strides) > 1 and max(dilations) > 1:
-        # TensorRT-RTX accepts strides or dilations but not both, so the filter is dilated here.
+    is_constant = x.constant is not None and weight.constant is not None
+    if max(dilations) > 1 and (max(strides) > 1 or (is_constant and node["groups"] > 1)):
+        # TensorRT-RTX takes no dilations with strides, or with groups of a constant, so the filter is dilated here.
         if weight.constant is None:
             raise Unsupported("with both strides and dilations, its filter must be constant")
         dilated_kernel = [(size - 1) * dilation + 1 for size, dilation in zip(kernel, dilations, strict=True)]
@@ -269,23 +270,31 @@ def max_pool_with_index(graph: Graph, node: Node) -> list[Term]:
     values = graph.term(x)
     places = graph.range(math.prod(sizes)).to("int32").reshape(1, 1, *sizes)
     for axis in reversed(range(2, x.rank)):
-        windows = _window_indices(graph, node, axis - 2, sizes[axis - 2])
+        windows, is_inside = _window_indices(graph, node, axis - 2, sizes[axis - 2])
         gathered = values.then("Gather", windows, axis=axis)
         is_largest = gathered.equals(reduce("Max", gathered, [axis + 1]))
         values = reduce("Max", gathered, [axis + 1], keep=False)
         places = reduce("Min", places.then("Gather", windows, axis=axis).where(is_largest, END), [axis + 1], keep=False)
+        if is_inside is not None:  # for an empty window, Paddle gives the lowest fp32 number and the position -1
+            is_inside = is_inside.reshape(-1, *[1] * (x.rank - axis - 1))
+            lowest = float(np.finfo(np.float32).min) if values.dtype == "float32" else -math.inf
+            values, places = values.where(is_inside, lowest), places.where(is_inside, -1)
     return [values, places]
 
 
-def _window_indices(graph: Graph, node: Node, axis: int, size: Extent) -> Term:
-    """Return the indices in each window along one spatial axis. A short window repeats its first or last one."""
+def _window_indices(graph: Graph, node: Node, axis: int, size: Extent) -> tuple[Term, Term | None]:
+    """Return the indices in each window along one spatial axis. A short window repeats its first or last one.
+
+    If a window can lie wholly in the padding, also return whether each one holds an element of the image.
+    """
     kernel, stride, pad = (node[name][axis] for name in ("kernel_size", "strides", "paddings"))
     if node["global_pooling"]:
-        return graph.range(size).reshape(1, -1)
+        return graph.range(size).reshape(1, -1), None
     if node["adaptive"]:
         bins = graph.range(kernel).reshape(-1, 1)
         end = ((bins + 1) * size + (kernel - 1)) // kernel
-        return (bins * size // kernel + graph.range(size // kernel + 2)).at_most(end - 1)
+        return (bins * size // kernel + graph.range(size // kernel + 2)).at_most(end - 1), None
     rounding = stride - 1 if node.attributes.get("ceil_mode") else 0
     starts = graph.range((size + (2 * pad - kernel + rounding)) // stride + 1).reshape(-1, 1) * stride - pad
-    return (starts + graph.range(kernel)).at_least(0).at_most(size - 1)
+    is_inside = (starts < size).then("And", starts > -kernel) if pad + rounding >= kernel else None
+    return (starts + graph.range(kernel)).at_least(0).at_most(size - 1), is_inside
