@@ -117,6 +117,9 @@ def test_an_element_that_is_not_finite_outside_a_sample_is_wrong_only_if_paddles
         values[outside] = output.flat[outside] = extreme
     assert not judge(output, dataclasses.replace(expected, values=values).sample(64), Arithmetic(FP16, 36)).finding
     assert "outside the sample" in judge(output, expected.sample(64), Arithmetic(FP16, 36)).finding.message
+    output.flat[np.setdiff1d(np.arange(768), [*outside, *expected.sample(64).indices])[0]] = np.nan
+    found = judge(output, dataclasses.replace(expected, values=values).sample(64), Arithmetic(FP16, 36))
+    assert bool(found.finding) == np.isfinite(extreme)  # an overflow excuses no NaN
 
 
 @pytest.mark.parametrize(("wrong", "hint"), [(-1, "never have been written"), (-0x01010102, "outside one was read")])

@@ -33,8 +33,9 @@ def compare_elements(
         used[choices.at[np.abs(actual[choices.at] - choices.values) <= choices.radius]] = 0
         comparison.undecided = max(comparison.undecided, 1 - float(decided.mean()))
     shares = np.zeros(flat.size)
-    if expected.indices is not None and not expected.near_or_past_range.any():
-        shares[~np.isfinite(flat)] = LARGEST_SHARE  # outside a sample, only NaN and infinity show
+    if expected.indices is not None and np.isfinite(wanted).all():  # outside a sample, only NaN and infinity show
+        may_overflow = expected.near_or_past_range.any()
+        shares[np.isnan(flat) if may_overflow else ~np.isfinite(flat)] = LARGEST_SHARE
     shares[places] = used
 
     was_right = comparison.finding is None

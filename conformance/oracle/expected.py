@@ -128,8 +128,8 @@ class Expected:
         random = np.random.RandomState(np.random.PCG64(size))
         chosen = ((np.arange(count) + random.random_sample(count)) * (size / count)).astype(np.int64)
         chosen[[0, -1]] = 0, size - 1  # off-by-one mistakes show at the ends
-        if (extreme := self.near_or_past_range).any():  # one of them tells the comparison that there may be others
-            chosen[count // 2] = extreme.argmax()
+        if self.near_or_past_range.any():  # the most extreme one, or a NaN, tells the comparison of the others
+            chosen[count // 2] = np.abs(self.values.astype(np.float64)).argmax()
         return self._at(chosen)
 
     def _at(self, chosen: Array) -> "Expected":
