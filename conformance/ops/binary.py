@@ -138,11 +138,22 @@ def division(name: str) -> Any:
     )
 
 
+def _with_scalar(value: int) -> dict[str, Fill]:
+    return {"x": _fractions, "y": integers(value, value + 1)}
+
+
 def logic(name: str, dtypes: Any) -> Any:
-    variants = [Variant("integers", values={"dtype": "int32"}, may_refuse=True)]
+    # A compiler simplifies `x and False` and `x and True` in different ways, so neither is left to the seed.
+    deciding = 0 if name.endswith("_and") else 1
+    variants: list[Variant] = [
+        ConstantOperands(values={"form": "scalar"}, fills=_with_scalar(deciding), constant=True),
+        ConstantOperands("neutral_constant", values={"form": "scalar"}, fills=_with_scalar(1 - deciding)),
+    ]
     if name.startswith("logical"):
         fills = {"x": _fractions, "y": _fractions}
-        variants = [ConstantOperands(fills=fills), ReusedValues(fills=fills)]
+        variants += [ConstantOperands(fills=fills), ReusedValues(fills=fills)]
+    else:
+        variants += [ConstantOperands(), Variant("integers", values={"dtype": "int32"}, may_refuse=True)]
     return binary(
         name,
         lambda x, y: getattr(paddle, name)(x, y),
