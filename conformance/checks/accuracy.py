@@ -1,5 +1,6 @@
 """The `accuracy` check: on the GPU, the engine's outputs are within budget."""
 
+from conformance.checks import plan_store
 from conformance.checks.base import Check
 from conformance.checks.case_run import CaseRun
 from conformance.results.records import Result
@@ -14,7 +15,8 @@ def accuracy(run: CaseRun, result: Result) -> None:
     run.check_kernel_dtypes(ran.kernel_dtypes, result)
     run.record(run.compare(ran.outputs), result)
     run.check_precision(result)
-    run.workers.plans.keep(result, run.built.saved, run.workers.machine.description, ran.outputs)
+    if plan_store.is_kept(run.case):
+        run.workers.plans.keep(result, run.built.saved, run.workers.machine.description, ran.outputs)
 
 
 CHECK = Check(

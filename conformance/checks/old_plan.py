@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from conformance.checks.base import Check
 from conformance.checks.case_run import CaseRun
 from conformance.checks.in_worker import Runs
-from conformance.checks.plan_store import digest
+from conformance.checks.plan_store import digest, is_kept
 from conformance.errors import Crash, Finding
 from conformance.results.records import Result
 from conformance.targets.base import Feeds, Target
@@ -42,7 +42,7 @@ CHECK = Check(
     "old_plan",
     old_plan,
     needs="gpu",
-    applies=lambda target, case: "serialization" in target.checks,
+    applies=lambda target, case: "serialization" in target.checks and is_kept(case),
     setting="old_plans",
     runs_first=True,  # `accuracy` overwrites the plan if `--keep-plans` names the same folder
 )

@@ -8,6 +8,8 @@ from pathlib import Path
 
 from conformance import archive, paths
 from conformance.errors import FatalError, NotRun
+from conformance.graphs import ids
+from conformance.matrix.case import Case
 from conformance.precision import Array
 from conformance.results.records import Result
 
@@ -52,6 +54,11 @@ class PlanStore:
         if (kept.definition, kept.seed) != (result.definition, self.seed):
             raise NotRun("the kept plan is of another seed, or of another definition of the case")
         return kept
+
+
+def is_kept(case: Case) -> bool:
+    """Return False for a generated graph. Later runs draw other graphs, so its plan would only fill the folder."""
+    return ids.parse(case.id) is None
 
 
 def digest(runs: Sequence[Sequence[Array]]) -> str:
