@@ -64,3 +64,10 @@ def test_a_bundle_is_not_stretched_to_what_it_lacks(checkout, bundle):
     ):
         outcome = checkout.conformance("run", option, "--bundle", bundle)
         assert outcome.status == 2 and message in outcome.output
+
+
+def test_a_sample_that_holds_only_zeros_is_inconclusive_and_says_that_it_is_a_sample(checkout):
+    case = "--case=one_hot-long-int32-static-shape3-classes2503"
+    assert checkout.conformance("bundle", "-o", "small.zip", case, "--sample=256").status == 0
+    found = checkout.pytest(case, "-m", "convert", "--bundle=small.zip").of("convert")
+    assert found.outcome == "inconclusive" and "--sample" in found.reason

@@ -228,6 +228,8 @@ class CaseRun:
             result.outcome = "inconclusive"
             result.reason = f"a wrong answer could have passed: {'; '.join(map(str, blind))}. "
             result.reason += remedy if config.subject else f"Give the record {blind[0].advice}"
+            if result.sampled:
+                result.reason += ". The bundle holds only a sample of the output, so a larger --sample may be enough"
         elif config.subject and not config.subject.left_out:  # a part has many outputs that the model does not
             for each in blind:
                 output = points[0].outputs[each.output]
