@@ -129,6 +129,13 @@ def test_an_integer_with_the_bits_of_a_fresh_buffer_is_explained(wrong, hint):
     assert hint not in judge(np.array([4, 6], "int32"), expected, Arithmetic(FP32)).finding.message
 
 
+@pytest.mark.parametrize(("byte", "is_unwritten"), [(0xFF, True), (1, False)])
+def test_a_boolean_with_the_bits_of_a_fresh_buffer_is_explained(byte, is_unwritten):
+    expected = Expected((2,), "bool", np.array([True, False]))
+    found = compare([[np.full(2, byte, np.uint8).view(bool)]], [Point("opt", [], [expected])], Arithmetic(FP32))
+    assert ("never have been written" in found.finding.message) == is_unwritten
+
+
 def test_nan_and_infinity_must_match():
     exact = np.array([np.nan, np.inf, 1e6, 1.0])
     expected = sensitivity.measure(exact, [exact], exact, FP16)

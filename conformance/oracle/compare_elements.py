@@ -165,6 +165,8 @@ def _fill_hint(element: Array) -> str:
         return ". Those are the bytes that surround each tensor, so memory outside one was read"
     if element.dtype.kind == "i" and set(element.tobytes()) == {0xFF}:
         return ". Outputs are filled with -1 before a run, so it may never have been written"
+    if element.dtype.kind == "b" and element.tobytes() == b"\xff":
+        return ". Its byte is 0xFF, with which outputs are filled before a run, so it may never have been written"
     return ""
 
 
