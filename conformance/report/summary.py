@@ -9,6 +9,7 @@ from conformance.diagnose.causes import Cause, causes
 from conformance.history.assess import Assessment
 from conformance.history.gates import KINDS, Change, version_changes
 from conformance.results.records import OUTCOMES, Key, Result, Run
+from conformance.verdict import count
 
 STATUSES = ("regression", "flaky", "unchanged", "accepted", "improvement")
 """In the order of reports. `unchanged` is a failure that the baseline has too."""
@@ -83,25 +84,25 @@ def remarks(run: Run) -> Iterator[str]:
     results = run.results.values()
     for outcome in ("not-run", "unsupported", "inconclusive"):
         reasons = Counter(result.reason for result in results if result.outcome == outcome)
-        for reason, count in reasons.most_common(10):
-            yield f"{outcome} ({count}): {reason}"
+        for reason, checks in reasons.most_common(10):
+            yield f"{outcome} ({checks}): {reason}"
 
     for result in results:
         if result.outcome == "passed":
             yield from (f"warning for {result.case}: {line}" for line in result.diagnosis or ())
 
     rules = Counter(result.rule for result in results if result.outcome == "known")
-    for rule, count in rules.items():
-        yield f"known failure {rule}: {count} checks"
+    for rule, checks in rules.items():
+        yield f"known failure {rule}: {count(checks, 'check')}"
 
     built = {(result.case, result.execution) for result in results if result.execution and result.check == "build"}
     executions = Counter(execution for _, execution in built)
     if executions:
-        yield "plugin cases were built as: " + ", ".join(f"{mode} ({count})" for mode, count in executions.items())
+        yield "plugin cases were built as: " + ", ".join(f"{mode} ({cases})" for mode, cases in executions.items())
 
     old_plans = Counter(result.old_plan for result in results if result.old_plan)
     if old_plans:
-        yield "plans of an earlier run: " + ", ".join(f"{status} ({count})" for status, count in old_plans.items())
+        yield "plans of an earlier run: " + ", ".join(f"{status} ({cases})" for status, cases in old_plans.items())
 
     for note in run.notes:
         yield f"note: {note}"
@@ -158,7 +159,7 @@ def verdict(found: Assessment) -> tuple[str, str]:
     failed_first = dict.fromkeys(("failed", "flaky", *OUTCOMES))
     parts = [f"{counts[outcome]} {outcome}" for outcome in failed_first if counts[outcome]]
     if found.baseline:
-        parts.insert(0, f"{len(found.regressions)} regressions")
+        parts.insert(0, count(len(found.regressions), "regression"))
     return found.verdict.name.capitalize(), ", ".join(parts) or "no results"
 
 
@@ -239,7 +240,7 @@ def drift(found: Assessment, most: int = 10) -> Iterator[str]:
     """Yield the comparison with the baseline. Each group lists up to `most` of its largest changes."""
     if found.baseline:
         versions = "; ".join(version_changes(found.baseline, found.run)) or "no version changed"
-        yield f"baseline {found.baseline.id} ({versions}): {len(found.regressions)} regressions"
+        yield f"baseline {found.baseline.id} ({versions}): {count(len(found.regressions), 'regression')}"
     for heading, section in sections(found):
         yield f"{heading}:" if section else heading
         for group in section:
