@@ -39,6 +39,7 @@ class Workers:
         self._custom_ops = custom_ops
         self._workers: dict[tuple[str, bool], Worker] = {}
         self._pinned: dict[str, str] = {}
+        self._has_used_gpu = False
 
     @cached_property
     def machine(self) -> machine.Machine:
@@ -82,12 +83,15 @@ class Workers:
             # Writer-preferring lock: exclusive requests go before new shared ones.
             with _locked(f"{name}.queue", fcntl.LOCK_SH if alone else fcntl.LOCK_EX):
                 held.enter_context(_locked(name, fcntl.LOCK_EX if alone else fcntl.LOCK_SH))
+            self._has_used_gpu = True
             yield
 
     def restart(self) -> None:
         """End the worker processes. New ones start when they are next needed."""
-        while self._workers:
-            self._workers.popitem()[1].close()
+        # Ending a process frees its GPU memory and context, which must not overlap with another session's timing.
+        with self.gpu() if self._has_used_gpu else contextlib.nullcontext():
+            while self._workers:
+                self._workers.popitem()[1].close()
 
     def close(self) -> None:
         self.restart()
