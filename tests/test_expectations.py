@@ -163,6 +163,20 @@ def test_the_logarithm_of_a_sum_near_one_may_be_off_by_a_rounding_of_its_terms(c
     assert model.objection(model.answer[0] + is_near_zero * 1e-4)
 
 
+@pytest.mark.parametrize(
+    "terms",
+    [normal(8, 2048), np.abs(normal(8, 2048)), np.maximum(normal(8, 128), 2.5) / 25],
+    ids=["of either sign", "positive", "mostly equal"],
+)
+def test_a_cumulative_sum_passes_each_rounding_on_to_the_later_elements(check, terms):
+    model = check(paddle.cumsum, terms, dtype="fp32")
+    assert not model.objection(np.cumsum(terms, dtype="float32"))
+    with_a_term_lost = terms.copy()
+    with_a_term_lost[1, 0] = 0
+    assert model.objection(np.cumsum(with_a_term_lost, dtype="float32"))
+    assert model.objection(np.cumsum(terms.astype("float16"), dtype="float32"))
+
+
 def test_atan2_heeds_the_sign_of_a_zero(check):
     y, x = np.meshgrid(*[np.array([-2.0, -0.0, 0.0, 1e-40, 3.0], "float32")] * 2)
     assert check(paddle.atan2, y, x, dtype="fp32").result.outcome == "passed"

@@ -264,6 +264,8 @@ class PerturbedProgram:
         share, noise = precision.unit, self._noise(value)
         if of_op.sums and not of_op.multiplies:
             share += budget.Arithmetic(precision, _reduced(node)).accumulation / budget.SIGMAS
+        if node.kind.rstrip("_") == "cumsum" and value.ndim:
+            value = value + self._carried_errors(value, op, node, amplitude)
         if not (of_op.multiplies or of_op.samples or of_op.cancels):
             return value * (noise * (amplitude * share) + 1)
         size = value.abs() * share
@@ -287,17 +289,33 @@ class PerturbedProgram:
             value = value * (1 - amplitude * (sums.truncation / 2))
         return value + noise * amplitude * size
 
+    def _carried_errors(self, sums: Any, op: Any, node: Node, amplitude: Any) -> Any:
+        """Return the errors of a cumulative sum. Each addition is rounded to fp32, and all later sums inherit that.
+
+        Adding the same term again and again rounds the same way each time, and adding zero is exact.
+        """
+        terms = op.operand_source(0).flatten() if node["flatten"] else op.operand_source(0)
+        size = sums.abs().clip(max=budget.FP32.largest) * (amplitude * budget.FP32.unit / 2)
+        errors = size * self._shared_noise(terms, amplitude) * terms.sign()
+        axis = 0 if node["flatten"] else op.operand_source(1)
+        return paddle._C_ops.cumsum(errors, axis, False, node["exclusive"], node["reverse"])
+
     def _with_shared_errors(self, x: Any, amplitude: Any) -> Any:
         """Return `x` with errors that are alike in equal elements, and unrelated in others.
 
         An engine rounds equal values alike, so their errors add up in a reduction, where independent ones would cancel.
-        The error is a wave over the logarithm of the value, with a random phase. It is long enough that values which
+        """
+        return x * (self._shared_noise(x, amplitude) * (amplitude * self._precision.unit / 2) + 1)
+
+    def _shared_noise(self, x: Any, amplitude: Any) -> Any:
+        """Return noise from -1 to 1 that is alike where the elements of `x` have the same magnitude.
+
+        It is a wave over the logarithm of the value, with a random phase. It is long enough that values which
         the other noise has moved apart still share it.
         """
         unit = amplitude * self._precision.unit
         position = x.abs().clip(budget.FP32.smallest, budget.FP32.largest).log() / (unit * _ROUNDINGS_PER_RADIAN)
-        phase = paddle.uniform([], self.computed_in, 0.0, 2 * math.pi)
-        return x * (paddle.sin(position + phase) * (unit / 2) + 1)
+        return paddle.sin(position + paddle.uniform([], self.computed_in, 0.0, 2 * math.pi))
 
     def _noise(self, like: Any) -> Any:
         """Return uniform noise from -1 to 1. Drawing is slow, so a large tensor repeats one block with random signs."""
