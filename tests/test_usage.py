@@ -99,6 +99,7 @@ def test_xdist_records_the_same_results(checkout):
         (["run", CASE, "--results=conftest.py"], "will not be overwritten"),
         (["run", "--resume"], "needs --results"),
         (["run", "--target=paddle-trt", "--paddle-python=nothing"], "cannot run nothing"),
+        (["run", CASE, "-k", "no_such_case", "-n", "1"], "select no case"),
         (["list", "--tier=weekly"], "invalid choice"),
         (["bundle", "-o", "b.zip", "-k", "no_such_case"], "select no case"),
     ],

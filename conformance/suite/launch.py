@@ -3,6 +3,7 @@
 import contextlib
 import io
 import os
+import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from conformance.suite.rootdir import joined
 
 _HERE = Path(__file__).parent
 _OWN_OPTIONS = ["-c", str(_HERE / "pytest.ini"), "--noconftest", "--assert=plain", "-p", "conformance.suite.plugin"]
+_EMPTY_SELECTION = "the arguments select no case"
 
 
 class _Watcher:
@@ -42,6 +44,8 @@ def run(arguments: Sequence[str]) -> int:
         status = pytest.main(_pytest_arguments(arguments), [_Watcher(arguments)])
     if status in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED):
         return int(status)
+    if status == pytest.ExitCode.NO_TESTS_COLLECTED:
+        print(_EMPTY_SELECTION, file=sys.stderr)
     return 1 if status == pytest.ExitCode.INTERNAL_ERROR else 2
 
 
@@ -54,7 +58,7 @@ def select(arguments: Sequence[str]) -> tuple[list[Job], MatrixSelection, pytest
     if watcher.config and ERROR in watcher.config.stash:
         raise watcher.config.stash[ERROR]
     if status == pytest.ExitCode.NO_TESTS_COLLECTED:
-        raise BadInput("the arguments select no case")
+        raise BadInput(_EMPTY_SELECTION)
     if status != pytest.ExitCode.OK or watcher.config is None:
         errors = [line.partition(": ")[2] for line in output.getvalue().splitlines() if "error: " in line.lower()]
         raise BadInput(errors[-1] if errors else output.getvalue().strip())
