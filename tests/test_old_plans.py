@@ -1,9 +1,11 @@
 import dataclasses
+from unittest import mock
 
 import pytest
 from runs import result
 
 from conformance import archive
+from conformance.checks.old_plan import old_plan
 from conformance.checks.plan_store import PlanStore
 from conformance.errors import BadInput, NotRun
 from conformance.runtime.plan import Plan
@@ -25,6 +27,25 @@ def test_a_kept_plan_is_offered_only_to_the_same_case_and_seed(tmp_path):
     (tmp_path / "builtin/op-fp16-a.plan").write_bytes(b"PK")
     with pytest.raises(BadInput, match=r"op-fp16-a\.plan is corrupt"):
         plans.fetch(result())
+
+
+@pytest.mark.parametrize(
+    ("outcome", "why", "expected"),
+    [
+        ("passed", None, "built by an older TensorRT"),
+        ("inconclusive", "output 0 is 0 everywhere", "built by an older TensorRT; output 0 is 0 everywhere"),
+    ],
+)
+def test_an_old_plan_names_its_maker_and_keeps_the_reason_of_the_comparison(outcome, why, expected):
+    def record(comparison, into):
+        into.outcome, into.reason = outcome, why
+
+    run = mock.MagicMock(record=record)
+    run.workers.plans.fetch.return_value.maker = "an older TensorRT"
+    run.loader.call.return_value = []
+    checked = result(check="old_plan")
+    old_plan(run, checked)
+    assert (checked.outcome, checked.reason) == (outcome, expected)
 
 
 @pytest.mark.gpu

@@ -24,7 +24,7 @@ def old_plan(run: CaseRun, result: Result) -> None:
         return
     run.record(run.compare(outputs), result)
     result.old_plan = "same bits" if digest(outputs) == kept.outputs else "within budget"
-    result.reason = f"built by {kept.maker}"
+    result.reason = "; ".join(filter(None, [f"built by {kept.maker}", result.reason]))
 
 
 def run_unless_refused(target: Target, saved: bytes, runs: Sequence[Feeds]) -> Runs | str:
