@@ -213,7 +213,7 @@ def main() -> None:
         mapped = folders.discover(options.plugins if library == options.plugin_library[-1] else [])
         targets.append(Builtin(mapped, plugin_libraries=(library.resolve(),)))
     workers = {
-        (shape, dtype, target): Worker(1800, edition.worker_environment(dtype == "tf32"))
+        (shape, dtype, target): Worker(1800, edition.worker_environment(edition.tf32_override(dtype, False)))
         for shape, dtype, target in itertools.product(SHAPES, options.dtypes, targets)
     }
     print("A cell is **microseconds** (relative L2 error, MiB of workspace), or a geometric mean (and the least).")

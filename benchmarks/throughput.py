@@ -113,7 +113,7 @@ def main() -> None:
         for result in results
         if result.symptom not in ("abort", "hang", "cuda-error")  # these would take the bare loop with them
     ]
-    os.environ.update({"OPENBLAS_NUM_THREADS": "1", **edition.worker_environment(tf32=False)})
+    os.environ.update({"OPENBLAS_NUM_THREADS": "1", **edition.worker_environment("0")})
     with tempfile.TemporaryDirectory() as folder:
         os.environ.update(empty_caches(folder))
         start = time.monotonic()

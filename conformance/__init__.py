@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from conformance import compat
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["assert_conforms", "check_model"]
 
 compat.install()

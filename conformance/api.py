@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+import paddle_trt_pytest
 from conformance.errors import BadInput
 from conformance.precision import Array, Shape
 from conformance.report import summary
@@ -40,7 +41,7 @@ def check_model(
     inputs: Mapping[str, Array] | Sequence[AnyPath] | AnyPath = (),
     shapes: Mapping[str, Shape | Sequence[Shape]] | None = None,
     checks: Sequence[str] = (),
-    route: str = "lowered",
+    route: str | None = None,
     plugins: Sequence[AnyPath] = (),
     known_failures: Sequence[AnyPath] = (),
     baseline: AnyPath | None = None,
@@ -59,6 +60,7 @@ def check_model(
     plugin_libraries: Sequence[AnyPath] = (),
     custom_ops: Sequence[AnyPath] = (),
     keep_fp32: str | Sequence[str] = (),
+    max_error: float | None = None,
 ) -> ModelReport:
     """Check a saved model as `conformance check` does. The arguments are its options.
 
@@ -95,6 +97,7 @@ def check_model(
         plugin_libraries=_paths(plugin_libraries),
         custom_ops=_paths(custom_ops),
         keep_fp32=_listed(keep_fp32),
+        max_error=max_error,
     )
     recording = models.check(settings, write_files=False)
     assessment = recording.assessment
@@ -116,7 +119,8 @@ def assert_conforms(
     """Save a Paddle layer or function, check it on `inputs`, and raise `AssertionError` unless it conforms.
 
     `inputs` is a list with an array for each argument. `options` are those of `check_model`. With no GPU the verdict
-    is at best `partial`, which does not raise: pass `require_gpu=True` to demand the GPU checks.
+    is at best `partial`, which does not raise: pytest shows the test as skipped once it has run to its end. Pass
+    `require_gpu=True` to demand the GPU checks.
     """
     __tracebackhide__ = True  # pytest then shows the caller's line
     from conformance.reference import export
@@ -130,6 +134,9 @@ def assert_conforms(
         report = check_model(prefix, dtypes=dtypes, target=target, inputs=arrays, **options)
     if report.exit_status:
         raise AssertionError(report.text)
+    accuracy = [result for result in report.results if result.check == "accuracy"]
+    if skipped := next((result for result in accuracy if result.outcome == "not-run"), None):
+        paddle_trt_pytest.skip_when_done(f"TensorRT computed nothing for {skipped.case}: {skipped.reason}")
     return report
 
 

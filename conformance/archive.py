@@ -9,11 +9,13 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import ml_dtypes  # noqa: F401  (registers the dtype name "bfloat16" with NumPy)
 import numpy as np
 
+from conformance import limits
 from conformance.errors import BadInput
 
 _DOCUMENT = "document.json"
@@ -77,3 +79,10 @@ def unpack(kind: str, newest: int, data: bytes, what: str) -> Any:
             raise BadInput(f"{what} holds a {document['kind']}, not a {kind}")
         check_format(document["format"], newest, what)
         return document["content"]
+
+
+def read(kind: str, newest: int, path: Path) -> Any:
+    """Return the content of a file that holds what `pack` serialized."""
+    with reading(str(path)):
+        zipfile.ZipFile(path).close()  # refuses a file of another kind from its last bytes
+    return unpack(kind, newest, limits.read(path, limits.BUNDLE_ENTRY_BYTES), str(path))

@@ -13,6 +13,7 @@ SYMPTOMS = {
     "mismatch": "an element is outside its budget",
     "bias": "the output as a whole, or one slice of it, is scaled or shifted",
     "noise": "a model's errors are each within budget, but together larger than rounding explains",
+    "inaccurate": "rounding explains a model's error, but it is larger than --max-error allows",
     "unwritten": "part of an output was never written",
     "overrun": "memory outside an output or the workspace was written",
     "shape": "the number or the shapes of the outputs are wrong",
@@ -31,6 +32,10 @@ SYMPTOMS = {
     "out-of-memory": "the GPU ran out of memory, possibly because of other processes",
     "reference": "Paddle's own answer is missing or wrong",
 }
+VALUE_SYMPTOMS = ("mismatch", "bias", "noise", "inaccurate")
+"""The failures that have a size."""
+WRONG_ANSWERS = (*VALUE_SYMPTOMS, "unwritten", "overrun", "shape", "dtype", "reload", "engine", "contract")
+"""No busy machine causes these. One that comes and goes is a race, and is never excused as flaky."""
 
 
 class BadInput(Exception):

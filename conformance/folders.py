@@ -28,6 +28,9 @@ class Folder:
     def is_users(self) -> bool:
         return not self.path.is_relative_to(paths.PLUGINS)
 
+    def has(self, part: str) -> bool:
+        return (self.path / f"{part}.py").is_file()
+
     def load(self, part: str) -> ModuleType | None:
         """Import one file of the folder, if it is there. The folder is a package, so relative imports work."""
         file = self.path / f"{part}.py"

@@ -9,6 +9,8 @@ from conformance.matrix.programs import is_program_case
 from conformance.results.records import Key, Result, Run
 
 EXIT_STATUS = {"passed": 0, "partial": 0, "inconclusive": 1, "failed": 1, "incomplete": 1}
+_MOST_SHAPES = 6
+_ORIGINS = {"drawn": "randomly drawn values", "real": "your own real inputs,", "inner": "the model's inner values"}
 
 
 @dataclass(frozen=True)
@@ -17,6 +19,8 @@ class Verdict:
     """A key of `EXIT_STATUS`."""
     reasons: tuple[str, ...] = ()
     """Why the run did not simply pass. For `partial`, what is still unproved."""
+    covers: tuple[str, ...] = ()
+    """The inputs at which each model was checked."""
 
     @property
     def exit_status(self) -> int:
@@ -37,15 +41,37 @@ def decide(
     failures count as known.
     """
     failures = [*_failures(run, excused), *problems]
+    covers = tuple(coverage(run))
     if run.gaps and not (run.stopped_at_failure and failures):
-        return Verdict("incomplete", (*run.gaps, *failures))
+        return Verdict("incomplete", (*run.gaps, *failures), covers)
     if failures:
-        return Verdict("failed", (*failures, *run.gaps))
+        return Verdict("failed", (*failures, *without_evidence, *run.gaps), covers)
     if lacking := [*_lack_of_evidence(run), *without_evidence]:
-        return Verdict("inconclusive", tuple(lacking))
+        return Verdict("inconclusive", tuple(lacking), covers)
     if still_open := [*_unproved(run), *unproved]:
-        return Verdict("partial", tuple(f"still unproved: {what}" for what in still_open))
-    return Verdict("passed")
+        return Verdict("partial", tuple(f"still unproved: {what}" for what in still_open), covers)
+    return Verdict("passed", (), covers)
+
+
+def coverage(run: Run) -> list[str]:
+    """Return a line for each input of each model, with the only shapes and values that the verdict speaks for."""
+    lines: dict[tuple[str, str, str], str] = {}
+    for result in run.results.values():
+        for each in result.inputs or ():
+            model, shapes = result.case.split("-")[1], each["shapes"]
+            listed = (
+                shapes
+                if len(shapes) <= _MOST_SHAPES
+                else [*shapes[:_MOST_SHAPES], f"{len(shapes) - _MOST_SHAPES} more"]
+            )
+            values = f"{_ORIGINS.get(each['origin'], 'values')} from {_figure(each['low'])} to {_figure(each['high'])}"
+            line = f"{model} was checked only at {each['name']}={', '.join(listed)}, with {values}"
+            lines.setdefault((model, each["name"], repr(shapes)), line)
+    return list(lines.values())
+
+
+def _figure(number: float) -> str:
+    return f"{number:.0f}" if 100 <= abs(number) < 1e9 else f"{number:.3g}"
 
 
 def count(number: int, noun: str) -> str:
@@ -59,6 +85,14 @@ def _failures(run: Run, excused: Collection[Key]) -> Iterator[str]:
         not_run = [result for result in run.results.values() if result.outcome == "not-run"]
         if missed := sum(registry.needs_gpu(result.check) and not result.gpu_lacks_precision for result in not_run):
             yield f"--require-gpu: {count(missed, 'GPU check')} could not run"
+        elif not run.gaps:
+            on_gpu = {result.target for result in run.results.values() if _used_gpu(result)}
+            for target in sorted({result.target for result in run.results.values()} - on_gpu):
+                yield f"--require-gpu: nothing of {target} ran on a GPU"
+
+
+def _used_gpu(result: Result) -> bool:
+    return registry.needs_gpu(result.check) and (result.ran or result.outcome == "inconclusive")
 
 
 def _lack_of_evidence(run: Run) -> Iterator[str]:
@@ -68,6 +102,9 @@ def _lack_of_evidence(run: Run) -> Iterator[str]:
     if not any(result.ran for result in run.results.values()):
         yield "no check ran, so nothing was shown"
         return
+    idle = {result.target for result in run.results.values() if not is_program_case(result.case)}
+    idle -= {result.target for result in run.results.values() if result.ran}
+    yield from (f"no check ran on {target}" for target in sorted(idle))
     # Someone who names a model asks about that model. Other models that pass do not answer for it.
     models = [result for result in run.results.values() if is_program_case(result.case)]
     checked = {(result.case, result.target) for result in models if result.ran}

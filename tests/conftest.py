@@ -43,7 +43,7 @@ class Checkout:
         self.path = path
         for name in ("conformance", "plugins", "fixtures", "reports/templates", "docs/examples"):
             shutil.copytree(ROOT / name, path / name)
-        for name in ("conftest.py", "pyproject.toml"):
+        for name in ("conftest.py", "paddle_trt_pytest.py", "pyproject.toml"):
             shutil.copy(ROOT / name, path)
         self.environment = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
 

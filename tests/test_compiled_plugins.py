@@ -43,7 +43,7 @@ def library(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def worker():
-    with contextlib.closing(Worker(120, edition.worker_environment(False))) as made:
+    with contextlib.closing(Worker(120, edition.worker_environment("0"))) as made:
         yield made
 
 

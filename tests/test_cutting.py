@@ -3,7 +3,6 @@
 import numpy as np
 import onnx.parser
 
-from conformance.oracle.budget import FP32
 from conformance.targets.onnx_cpu import evaluate
 
 MODEL = """
@@ -28,7 +27,7 @@ def arranged(serialized):
 
 def test_independent_plugins_share_a_cut_and_a_feature_map_crosses_it_channels_last(workers):
     before = onnx.parser.parse_model(MODEL).SerializeToString()
-    after = workers.loader(FP32).call(arranged, before)
+    after = workers.loader("0").call(arranged, before)
     kinds = [node.op_type for node in onnx.load_from_string(after).graph.node]
     assert kinds == ["Conv", "Relu", "Transpose", "Negate", "Negate", "Transpose", "Sum"]
     random = np.random.default_rng(0)

@@ -104,7 +104,7 @@ def test_it_launches_what_the_python_plugin_does(tmp_path, monkeypatch):
 
 def test_it_reads_a_released_payload_and_saves_the_same_bytes(library):
     payload = Payload("DCNv2", "1", "", [("payload", "INT8", (ROOT / "fixtures/payloads/dcnv2-v1.bin").read_bytes())])
-    worker = Worker(120, edition.worker_environment(False))
+    worker = Worker(120, edition.worker_environment("0"))
     try:
         worker.call(Builtin(plugin_libraries=(library,)).check_payloads, [payload])
         cut = dataclasses.replace(payload, fields=[("payload", "INT8", payload.fields[0][2][:-1])])
@@ -156,6 +156,6 @@ def test_an_exported_model_needs_only_the_library(library, cli, workers, monkeyp
     status, output = cli("check", "model", "--route=plugin", "--checks=build", "--export=out")
     assert status == 0 and "need the plugins DCNv2." in output  # and not the generic plugin, for the padding
     assert (ROOT / "fixtures/payloads/dcnv2-v1.bin").read_bytes()[:8] in Path("out/model.engine").read_bytes()
-    for name, value in edition.worker_environment(False).items():
+    for name, value in edition.worker_environment("0").items():
         monkeypatch.setenv(name, value)
     assert subprocess.check_output([sys.executable, "-c", BUILD_ALONE, library], text=True).endswith("1 plugin\n")

@@ -11,7 +11,6 @@ from conformance import folders, paths
 from conformance.checks.case_run import CaseRun
 from conformance.errors import Finding, Unsupported
 from conformance.matrix.case import Case
-from conformance.oracle.budget import FP32
 from conformance.oracle.compare import compare
 from conformance.plugin import payload
 from conformance.plugin.kernels import Device, compile_cubin
@@ -84,11 +83,11 @@ def load_payload(data):
 def test_the_payload_of_every_version_still_loads(workers):
     for version, path in enumerate(PAYLOADS, 1):
         assert payload.unseal(path.read_bytes(), version)[0] == version
-        found, newest = workers.loader(FP32).call(load_payload, path.read_bytes())
+        found, newest = workers.loader("0").call(load_payload, path.read_bytes())
         assert found == json.loads(path.with_suffix(".json").read_text())
         assert newest == len(PAYLOADS), "keep a payload of the new version in fixtures/payloads"
     with pytest.raises(Finding, match="version 99"):
-        workers.loader(FP32).call(load_payload, payload.seal(99, {}))
+        workers.loader("0").call(load_payload, payload.seal(99, {}))
 
 
 def test_every_cut_and_every_flipped_bit_is_refused():

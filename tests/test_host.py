@@ -8,7 +8,6 @@ import pytest
 from onnx import TensorProto, helper
 
 from conformance.errors import Finding
-from conformance.oracle.budget import FP32
 
 TRACED = [
     *("clone", "destroy", "get_output_data_types", "supports_format_combination", "configure_plugin"),
@@ -79,7 +78,7 @@ def build(hosted, failing=None, error=None):
 def worker(workers):
     if not workers.machine.takes_plugins or workers.machine.no_build:
         pytest.skip("not-run: this TensorRT builds no plugin into an engine here")
-    return workers.builder(FP32)
+    return workers.builder("0")
 
 
 def test_the_host_makes_tensorrts_calls_in_tensorrts_order(worker):

@@ -8,7 +8,6 @@ import pytest
 
 from conformance.checks.workers import Workers
 from conformance.errors import Finding
-from conformance.oracle.budget import FP32
 from conformance.runtime import cuda, machine
 from conformance.runtime.edition import Edition
 from conformance.workers import Worker
@@ -152,6 +151,6 @@ def test_xdist_processes_are_dealt_over_the_gpus(monkeypatch):
     seen = []
     for slot in range(3):
         workers = Workers(None, 60, slot)
-        seen.append(workers.builder(FP32).call(os.getenv, "CUDA_VISIBLE_DEVICES"))
-        workers.builder(FP32).close()
+        seen.append(workers.builder("0").call(os.getenv, "CUDA_VISIBLE_DEVICES"))
+        workers.builder("0").close()
     assert seen == ["GPU-a", "GPU-b", "GPU-a"]

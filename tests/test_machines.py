@@ -15,7 +15,6 @@ from conformance.checks.case_run import CaseRun
 from conformance.checks.registry import perform
 from conformance.errors import NotRun
 from conformance.matrix.case import Case
-from conformance.oracle.budget import FP32
 from conformance.runtime import driver, edition, install, machine, tactics
 from conformance.runtime.bindings import trt
 from conformance.runtime.machine import Machine
@@ -64,8 +63,8 @@ def test_the_driver_is_read_as_the_bindings_read_it(workers):
     from conformance.runtime import cuda
 
     major, minor = workers.machine.driver_cuda
-    assert workers.builder(FP32).call(cuda.call, "cuDriverGetVersion") == 1000 * major + 10 * minor
-    assert workers.machine.capability[0] == workers.builder(FP32).call(cuda.attribute, "COMPUTE_CAPABILITY_MAJOR", 0)
+    assert workers.builder("0").call(cuda.call, "cuDriverGetVersion") == 1000 * major + 10 * minor
+    assert workers.machine.capability[0] == workers.builder("0").call(cuda.attribute, "COMPUTE_CAPABILITY_MAJOR", 0)
 
 
 def on(described, workers, locks=None):

@@ -1,8 +1,6 @@
 """What a release engineer is told, night after night."""
 
-import os
 import subprocess
-import time
 
 from benchmarks import nights
 from conformance.report import summary
@@ -78,21 +76,3 @@ def test_a_shard_with_no_cases_leaves_the_run_complete(checkout):
         checkout.pytest(*chosen, f"--results=shards/{shard}.jsonl")
     published = checkout.conformance("publish", "shards", "--history=history", "-o", "out", "--first-run")
     assert published.status == 0 and "1 passed" in published.output
-
-
-def test_prune_deletes_only_what_is_the_suites_own_and_has_not_been_used(cli, tmp_path, monkeypatch):
-    monkeypatch.setenv("CONFORMANCE_CACHE", str(tmp_path / "cache"))
-    stale, run = "cache/references/old", ".conformance/20260101-000000-abcdef/results.jsonl"
-    others = ["cache/notes/mine", ".conformance/history.sqlite", ".conformance/nightly/history/a.jsonl"]
-    for name in (stale, run, *others, "cache/references/new"):
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).touch()
-        if not name.endswith("new"):
-            os.utime(tmp_path / name, (time.time() - 40 * 86400,) * 2)
-
-    def gone():
-        return [name for name in (stale, run, *others, "cache/references/new") if not (tmp_path / name).exists()]
-
-    assert cli("prune", "--runs", "--dry-run")[0] == 0 and gone() == []
-    assert cli("prune")[0] == 0 and gone() == [stale]
-    assert cli("prune", "--runs")[0] == 0 and gone() == [stale, run]

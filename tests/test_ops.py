@@ -78,7 +78,7 @@ def test_the_table_of_ops_is_the_generated_one(capsys):
 
 @pytest.mark.skipif(not importlib.util.find_spec("paddle2onnx"), reason="not-run: Paddle2ONNX is not installed")
 def test_each_op_of_paddle2onnx_has_a_record_or_a_reason_in_the_docs(workers, records):
-    listed = set(workers.builder(PRECISIONS["fp32"]).call(ops_of_paddle2onnx))
+    listed = set(workers.builder("0").call(ops_of_paddle2onnx))
     recorded = {*records.ops, *(record.saved_as for record in records.ops.values())}
     table = (ROOT / "docs/ops.md").read_text().partition("## Ops with no record")[2].partition("## Records")[0]
     explained = set(re.findall(r"`(\w+)`", table))

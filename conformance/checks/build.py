@@ -27,7 +27,7 @@ def _compile_kernels(run: CaseRun, result: Result) -> None:
     if not supports(run.target, CompilesKernels):
         return
     try:
-        dtypes = run.workers.without_gpu(run.precision).call(run.target.compile_kernels, run.converted, run.source)
+        dtypes = run.workers.without_gpu(run.tf32_override).call(run.target.compile_kernels, run.converted, run.source)
     except (NotRun, Unsupported) as reason:
         result.leave_unproved(str(reason))
     except Finding as finding:

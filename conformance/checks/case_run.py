@@ -2,7 +2,8 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -10,8 +11,9 @@ import numpy as np
 from conformance.checks import in_worker
 from conformance.checks.workers import Workers
 from conformance.errors import CheckError, Finding, GpuLacksPrecision, NotRun
-from conformance.matrix.case import Case, ProgramSubject
-from conformance.oracle.budget import DEEP_MARGIN, Arithmetic
+from conformance.matrix import programs
+from conformance.matrix.case import Case, Config, ProgramSubject
+from conformance.oracle.budget import DEEP_MARGIN, Arithmetic, default_accumulator
 from conformance.oracle.compare import Comparison, check_dtypes, compare
 from conformance.oracle.evidence import blind_outputs
 from conformance.oracle.expected import KINDS
@@ -19,8 +21,10 @@ from conformance.precision import INTEGERS, is_float
 from conformance.program import keeping, quantized
 from conformance.program.flow import chains_arithmetic
 from conformance.reference.data import Reference
-from conformance.results.records import Result
+from conformance.results.records import Coverage, Result
+from conformance.runtime import edition
 from conformance.targets.base import Built, Feeds, Source, Target
+from conformance.targets.exported import EngineFile
 from conformance.targets.protocols import KeepsTimings, ReportsPrecision, supports
 
 T = TypeVar("T")
@@ -41,8 +45,9 @@ class CaseRun:
         self.target = target
         self.case = case
         self.precision = case.config.precision
-        self.builder = workers.builder(self.precision)
-        self.loader = workers.loader(self.precision)
+        self.tf32_override = tf32_override(target, case)
+        self.builder = workers.builder(self.tf32_override)
+        self.loader = workers.loader(self.tf32_override)
         self._stages: dict[str, Any] = {"reference": reference} if reference else {}
         self.current_stage: str | None = None
 
@@ -126,8 +131,7 @@ class CaseRun:
     @property
     def arithmetic(self) -> Arithmetic:
         accumulator = self.target.accumulator(self.precision, self.case.route)
-        margin = DEEP_MARGIN if self.case.config.op.deep else 1.0
-        return Arithmetic(self.precision, self.reference.terms, accumulator, margin)
+        return dataclasses.replace(widest_arithmetic(self.case.config, self.reference), accumulator=accumulator)
 
     @property
     def fallbacks(self) -> Sequence[str]:
@@ -206,7 +210,12 @@ class CaseRun:
         result.budget_used = _rounded(comparison.budget_used)
         result.bias_used = _rounded(comparison.bias_used)
         result.error_l2 = _rounded(comparison.error_l2)
+        result.largest_error = _rounded(comparison.largest_error) or None
         result.sampled = comparison.sampled or None
+        if comparison.unchecked:
+            result.leave_unproved("the elements outside a sample, for which a bundle this old has no checksums")
+        if self.case.config.op is programs.record:
+            result.inputs = [dataclasses.asdict(each) for each in _coverage(self.reference)]
         result.error_map = comparison.error_map
         if self.reference.computed_in != "float64":
             result.reference_dtype = self.reference.computed_in
@@ -261,6 +270,19 @@ class CaseRun:
         return self._stages[stage]
 
 
+def tf32_override(target: Target, case: Case) -> str | None:
+    if isinstance(target, EngineFile):
+        return None
+    return edition.tf32_override(case.config.precision.name, is_deployed=case.config.op is programs.record)
+
+
+def widest_arithmetic(config: Config, reference: Reference) -> Arithmetic:
+    """Return the arithmetic of the case, with the narrowest accumulator that any target may use."""
+    margin = DEEP_MARGIN if config.op.deep else 1.0
+    max_error = config.subject.max_error if config.subject else math.inf
+    return Arithmetic(config.precision, reference.terms, default_accumulator(config.precision), margin, max_error)
+
+
 def source_of(case: Case, reference: Reference | ProgramSubject, with_samples: bool = False) -> Source:
     """Return what a target is given for the case. Its shape ranges span all of the reference's points."""
     optimal = next(point for point in reference.points if point.name == "opt")
@@ -286,6 +308,17 @@ def source_of(case: Case, reference: Reference | ProgramSubject, with_samples: b
         samples=[point.feeds for point in reference.points] if with_samples else (),
         values=values,
     )
+
+
+def _coverage(reference: Reference) -> Iterator[Coverage]:
+    by_name = zip(*(point.inputs for point in reference.points), strict=True)
+    is_drawn = any(tensor.seed for tensor in reference.points[0].inputs)
+    for tensors in by_name:
+        finite = [array[np.isfinite(array)] for array in (each.array.astype(np.float32) for each in tensors)]
+        ends = [float(end) for array in finite if array.size for end in (array.min(), array.max())] or [0.0]
+        shapes = list(dict.fromkeys("x".join(map(str, each.shape)) or "scalar" for each in tensors))
+        origin = "inner" if reference.left_out else "drawn" if is_drawn else "real"
+        yield Coverage(tensors[0].name, origin, shapes, min(ends), max(ends))
 
 
 def _worst(by_output: Mapping[str, float]) -> float | None:

@@ -17,7 +17,7 @@ REBUILDS = 5
 """The number of samples. Each comes from its own engine, since two builds differ more than two runs of one."""
 _SPAN_SECONDS = 0.75
 """The least time that a case's timings are spread over. A GPU can run a few percent slow for a quarter of a second."""
-_PAUSE_SECONDS = 0.25
+_PAUSE_SECONDS = 0.2
 """The pause between two rounds of timing. Constant load in its place could make the GPU throttle."""
 
 _timers: list[Callable[[], float]] = []
@@ -89,16 +89,16 @@ def prepare_timers(target: Target, converted: bytes, source: Source, feeds: Feed
 def read_timers() -> list[float]:
     """In a worker, take one sample of each engine that `prepare_timers` loaded, and unload them.
 
-    The engines are timed in rounds, and a sample is its engine's fastest round. One round can be so short that a
+    The engines are timed in rounds, and a sample is its engine's median round. One round can be so short that a
     disturbance slows all of its timings alike, which the gate would take for a significant change.
     """
     try:
         end = time.monotonic() + _SPAN_SECONDS
-        samples = [timer() for timer in _timers]
-        while time.monotonic() < end:
+        rounds = [[timer() for timer in _timers]]
+        while time.monotonic() < end or len(rounds) % 2 == 0:  # an even number of rounds has no middle one
             time.sleep(_PAUSE_SECONDS)
-            samples = [min(fastest, timer()) for fastest, timer in zip(samples, _timers, strict=True)]
-        return samples
+            rounds.append([timer() for timer in _timers])
+        return [statistics.median(timings) for timings in zip(*rounds, strict=True)]
     finally:
         _timers.clear()
 

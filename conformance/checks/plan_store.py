@@ -6,14 +6,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from conformance import archive, paths
-from conformance.errors import FatalError, NotRun
+from conformance import archive, outputs, paths
+from conformance.errors import NotRun
 from conformance.graphs import ids
 from conformance.matrix.case import Case
+from conformance.outputs import kinds
 from conformance.precision import Array
 from conformance.results.records import Result
 
 FORMAT = 1
+_KIND = "kept plan"
+KIND = kinds.packed(_KIND)
 
 
 @dataclass(frozen=True)
@@ -40,17 +43,17 @@ class PlanStore:
     def keep(self, result: Result, saved: bytes, maker: str, runs: Sequence[Sequence[Array]]) -> None:
         if self.new:
             kept = KeptPlan(saved, maker, result.definition, self.seed, digest(runs))
-            try:
-                with paths.replacing(self.new / _name(result)) as file:
-                    file.write(archive.pack("kept plan", FORMAT, dataclasses.asdict(kept)))
-            except OSError as error:
-                raise FatalError(f"cannot keep the plan in {self.new}: {error.strerror}") from error
+            outputs.write(
+                self.new / file_of(result.target, result.case),
+                KIND,
+                archive.pack(_KIND, FORMAT, dataclasses.asdict(kept)),
+            )
 
     def fetch(self, result: Result) -> KeptPlan:
-        if self.old is None or not (path := self.old / _name(result)).is_file():
+        if self.old is None or not (path := self.old / file_of(result.target, result.case)).is_file():
             raise NotRun(f"{self.old} holds no plan of this case")
         with archive.reading(str(path)):
-            kept = KeptPlan(**archive.unpack("kept plan", FORMAT, path.read_bytes(), str(path)))
+            kept = KeptPlan(**archive.read(_KIND, FORMAT, path))
         if (kept.definition, kept.seed) != (result.definition, self.seed):
             raise NotRun("the kept plan is of another seed, or of another definition of the case")
         return kept
@@ -64,10 +67,10 @@ def is_kept(case: Case) -> bool:
 def digest(runs: Sequence[Sequence[Array]]) -> str:
     """Return a hash of the outputs of several runs, for bitwise comparison."""
     total = hashlib.sha256()
-    for output in (output for outputs in runs for output in outputs):
+    for output in (output for run in runs for output in run):
         total.update(f"{output.dtype} {output.shape}".encode() + output.tobytes())
     return total.hexdigest()
 
 
-def _name(result: Result) -> str:
-    return f"{result.target}/{paths.file_name(result.case)}.plan"
+def file_of(target: str, case: str) -> str:
+    return f"{target}/{paths.file_name(case)}.plan"

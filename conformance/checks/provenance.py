@@ -12,13 +12,18 @@ from pathlib import Path
 from conformance import paths
 from conformance.folders import Folder
 
-_SOURCES = (".py", ".cu", ".cuh", ".cc", ".cpp", ".h", ".hpp")
+_SOURCES = (".py", ".cu", ".cuh", ".cc", ".cpp", ".h", ".hpp", ".c", ".cxx", ".hh", ".inl", ".ptx", ".json", ".lock")
 
 
 def own_commit() -> str | None:
     """Return the suite's own commit, if it runs from a checkout."""
     commit = _commit(paths.PACKAGE) if (paths.PACKAGE.parent / ".git").exists() else None
     return commit or os.environ.get("CONFORMANCE_COMMIT")
+
+
+def own_files() -> str:
+    """Return a hash of the suite's own code. A commit's name does not show uncommitted edits."""
+    return _digest(paths.PACKAGE, paths.PLUGINS)
 
 
 def of_packages() -> dict[str, str]:
@@ -48,9 +53,18 @@ def _folder_version(folder: Path) -> str:
     commit = _git(folder, "log", "-1", "--format=%h", "--abbrev=12", "--", ".")
     if commit and not _git(folder, "status", "--porcelain", "--ignored", "--", *(f"*{suffix}" for suffix in _SOURCES)):
         return commit
-    sources = sorted(file for file in folder.rglob("*") if file.suffix in _SOURCES and file.is_file())
-    digest = hashlib.sha256(b"".join(map(Path.read_bytes, sources))).hexdigest()[:12]
+    digest = _digest(folder)
     return f"{commit}+files-{digest}" if commit else f"files-{digest}"
+
+
+def _digest(*folders: Path) -> str:
+    """Hash the source files, but not the hidden folders and the reproductions that a run may leave among them."""
+    hasher = hashlib.sha256()
+    for folder in folders:
+        for file in sorted(file for file in folder.rglob("*") if file.suffix in _SOURCES and file.is_file()):
+            if not any(part.startswith(".") or part == "reproductions" for part in file.relative_to(folder).parts):
+                hasher.update(file.read_bytes())
+    return hasher.hexdigest()[:12]
 
 
 def _commit(folder: Path) -> str | None:

@@ -11,7 +11,6 @@ from conformance import __version__
 from conformance.checks import provenance
 from conformance.checks.plan_store import PlanStore
 from conformance.oracle import budget
-from conformance.precision import Precision
 from conformance.reference.store import Store
 from conformance.runtime import edition, machine
 from conformance.targets.base import Target
@@ -29,21 +28,26 @@ class Workers:
         plans: PlanStore | None = None,
         targets: Sequence[Target] = (),
         custom_ops: Sequence[Path] = (),
+        usual_override: str | None = "0",
     ) -> None:
-        """`slot` is this instance's number in a parallel run. It picks the GPU where there are several."""
+        """`slot` is this instance's number in a parallel run. It picks the GPU where there are several.
+
+        `usual_override` is the `edition.tf32_override` of the first case, whose worker also serves general questions.
+        """
+        self.usual_override = usual_override
         self.store = store
         self.plans = plans or PlanStore()
         self._time_limit = time_limit
         self._slot = slot
         self._targets = targets
         self._custom_ops = custom_ops
-        self._workers: dict[tuple[str, bool], Worker] = {}
+        self._workers: dict[tuple[str, str | None], Worker] = {}
         self._pinned: dict[str, str] = {}
         self._has_used_gpu = False
 
     @cached_property
     def machine(self) -> machine.Machine:
-        found = machine.probe(self._worker("builder", False))
+        found = machine.probe(self._worker("builder", self.usual_override))
         if len(found.devices) > 1:
             self.restart()
             self._pinned = {"CUDA_VISIBLE_DEVICES": found.device(self._slot)}
@@ -54,7 +58,7 @@ class Workers:
         """Return the versions and the GPU, as a result file records them."""
         found = {name: getattr(self.machine, name) for name in ("edition", "tensorrt", "gpu", "driver")}
         ours = {"paddle": self.store.paddle, "commit": provenance.own_commit(), "suite": __version__}
-        ours["budget"] = str(budget.VERSION)
+        ours |= {"budget": str(budget.VERSION), "files": provenance.own_files()}
         for target in self._targets:
             if version := self.store.converters.get(target.name) or target.version():
                 found[target.name] = version
@@ -62,18 +66,18 @@ class Workers:
         found |= provenance.of_libraries(self._custom_ops)
         return {**found, **ours, **provenance.of_packages()}
 
-    def builder(self, precision: Precision) -> Worker:
-        """Return the worker that converts, builds and runs. TF32 is set per process, so it has its own workers."""
+    def builder(self, override: str | None) -> Worker:
+        """Return the worker that converts, builds and runs. TF32 is set per process, so each setting has its own."""
         self.machine  # noqa: B018  (pins the GPU before any worker starts)
-        return self._worker("builder", precision.name == "tf32")
+        return self._worker("builder", override)
 
-    def loader(self, precision: Precision) -> Worker:
+    def loader(self, override: str | None) -> Worker:
         """Return a worker that never builds, so that nothing left in memory by a build can help a plan to load."""
-        return self._worker("loader", precision.name == "tf32")
+        return self._worker("loader", override)
 
-    def without_gpu(self, precision: Precision) -> Worker:
+    def without_gpu(self, override: str | None) -> Worker:
         """Return a worker that cannot see a GPU, for calls that are made with pointers to nothing."""
-        return self._worker("without GPU", False) if self.machine.gpu else self.builder(precision)
+        return self._worker("without GPU", None) if self.machine.gpu else self.builder(override)
 
     @contextlib.contextmanager
     def gpu(self, alone: bool = False) -> Iterator[None]:
@@ -97,14 +101,14 @@ class Workers:
         self.restart()
         self.store.close()
 
-    def _worker(self, role: str, tf32: bool) -> Worker:
-        if (role, tf32) not in self._workers:
+    def _worker(self, role: str, override: str | None) -> Worker:
+        if (role, override) not in self._workers:
             # NumPy's threads would compete with the other workers for cores.
-            environment = {"OPENBLAS_NUM_THREADS": "1", **edition.worker_environment(tf32), **self._pinned}
+            environment = {"OPENBLAS_NUM_THREADS": "1", **edition.worker_environment(override), **self._pinned}
             if role == "without GPU":
                 environment["CUDA_VISIBLE_DEVICES"] = ""
-            self._workers[role, tf32] = Worker(self._time_limit, environment)
-        return self._workers[role, tf32]
+            self._workers[role, override] = Worker(self._time_limit, environment)
+        return self._workers[role, override]
 
 
 @contextlib.contextmanager

@@ -38,13 +38,14 @@ def add_commands(commands: Any) -> None:
     either("--inputs", action="append", type=Path, metavar="FILE", help="an .npz, .npy or image; may be repeated")
     add("--onnx", type=Path, metavar="FILE", help="check this export of the model")
     add("--engine", type=Path, metavar="FILE", help="check this engine of the model")
-    add("--export", type=Path, metavar="DIR", help="write the model.onnx and model.engine that were checked")
+    add("--export", type=Path, metavar="DIR", help="write model.onnx and model.engine if they pass")
     add_repeatable(
         "--keep-fp32", metavar="NAME", help="an op type, an op or a layer; `auto` finds the ops that need it"
     )
     add("--in-parts", action="store_true", help="if some ops do not convert, check the parts between them")
     add("--checks", action="extend", type=_names, metavar="LIST", help="run only these checks, such as convert,build")
-    add("--route", choices=["lowered", "plugin"], default="lowered", help="of builtin, for ops that have a plugin")
+    add("--route", choices=["lowered", "plugin"], help="of builtin (default: plugin if you name one for an op)")
+    add("--max-error", type=float, metavar="X", help="the largest relative L2 error of an output (in fp16: 0.02)")
     add_repeatable("--plugins", dest="plugin_folders", type=Path, metavar="DIR", help="a plugin folder")
     add_repeatable("--plugin-library", dest="plugin_libraries", type=Path, metavar="FILE", help="of TensorRT plugins")
     add_repeatable("--custom-ops", type=Path, metavar="FILE", help="a library of Paddle custom ops")

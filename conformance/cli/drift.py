@@ -8,6 +8,7 @@ from conformance.cli import history
 from conformance.cli.output import say
 from conformance.history import accepted
 from conformance.report import summary
+from conformance.report.files import Reports
 from conformance.session import reviewing
 
 _ONLY_NEW_HELP = "a failure that the baseline also has, or a flaky one, counts as known"
@@ -56,7 +57,7 @@ def _compare(options: argparse.Namespace) -> int:
 def _report(options: argparse.Namespace) -> int:
     """Exit with 0 whatever the verdict: the job is to write the report, which matters most for a run that failed."""
     acceptances = accepted.load(options.accepted)
-    assessment = reviewing.report(options.files, acceptances, options.output, options.markdown, options.junit)
+    assessment = reviewing.report(options.files, acceptances, Reports(options.output, options.markdown, options.junit))
     say(*summary.conclusion(assessment), f"report: {options.output.absolute()}")
     return 0
 

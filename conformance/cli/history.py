@@ -6,12 +6,14 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
+from conformance import outputs
 from conformance.cli.output import say
 from conformance.errors import BadInput
 from conformance.history import accepted, assess, folder, sources, thinning
 from conformance.history.folder import HistoryFolder
 from conformance.history.store import History
 from conformance.history.timeline import timeline
+from conformance.outputs import kinds
 from conformance.report import summary
 from conformance.results import files
 from conformance.results.records import timestamp
@@ -120,9 +122,13 @@ def _promote_or_demote(place: _Place) -> Iterable[str]:
 
 
 def _export(place: _Place) -> Iterable[str]:
+    target = Path(place.options.operands[0])
     with place.opened() as history:
+        names = [sources.file_name(run.id, part) for run in history.runs() for part in history.parts(run.id, ())]
+        stored = place.folder.index.parts if place.folder else [place.options.db]
+        outputs.claim([(target / name, kinds.RESULTS) for name in names], stored)
         for run in history.runs():
-            sources.export(history, run.id, Path(place.options.operands[0]))
+            sources.export(history, run.id, target)
             yield f"exported {run.id}"
 
 

@@ -4,10 +4,10 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from conformance import paths
+from conformance import outputs, paths
 from conformance.cli.output import say
-from conformance.errors import BadInput
 from conformance.folders import Folder
+from conformance.outputs import kinds
 
 
 def add_commands(commands: Any) -> None:
@@ -24,10 +24,9 @@ def add_commands(commands: Any) -> None:
 
 
 def _build(options: argparse.Namespace) -> int:
-    if options.output.is_dir():
-        raise BadInput(f"{options.output} is a folder")
+    outputs.claim([(options.output, kinds.LIBRARY)])
     library = Folder(paths.PLUGINS / "dcnv2").load("library")
     assert library
-    paths.write(options.output, library.build(options.architecture, say))
+    outputs.write(options.output, kinds.LIBRARY, library.build(options.architecture, say))
     say(f"{options.output}: DCNv2 version 1, {options.output.stat().st_size / 2**20:.1f} MiB")
     return 0

@@ -102,6 +102,15 @@ def replacements() -> list[str]:
     return list(_REPLACEMENTS)
 
 
+def registered_in(folder: Path) -> list[tuple[str | None, str]]:
+    """Return the op and the route of each converter and pass from this folder. A pass need not serve one op."""
+    found: list[tuple[str | None, str]] = [
+        key for key, (file, _) in _REGISTERED_AT.items() if file.is_relative_to(folder)
+    ]
+    own = [(route, apply) for route, apply in _PASSES if Path(inspect.getfile(apply)).is_relative_to(folder)]
+    return found + [(_SERVED_OPS.get(apply), route) for route, apply in own]
+
+
 def passes(route: str) -> list[Pass]:
     return [apply for on, apply in _PASSES if on == route]
 

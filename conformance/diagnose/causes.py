@@ -1,7 +1,6 @@
 """Groups failures that share a cause, and finds the nearest case that passes."""
 
 import itertools
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -66,7 +65,7 @@ def causes(results: Iterable[Result]) -> list[Cause]:
             passed[result.op, result.target, result.check].append(result)
         elif result.outcome == "failed" and (result.case, result.target) not in counted:
             counted.add((result.case, result.target))
-            key = (result.op, result.target, result.check, result.symptom or "", _error_signature(result))
+            key = (result.op, result.target, result.check, result.symptom or "", result.error_signature)
             failed[key].append(result)
     all_causes: list[Cause] = []
     for (op, target, check, _, _), failures in failed.items():
@@ -83,15 +82,7 @@ def signature(failure: Result) -> tuple[str, str]:
     Wrong values count as one symptom, since it depends on the size of an output which test notices them first.
     """
     symptom = "mismatch" if failure.symptom in ("bias", "noise") else failure.symptom
-    return symptom or "", _error_signature(failure)
-
-
-def _error_signature(result: Result) -> str:
-    """Return the start of the error message, without the names and numbers that differ from case to case."""
-    if result.symptom not in ("error", "abort", "contract", "refused"):
-        return ""
-    first_lines = " ".join((result.reason or "").splitlines()[:2])
-    return re.sub(r"\S*[\d/_]\S*|\s+", "", first_lines)[:120]
+    return symptom or "", failure.error_signature
 
 
 def _labels(result: Result) -> Labels:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from conformance.checks.case_run import CaseRun
 from conformance.diagnose.inner_values import weights_and_feeds
-from conformance.errors import Finding
+from conformance.errors import VALUE_SYMPTOMS, Finding
 from conformance.matrix.case import ProgramSubject
 from conformance.oracle.compare import compare
 from conformance.oracle.harm import Harm, Survey
@@ -17,7 +17,7 @@ from conformance.program.model import Value
 from conformance.reference.store import PaddleStore
 from conformance.results.records import Result
 
-WRONG_VALUES = ("mismatch", "bias", "noise", "shape")
+WRONG_VALUES = (*VALUE_SYMPTOMS, "shape")
 _LARGE_ERROR = 20
 """In rounding errors. A pass with a larger error is within its budget only because the model magnifies roundings."""
 _LEAST_HEADROOM = 4

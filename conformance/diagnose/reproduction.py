@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 
-from conformance import paths
 from conformance.checks.case_run import CaseRun
 from conformance.errors import BadInput, CheckError
 from conformance.oracle import budget
@@ -15,28 +14,28 @@ from conformance.oracle.budget import Arithmetic
 from conformance.precision import Array, is_float
 from conformance.reference.data import Reference
 from conformance.results.records import Result
+from conformance.runtime.edition import TF32_VARIABLE
 from conformance.targets.base import Source
 from conformance.targets.protocols import ExportsOnnx, HasConvertCommand, supports
 
 SCRIPT = "reproduce.sh"
+_POLYGRAPHY_SEES = ("mismatch", "unwritten", "shape", "error", "refused", "abort", "hang", "cuda-error")
+_MARGIN = 1.1
+"""The tolerance and Paddle's outputs are rounded as they are written."""
 
 
-def export(
-    run: CaseRun,
-    result: Result,
-    folder: Path,
-    environment: Mapping[str, str | None] | None = None,
-    replays_here: bool = False,
-) -> Path | None:
-    """Write the reproduction into `folder`, and its commands into the result. Return None if there is no program.
+def files(
+    run: CaseRun, result: Result, environment: Mapping[str, str | None] | None = None, replays_here: bool = False
+) -> dict[str, bytes]:
+    """Return the files of the reproduction, which are none if there is no program. Its commands go into the result.
 
     `environment` is that of the failure, if it happened on another machine. Where no tool can repeat the check, the
     script runs the replay command: in the present folder, or with `replays_here` in its own.
     """
     try:
-        files = run.source.saved_model()
+        model = run.source.saved_model()
     except (CheckError, BadInput):
-        return None
+        return {}
     environment = environment or run.workers.environment
     try:
         script_files, commands = _files_and_commands(run, result, environment.get("edition") == "tensorrt-rtx")
@@ -50,11 +49,7 @@ def export(
     notes = [f"{result.case}: {result.symptom} in {result.check} on {result.target}", result.reason or "", versions]
     comments = [f"# {line}" for line in "\n".join(notes).splitlines()]
     script = "\n".join(["#!/bin/sh", *comments, "set -e", 'cd "$(dirname "$0")"', *commands, ""])
-    for name, content in {**files, **script_files, SCRIPT: script.encode(errors="replace")}.items():
-        with paths.replacing(folder / name) as file:
-            file.write(content)
-    (folder / SCRIPT).chmod(0o755)
-    return folder.absolute()
+    return {**model, **script_files, SCRIPT: script.encode(errors="replace")}
 
 
 class _NeedsTheSuite(Exception):
@@ -73,7 +68,13 @@ def _files_and_commands(run: CaseRun, result: Result, is_rtx: bool) -> tuple[dic
     libraries = run.target.plugin_libraries
     if not supports(run.target, ExportsOnnx):
         raise _NeedsTheSuite(f"{run.target.name} makes no ONNX")
-    how = _How(result.check, is_rtx, is_exported=bool(converting), libraries=libraries)
+    if result.symptom not in _POLYGRAPHY_SEES or result.check not in ("convert", "build", "accuracy", "serialization"):
+        raise _NeedsTheSuite(f"Polygraphy has no test for the symptom {result.symptom}")
+    if result.symptom == "mismatch" and (result.largest_error or 0) <= _MARGIN * _tolerance(
+        run.reference, run.arithmetic
+    ):
+        raise _NeedsTheSuite("Polygraphy takes one tolerance for all elements, and this failure would pass it")
+    how = _How(result.check, is_rtx, bool(converting), libraries, run.tf32_override)
     try:
         files, commands = run.builder.call(
             _for_polygraphy, run.target, converted, run.source, run.reference, run.arithmetic, how
@@ -90,6 +91,7 @@ class _How:
     is_exported: bool
     """Whether the script makes the graph with the target's own tool, as `exported.onnx`."""
     libraries: Sequence[Path]
+    tf32_override: str | None
 
 
 def _for_polygraphy(
@@ -120,7 +122,7 @@ def _for_polygraphy(
     files = {"model.onnx": model.SerializeToString(), "inputs.json": to_json(inputs).encode()}
 
     if uses_tensorrt:
-        variables = [] if source.precision.name == "tf32" else ["NVIDIA_TF32_OVERRIDE=0"]
+        variables = [f"{TF32_VARIABLE}=0"] if how.tf32_override == "0" else []
         if how.is_rtx:
             variables.append("POLYGRAPHY_USE_TENSORRT_RTX=1")
         options = _build_options(source, input_types.keys(), is_dynamic=len(points) > 1)
@@ -145,10 +147,14 @@ def _for_polygraphy(
     elif outputs:
         files["expected.json"] = _expected_outputs(reference, output_names)
         options += ["--load-outputs", "expected.json"]
-    # Polygraphy has one tolerance for an output, so it gets the largest budget of any element.
-    tolerance = max((float(budget.per_element(output, arithmetic).max(initial=0)) for output in outputs), default=0)
-    options += ["--atol", f"{tolerance:.3g}", "--rtol", "0", "--infinities-compare-equal"]
+    options += ["--atol", f"{_tolerance(reference, arithmetic):.3g}", "--rtol", "0", "--infinities-compare-equal"]
     return files, [shlex.join([*variables, "polygraphy", "run", graph_file, *options])]
+
+
+def _tolerance(reference: Reference, arithmetic: Arithmetic) -> float:
+    """Polygraphy has one tolerance, so it gets the largest budget of any element."""
+    outputs = [output for point in reference.points for output in point.outputs]
+    return max((float(budget.per_element(output, arithmetic).max(initial=0)) for output in outputs), default=0)
 
 
 def _cast_feeds(feeds: Mapping[str, Array], onnx_types: Mapping[str, int]) -> dict[str, Array]:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from conformance.errors import SYMPTOMS
 from conformance.results.records import Result
 
-_OWN_VERSIONS = ("suite", "budget", "commit")
+_OWN_VERSIONS = ("suite", "budget", "commit", "files")
 _WHERE = {"convert": "in ONNX Runtime on a CPU", "build": "when TensorRT builds the engine"}
 
 

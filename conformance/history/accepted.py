@@ -44,7 +44,7 @@ def load(user: Iterable[Path] = ()) -> list[Acceptance]:
 
 def _parse_acceptance(entry: Entry) -> Acceptance:
     fields = entry.fields(["baseline", "cases", "target", "kinds", "reason"], ["up_to"])
-    up_to = _parse_ratio(fields["up_to"]) if "up_to" in fields else None
+    up_to = fields["up_to"].number(1, "1.2 for 20% more") if "up_to" in fields else None
     # A failure cannot be accepted here. That takes a known-failure rule.
     kinds = fields["kinds"].texts([kind for kind in KINDS if kind != "failure"])
     baseline = fields["baseline"].text()
@@ -52,13 +52,3 @@ def _parse_acceptance(entry: Entry) -> Acceptance:
     reason = fields["reason"].text()
     cases = fields["cases"].texts()
     return Acceptance(baseline, cases, target, kinds, up_to, reason, entry.where)
-
-
-def _parse_ratio(entry: Entry) -> float:
-    try:
-        ratio = float(entry.text())
-    except ValueError:
-        ratio = 0.0
-    if not ratio > 1:  # unlike `ratio <= 1`, this refuses NaN too
-        raise entry.error(f"up_to is a ratio above 1, such as 1.2 for 20% more, not {entry.text()!r}")
-    return ratio

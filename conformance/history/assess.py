@@ -53,15 +53,30 @@ class Assessment:
         return self.problems
 
     @property
+    def all_without_evidence(self) -> list[str]:
+        """Return what was asked for and not done. As in `all_problems`, a new comparison replaces a recorded one."""
+        recorded = [] if self.baseline else self.run.without_evidence
+        return list(dict.fromkeys([*recorded, *self.without_evidence]))
+
+    @property
     def all_unproved(self) -> list[str]:
         """Return what the run could not prove. As in `all_problems`, a new comparison replaces a recorded one."""
         flaky = sum(state.kind == "flaky" for state in self.states)
         own = [*self.unproved, *([f"{count(flaky, 'flaky check')}"] if flaky else [])]
+        if self.baseline and (timings := self.uncompared_timings):
+            own.append(f"the latency of {count(timings, 'case')}, which the baseline did not time")
         return own if self.baseline else list(dict.fromkeys([*self.run.unproved, *own]))
 
     @property
+    def uncompared_timings(self) -> int:
+        """Return the number of cases that were timed, with no earlier time to hold them to."""
+        earlier = self.baseline.results if self.baseline else {}
+        timed = {(key, result.definition) for key, result in self.run.results.items() if result.latency_us}
+        return len(timed - {(key, result.definition) for key, result in earlier.items() if result.latency_us})
+
+    @property
     def verdict(self) -> Verdict:
-        return decide(self.run, self.all_problems, self.all_unproved, self.without_evidence, self.excused)
+        return decide(self.run, self.all_problems, self.all_unproved, self.all_without_evidence, self.excused)
 
     @property
     def passes_gates(self) -> bool:

@@ -74,6 +74,11 @@ def anchors(baseline: Run, run: Run, found: Sequence[Change]) -> dict[Key, dict[
         key = series.result.key
         if (key, series.kind) not in moved and not series.passes_gate(series.now, series.anchor):
             handed_on.setdefault(key, {})[series.kind] = [series.anchor_run, series.anchor]
+    for key, result in run.results.items():
+        if (before := baseline.results.get(key)) and before.fails_like(result):
+            inherited = (None if baseline.promoted else before.anchors) or {}
+            if sizes := {name: inherited.get(name, [baseline.id, size]) for name, size in before.sizes.items()}:
+                handed_on[key] = sizes
     return handed_on
 
 

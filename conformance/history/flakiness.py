@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 
+from conformance.errors import WRONG_ANSWERS
 from conformance.history.gates import Change
 from conformance.results.records import Key, Result, Run
 
@@ -18,8 +19,13 @@ def flaky_checks(runs: Sequence[Run], keys: Iterable[Key]) -> Iterator[Change]:
         latest = runs[-1].results[key]
         seen = [(run, run.results[key]) for run in runs if key in run.results]
         seen = [(run, result) for run, result in seen if result.ran and result.definition == latest.definition]
+        failures = [result for _, result in seen if result.outcome == "failed"]
+        if not (latest.ran and failures) or (latest.outcome == "failed" and latest.symptom in WRONG_ANSWERS):
+            continue
+        # Another symptom is another fault, and says nothing about this one.
+        seen = [(run, result) for run, result in seen if result.outcome != "failed" or result.fails_like(failures[-1])]
         results = [result for _, result in seen]
-        if latest.ran and is_flaky(results):
+        if is_flaky(results):
             failed_in = [run.id for run, result in seen if result.outcome == "failed"]
             detail = f"failed in {len(failed_in)} of {len(seen)} runs"
             if latest.passed_when_run_again:

@@ -1,20 +1,16 @@
 """The history as a folder of compressed result files, which `conformance publish` keeps."""
 
 import contextlib
-import fcntl
-import os
-import shutil
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
-from conformance import paths
-from conformance.errors import FatalError
+from conformance import outputs
 from conformance.history import assess, sources
 from conformance.history.accepted import Acceptance
 from conformance.history.index import Index
 from conformance.history.store import History
+from conformance.outputs import kinds
 from conformance.results import files
-from conformance.results.records import Run
 
 
 class HistoryFolder:
@@ -35,41 +31,38 @@ class HistoryFolder:
         outdated = self.index.files_of([name])
         for part, verdict in sources.judged_parts(history, name, assessment):
             same_shard = [file for file in outdated if self.index.parts[file].shard == part.shard]
-            path = same_shard[0] if same_shard else self._free_path(name, part)
+            path = same_shard[0] if same_shard else _free_path(self.path / sources.file_name(name, part))
             files.write(path, part, verdict)
             outdated = [file for file in outdated if file != path]
         for file in outdated:  # `--replace` has changed the number of shards, or these were copies
-            file.unlink()
+            outputs.remove(file, kinds.RESULTS)
 
     def remove(self, names: Collection[str]) -> None:
         for file in self.index.files_of(names):
-            file.unlink()
+            outputs.remove(file, kinds.RESULTS)
 
     def compress(self, names: Collection[str]) -> None:
         """Compress the plain files of these runs."""
         for file in self.index.files_of(names):
             if file.suffix != files.COMPRESSED:
-                files.compress(file)
+                files.compress(file, _free_path(file))
 
-    def _free_path(self, name: str, part: Run) -> Path:
-        path = self.path / f"{sources.file_name(name, part)}{files.COMPRESSED}"
-        while path.exists():
-            path = path.with_name(f"_{path.name}")
-        return path
+
+def _free_path(plain: Path) -> Path:
+    """Return a name for the compressed form of a file, that no file has yet."""
+    path = plain.with_name(plain.name + files.COMPRESSED)
+    while path.exists():
+        path = path.with_name(f"_{path.name}")
+    return path
 
 
 @contextlib.contextmanager
 def opened(path: Path) -> Iterator[HistoryFolder]:
     """Create the folder if need be, and hold it against other writers."""
-    try:
-        path.mkdir(parents=True, exist_ok=True)
-        descriptor = os.open(path, os.O_RDONLY)
-    except OSError as error:
-        raise FatalError(f"cannot use {path} as a history folder: {error.strerror}") from error
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
-        for left_by_a_kill in path.glob(f"{paths.PARTIAL}*"):
-            shutil.rmtree(left_by_a_kill, ignore_errors=True)
+    with outputs.locked(path):
+        for left_by_a_kill in filter(outputs.is_partial, path.iterdir()):
+            with contextlib.suppress(OSError):
+                for file in left_by_a_kill.glob(f"*.jsonl{files.COMPRESSED}"):
+                    file.unlink()
+                left_by_a_kill.rmdir()
         yield HistoryFolder(path)
-    finally:
-        os.close(descriptor)

@@ -9,7 +9,7 @@ from conformance.checks import old_plan
 from conformance.graphs import ids
 from conformance.history import stats
 from conformance.matrix.record import TIERS
-from conformance.results.records import Key, Result, Run
+from conformance.results.records import EXCUSED_GROWTH, Key, Result, Run
 
 # A measurement has changed if it differs by at least its RATIO, and by at least its STEP where it has one.
 LATENCY_RATIO = 1.03
@@ -92,7 +92,7 @@ def covers(new: Run, old: Run) -> bool:
 def version_changes(old: Run, new: Run, target: str | None = None) -> list[str]:
     """Return a text such as `driver 570 → 580` for each version that differs. `target` leaves out other targets'."""
     in_both = [name for name in _LIBRARY_NAMES if name in old.environment and name in new.environment]
-    others = sorted({*old.environment, *new.environment} - {*_VERSION_NAMES, *_LIBRARY_NAMES, "gpu", "budget"})
+    others = sorted({*old.environment, *new.environment} - {*_VERSION_NAMES, *_LIBRARY_NAMES, "gpu", "budget", "files"})
     # What remains is a target's name, or has a space, as in `plugin lerp`.
     others = [name for name in others if " " in name or target in (None, name)]
     differences = []
@@ -153,14 +153,24 @@ def _outcome_changes(before: Result | None, after: Result) -> Iterator[Change]:
     old_outcome = before.outcome if before else "not in the baseline"
     same_definition = before is not None and before.definition == after.definition
     if after.outcome == "failed":
-        if not (before and before.fails_like(after)):
-            yield Change(after.key, "failure", f"{old_outcome} → {after.symptom or 'failed'}")
+        if not (before and before.fails_like(after) and not before.was_flaky):
+            yield Change(after.key, "failure", _describe_failure(before, after))
     elif old_outcome in _OUTCOMES_THAT_RAN and after.outcome not in _OUTCOMES_THAT_RAN:
         # A case that was edited has no old plan yet. That is not lost coverage.
         if after.check != old_plan.CHECK.name or same_definition:
             yield Change(after.key, "lost", f"{old_outcome} → {after.outcome}: {after.reason}")
     elif old_outcome in ("failed", "known") and after.outcome == "passed":
         yield Change(after.key, "failure", f"{old_outcome} → passed", worse=False)
+
+
+def _describe_failure(before: Result | None, after: Result) -> str:
+    old = "not in the baseline" if before is None else "flaky" if before.was_flaky else before.outcome
+    detail = f"{old} → {after.symptom or 'failed'}"
+    if before and old == "failed" and (growth := before.growth_to(after)) > EXCUSED_GROWTH:
+        detail += f", {growth:.3g} times as large as when it was first seen"
+    if after.passed_when_run_again:
+        detail += f", in {after.failed_attempts} of {after.attempts} attempts"
+    return detail
 
 
 def _measurement_changes(before: Result, after: Result, same_data: bool) -> Iterator[Change]:
@@ -191,6 +201,7 @@ def _latency_changes(timed: list[_LatencySamples]) -> Iterator[Change]:
     for (key, old_samples, new_samples), is_significant in zip(timed, significant, strict=True):
         old = statistics.median(old_samples)
         new = statistics.median(new_samples)
-        if is_significant and max(new / old, old / new) >= LATENCY_RATIO:
+        is_clear = stats.clearly_slower(old_samples, new_samples) or stats.clearly_slower(new_samples, old_samples)
+        if is_clear or (is_significant and max(new / old, old / new) >= LATENCY_RATIO):
             detail = f"{old:.1f} → {new:.1f} µs ({new / old - 1:+.1%})"
             yield Change(key, "latency", detail, worse=new > old, ratio=new / old)

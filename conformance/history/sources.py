@@ -6,13 +6,14 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from conformance import paths
+from conformance import outputs
 from conformance.errors import BadInput
 from conformance.history import assess
 from conformance.history.accepted import Acceptance
 from conformance.history.flakiness import WINDOW
 from conformance.history.index import Index
 from conformance.history.store import History, is_history
+from conformance.outputs import kinds
 from conformance.results import files
 from conformance.results.records import Run
 
@@ -22,7 +23,7 @@ def result_files(given: Iterable[Path]) -> Iterator[Path]:
     for path in given:
         if path.is_dir():
             found = [*path.rglob("*.jsonl"), *path.rglob(f"*.jsonl{files.COMPRESSED}")]
-            yield from sorted(file for file in found if not file.parent.name.startswith(paths.PARTIAL))
+            yield from sorted(file for file in found if not outputs.is_partial(file.parent))
         else:
             yield path
 
@@ -73,6 +74,7 @@ def export(history: History, name: str, folder: Path, assessment: assess.Assessm
     """Write a run as plain result files that carry its verdict. Adding them to another history restores it."""
     for part, verdict in judged_parts(history, name, assessment):
         path = folder / file_name(name, part)
+        outputs.claim([(path, kinds.RESULTS)])
         if (
             path.exists()
             and (stored := files.read_ends(path))

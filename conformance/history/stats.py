@@ -8,6 +8,8 @@ from conformance.precision import Array
 
 RUN_NOISE = 0.005
 """The relative noise between whole runs on one machine. The samples within one run cannot reveal it."""
+CLEAR_RATIO = 1.2
+"""Two builds of one case have differed by up to 7.3%."""
 
 
 def p_value(old: Sequence[float], new: Sequence[float]) -> float:
@@ -26,6 +28,16 @@ def p_value(old: Sequence[float], new: Sequence[float]) -> float:
     degrees_of_freedom = total_variance**2 / max(denominator, total_variance**2 / 1e6)
     t_statistic = abs(new_logs.mean() - old_logs.mean()) / np.sqrt(total_variance)
     return float(2 * stdtr(degrees_of_freedom, -t_statistic))
+
+
+def clearly_slower(old: Sequence[float], new: Sequence[float]) -> bool:
+    """Return whether all new samples are slower than the old ones, and by `CLEAR_RATIO` on average.
+
+    A t-test loses its power when samples scatter, and this does not. The slowest of each side may be an outlier, and
+    is left out.
+    """
+    before, after = sorted(old)[:-1], sorted(new)[:-1]
+    return bool(before and after) and after[0] > before[-1] and bool(np.mean(after) >= CLEAR_RATIO * np.mean(before))
 
 
 def holm(p_values: Sequence[float], alpha: float) -> list[bool]:

@@ -347,5 +347,6 @@ def _merge_parts(name: str, parts: list[Run]) -> Run:
     merged.stopped_at_failure = not missing and all(part.stopped_at_failure for part in parts if part.gaps)
     merged.problems = list(dict.fromkeys(problem for part in parts for problem in part.problems))
     merged.unproved = list(dict.fromkeys(claim for part in parts for claim in part.unproved))
+    merged.without_evidence = list(dict.fromkeys(what for part in parts for what in part.without_evidence))
     merged.excused = [key for part in parts for key in part.excused if key in part.results]
     return merged

@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -31,6 +32,8 @@ class ProgramSubject:
     """The `.pdmodel`, if the model came as one."""
     left_out: str | None = None
     """For a part of a model, what no part covers."""
+    max_error: float = math.inf
+    """The largest relative L2 error that an output may have, whatever rounding explains."""
 
     @property
     def input_shapes(self) -> str:

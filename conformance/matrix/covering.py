@@ -9,12 +9,14 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from conformance import limits, outputs
 from conformance.archive import check_format
 from conformance.errors import BadInput
 from conformance.matrix import triples
 from conformance.matrix.fingerprint import fingerprint
 from conformance.matrix.record import TIERS, Op
 from conformance.matrix.variants.base import INPUT_AXES
+from conformance.outputs import kinds
 
 FORMAT = 2
 """Version 2 added the line `added`. A file that needs no such line is still written as version 1."""
@@ -47,7 +49,7 @@ def write(op: Op, lock: Path) -> None:
     ]
     if added:
         header.append("added " + " ".join(f"{axis}={first}" for axis, first in added.items()))
-    lock.write_text("\n".join([*header, *lines, ""]), encoding="utf-8")
+    outputs.write(lock, kinds.LOCK, "\n".join([*header, *lines, ""]))
 
 
 def with_added_axes(op: Op, lock: Path) -> Op:
@@ -77,16 +79,18 @@ def _stamp(op: Op) -> str:
     return fingerprint({axis: list(labels) for axis, labels in op.labels.items()}, list(op.require), *for_triples)
 
 
+def _lines(lock: Path) -> list[str]:
+    return limits.read(lock, limits.TEXT_BYTES).decode("utf-8-sig", errors="replace").splitlines()
+
+
 def _read_header(lock: Path) -> dict[str, str]:
     """Return the lines before the first row, by their first words. `_read_lock` reports what is wrong with a file."""
     header: dict[str, str] = {}
-    if lock.is_file():
-        with lock.open(encoding="utf-8-sig", errors="replace") as lines:
-            for line in lines:
-                keyword, _, rest = line.strip().partition(" ")
-                if keyword in TIERS:
-                    break
-                header[keyword] = rest
+    for line in _lines(lock) if lock.is_file() else ():
+        keyword, _, rest = line.strip().partition(" ")
+        if keyword in TIERS:
+            break
+        header[keyword] = rest
     return header
 
 
@@ -99,7 +103,7 @@ def _read_lock(op: Op, lock: Path) -> tuple[str | None, Rows]:
         return None, {}
     header: dict[str, str] = {}
     locked: Rows = {}
-    for line_number, line in enumerate(lock.read_text(encoding="utf-8-sig").splitlines(), 1):
+    for line_number, line in enumerate(_lines(lock), 1):
         keyword, _, rest = line.strip().partition(" ")
         if keyword in ("format", "stamp", "axes"):
             header[keyword] = rest

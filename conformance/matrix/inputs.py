@@ -1,6 +1,8 @@
 """Provides the inputs with which a model is checked, either drawn at random or read from the user's files."""
 
 import argparse
+import functools
+import math
 import re
 import tokenize
 import zipfile
@@ -24,6 +26,7 @@ _DEFAULT_BATCH_SIZES = (1, 1, 2)
 """The default min, opt and max of a dynamic first extent."""
 _DEFAULT_EXTENTS = (32, 64, 96)
 """The default min, opt and max of any other dynamic extent. Most detectors need multiples of 32."""
+_LARGEST_LEAST_EXTENT = 256
 _DESCRIBING = ("im_shape", "scale_factor")
 _IMAGE_SUFFIXES = (".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
 _DAMAGED_NPZ = (zipfile.BadZipFile, zlib.error, tokenize.TokenError, ValueError, EOFError, MemoryError, RuntimeError)
@@ -52,8 +55,9 @@ def drawn(
     precision: Precision,
     seed: int,
     defaults: Mapping[str, Sequence[Shape]] | None = None,
+    ranges: Mapping[str, tuple[int, int]] | None = None,
 ) -> list[Point]:
-    """Draw random inputs. Floats are standard normal. Integers are 0 or 1, which is valid for any index.
+    """Draw random inputs. Floats are standard normal. Integers cover their `ranges`, or are 0 and 1.
 
     A detector's `im_shape` and `scale_factor` describe its image. `defaults` has shapes for inputs not in `given`.
     """
@@ -73,15 +77,28 @@ def drawn(
             return Tensor.holding(name, array.astype(precision.storage if is_float(dtype) else dtype))
         if is_float(dtype):
             return Tensor.generate(name, shape, precision.storage, normal(), tensor_seed)
-        return Tensor.generate(name, shape, dtype, integers(0, 2), tensor_seed)
+        low, end = (ranges or {}).get(name, (0, 2))
+        fill = integers(0, 2) if (low, end) == (0, 2) else functools.partial(_covering, low, end)
+        return Tensor.generate(name, shape, dtype, fill, tensor_seed)
 
     is_dynamic = any(low != high for name, (low, _, high) in profiles.items() if name not in describing)
     profile_indices = {"min": 0, "opt": 1, "max": 2} if is_dynamic else {"opt": 1}
     return [Point(point, [draw(name, index) for name in declared], []) for point, index in profile_indices.items()]
 
 
-def default_shapes(declared: Declared) -> dict[str, list[Shape]]:
-    return {name: _profile(name, shape, None) for name, (_, shape) in declared.items()}
+def _covering(low: int, end: int, random: np.random.RandomState, shape: Shape) -> Array:
+    """Draw one integer from each of as many equal stretches of the range as there are elements, with both its ends."""
+    count = math.prod(shape)
+    values = np.floor((np.arange(count) + random.random_sample(count)) * ((end - low) / count)).astype(np.int64) + low
+    values[0], values[-1] = low, end - 1
+    return random.permutation(values).reshape(shape)
+
+
+def default_shapes(declared: Declared, stride: int = 1) -> dict[str, list[Shape]]:
+    """Return each input's min, opt and max. A model that shrinks an image by `stride` keeps two pixels of it."""
+    least = min(2 * stride, _LARGEST_LEAST_EXTENT)
+    extents = tuple(map(max, _DEFAULT_EXTENTS, (least, least, least + least // 2)))
+    return {name: [_default_shape(shape, at, extents) for at in range(3)] for name, (_, shape) in declared.items()}
 
 
 def usual_shapes(declared: Declared, deployment: Deployment) -> dict[str, list[Shape]]:
@@ -146,11 +163,11 @@ def _profile(name: str, declared_shape: Shape, user_shapes: Sequence[Shape] | No
     return profile
 
 
-def _default_shape(declared_shape: Shape, index: int) -> Shape:
+def _default_shape(declared_shape: Shape, index: int, others: Shape = _DEFAULT_EXTENTS) -> Shape:
     """Return the shape with its dynamic extents filled in. `index` is 0 for min, 1 for opt and 2 for max."""
     extents = []
     for axis, extent in enumerate(declared_shape):
-        defaults = _DEFAULT_BATCH_SIZES if axis == 0 else _DEFAULT_EXTENTS
+        defaults = _DEFAULT_BATCH_SIZES if axis == 0 else others
         extents.append(extent if extent >= 0 else defaults[index])
     return tuple(extents)
 

@@ -14,7 +14,11 @@ def record(case: Setup) -> None:
 
 
 def config_id(name: str, precision: Precision) -> str:
-    return "-".join([record.name, re.sub(r"[^\w.]", "_", name), precision.name])
+    return "-".join([record.name, safe_name(name), precision.name])
+
+
+def safe_name(name: str) -> str:
+    return re.sub(r"[^\w.]", "_", name)
 
 
 def is_program_case(case: str) -> bool:

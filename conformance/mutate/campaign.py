@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from conformance import paths
+from conformance import outputs, paths
 from conformance.errors import BadInput
 from conformance.mutate import equivalents
 from conformance.mutate.checker import CHECKS, Checker
@@ -19,11 +19,13 @@ from conformance.mutate.state import State
 from conformance.mutate.summary import Summary
 from conformance.mutate.survey import Survey
 from conformance.mutate.trial import Trial
+from conformance.outputs import kinds
 
 
 def run(options: Options, progress: Callable[[str], None]) -> Summary:
     """Run the mutants. At the deadline or on Ctrl-C, the summary has those that are decided so far."""
     deadline = time.monotonic() + options.stop_after if options.stop_after else None
+    outputs.claim([(options.state, kinds.MUTATION)], [options.bundle])
     choice = Choice(options)
     listed = equivalents.load(file.equivalents for file in choice.files)
     notes = [*choice.selection.notes, *_stale_entries(listed, choice)]

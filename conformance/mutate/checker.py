@@ -12,8 +12,6 @@ from conformance.errors import BadInput, Crash
 from conformance.matrix.case import Case
 from conformance.mutate import loading, tracing
 from conformance.mutate.loading import Change
-from conformance.oracle.budget import FP32
-from conformance.precision import Precision
 from conformance.reference.data import Reference
 from conformance.results.records import Result
 from conformance.runtime import machine
@@ -45,20 +43,20 @@ class Checker(Workers):
         """Fill in `machine`. Before Python 3.12, `cached_property` would let only one thread probe at a time."""
         self.machine = vars(Workers)["machine"].func(self)
 
-    def builder(self, precision: Precision) -> Worker:
-        return self._with_change(super().builder(precision), warm_up=True)
+    def builder(self, override: str | None) -> Worker:
+        return self._with_change(super().builder(override), warm_up=True)
 
-    def loader(self, precision: Precision) -> Worker:
-        return self._with_change(super().loader(precision), warm_up=False)
+    def loader(self, override: str | None) -> Worker:
+        return self._with_change(super().loader(override), warm_up=False)
 
-    def without_gpu(self, precision: Precision) -> Worker:
+    def without_gpu(self, override: str | None) -> Worker:
         if not self.machine.gpu:
-            return self.builder(precision)
-        return self._with_change(super().without_gpu(precision), warm_up=False)
+            return self.builder(override)
+        return self._with_change(super().without_gpu(override), warm_up=False)
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """Call a function that does not depend on a case's precision."""
-        return self.builder(FP32).call(function, *arguments)
+        return self.builder(self.usual_override).call(function, *arguments)
 
     def case_run(self, case: Case, reference: Reference | None = None) -> CaseRun:
         return CaseRun(self, self.target, case, reference)

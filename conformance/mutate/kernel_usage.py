@@ -90,7 +90,7 @@ class KernelUsage:
         if (each, device) not in self._launches:
             checker.change = None
             try:
-                worker = checker.without_gpu(each.source.precision)
+                worker = checker.without_gpu(checker.usual_override)
                 kernels, stopped_by = worker.call(probes.kernels_on, checker.target, each.source, device)
             except CheckError as error:
                 kernels, stopped_by = [], str(error).partition("\n")[0]

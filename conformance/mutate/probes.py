@@ -62,7 +62,8 @@ def kernels_on(target: Target, source: Source, device: Any) -> tuple[list[Any], 
     for folder in target.folders:
         host.register(folder)
     spans = {name: host.Span(dtype, source.shapes[name]) for name, dtype in source.dtypes.items()}
-    return compile_only.launched_kernels(target.convert(source), spans, device)
+    launches, stopped_by = compile_only.launched_kernels(target.convert(source), spans, device)
+    return [launch.kernel for launch in launches], stopped_by
 
 
 def _conversion(target: Target, source: Source) -> bytes:

@@ -1,18 +1,18 @@
 """The state file: JSON Lines, with a header that says what is being run, and a line for each mutant that is decided."""
 
 import dataclasses
-import fcntl
 import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from conformance import outputs
 from conformance.archive import check_format
 from conformance.errors import BadInput, FatalError
 from conformance.mutate.mutant import OUTCOMES, Fate, Mutant
+from conformance.outputs import kinds
 
 FORMAT = 1
-_START = b'{"kind": "mutation"'
 _DIFFERENCES = {
     "seed": "it has another seed",
     "code": "the code has changed",
@@ -28,20 +28,9 @@ class State:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            self._file = path.open("a+b", buffering=0)
-        except OSError as error:
-            raise BadInput(f"cannot write {path}: {error.strerror}") from error
-        try:
-            fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            self.close()
-            raise BadInput(f"another run is writing {path}; give each run a --state of its own") from None
-        self._file.seek(0)
-        if not _START.startswith(self._file.read(len(_START))):
-            self.close()
-            raise BadInput(f"{path} exists and is not a state file of `conformance mutate`, so it is left as it is")
+        if outputs.is_stream(path):
+            raise BadInput(f"--state needs a file, and {path} is a stream")
+        self._file = outputs.open_log(path, kinds.MUTATION)
 
     def begin(self, header: Mapping[str, Any]) -> None:
         self._file.truncate(0)

@@ -1,5 +1,6 @@
 """The allowed error of each output element. docs/budget.md derives the terms."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -44,6 +45,8 @@ class Arithmetic:
     accumulator: Precision = FP32
     margin: float = 1.0
     """A factor on each element's budget, unless the reference has a `Variation` from which to derive one."""
+    max_error: float = math.inf
+    """The largest relative L2 error that an output may have, whatever rounding explains."""
 
     @property
     def truncation(self) -> float:

@@ -6,6 +6,7 @@ from typing import Protocol
 import numpy as np
 
 from conformance.errors import Finding
+from conformance.oracle import accuracy
 from conformance.oracle.budget import Arithmetic
 from conformance.oracle.compare_elements import compare_elements
 from conformance.oracle.compare_rows import compare_rows
@@ -47,8 +48,23 @@ def compare(runs: Sequence[Sequence[Array]], points: Sequence[ExpectedRun], arit
                 if expected.rows:
                     compare_rows(comparison, outputs, point.outputs, expected.rows, arithmetic, in_run)
                 elif output.size and not expected.in_rows:
-                    compare_elements(comparison, output, expected, arithmetic, where)
+                    compare_elements(comparison, output, expected, arithmetic, where, index)
             if was_right and (finding := comparison.finding):
                 message = f"{finding.message}\nit was compared {KINDS[expected.kind]}"
                 comparison.finding = Finding(finding.symptom, message)
+    _test_accuracy(comparison, arithmetic)
     return comparison
+
+
+def _test_accuracy(comparison: Comparison, arithmetic: Arithmetic) -> None:
+    error, where = accuracy.worst(comparison.measured)
+    limit = arithmetic.max_error
+    comparison.note_bias(error / limit)
+    comparison.visible = {name: min(visible, limit + error) for name, visible in comparison.visible.items()}
+    if error > limit:
+        comparison.flag(
+            "inaccurate",
+            f"{where} differs from Paddle's by {accuracy.percent(error)} (relative L2), and the limit is "
+            f"{accuracy.percent(limit)}. Rounding to {arithmetic.precision.name} explains that, but the answer is no "
+            "longer the same. If it is close enough for you, raise --max-error",
+        )

@@ -4,18 +4,21 @@ from typing import Any
 
 import numpy as np
 
-from conformance.oracle import budget, whole
+from conformance.oracle import blocks, budget, whole
+from conformance.oracle.accuracy import Measured
 from conformance.oracle.budget import Arithmetic
 from conformance.oracle.comparison import LARGEST_SHARE, Comparison
-from conformance.oracle.expected import Expected
+from conformance.oracle.expected import Blocks, Expected
 from conformance.precision import Array, Precision, is_float
 
 _MAP_CELLS = 24
 _TINY = 1e-12
+_FEW_FLIPS, _FLIPPED_SHARE = 2, 0.05
+"""So many elements may go the other way at a tie, and not count toward the limit on an output's error."""
 
 
 def compare_elements(
-    comparison: Comparison, output: Array, expected: Expected, arithmetic: Arithmetic, where: str
+    comparison: Comparison, output: Array, expected: Expected, arithmetic: Arithmetic, where: str, index: int
 ) -> None:
     flat, places = np.ascontiguousarray(output).ravel(), expected.places
     actual, wanted = flat[places].astype(np.float64), expected.values.astype(np.float64)
@@ -40,7 +43,10 @@ def compare_elements(
 
     was_right = comparison.finding is None
     comparison.sampled |= expected.indices is not None
+    comparison.unchecked |= expected.indices is not None and expected.blocks is None
     comparison.budget_used = max(comparison.budget_used, float(shares.max()))
+    largest = np.abs(np.where(used > 1, error, 0)).max()
+    comparison.largest_error = max(comparison.largest_error, float(np.fmin(largest, LARGEST_SHARE)))
     if (off := shares > 1).any():
         found = np.argwhere(off.reshape(output.shape))
         region = ", ".join(f"{low}:{high + 1}" for low, high in zip(found.min(0), found.max(0), strict=True))
@@ -61,6 +67,16 @@ def compare_elements(
             f"{_other_answers(expected, worst)}{_fill_hint(flat[worst : worst + 1])}",
         )
 
+    if expected.blocks:
+        _compare_blocks(comparison, output, expected.blocks, where)
+    if is_float(expected.dtype):
+        flipped = ~decided & (np.abs(error) > allowed)
+        are_exceptions = flipped.sum() <= max(_FEW_FLIPS, _FLIPPED_SHARE * flipped.size)
+        counted = budget.finite(np.where(flipped & are_exceptions, 0, error))
+        comparison.measured.append(
+            Measured(index, where, budget.rms(counted), budget.rms(budget.representable(expected)))
+        )
+
     error = budget.finite(np.where(decided, error, 0) if is_float(expected.dtype) else error)
     if choices:  # an error shows in such an element only if it goes past all the right answers
         allowed = allowed.copy()
@@ -68,6 +84,19 @@ def compare_elements(
     compare_whole(comparison, error, allowed, expected, arithmetic, where, decided)
     if was_right and comparison.finding:
         comparison.error_map = _error_map(shares.reshape(output.shape))
+
+
+def _compare_blocks(comparison: Comparison, output: Array, checksums: Blocks, where: str) -> None:
+    used = np.fmin(blocks.shares(np.ascontiguousarray(output).ravel(), checksums), LARGEST_SHARE)
+    if used.max() > 1:
+        comparison.note_bias(used.max())
+        start = int(used.argmax()) * checksums.length
+        place = [int(each) for each in np.unravel_index(start, output.shape)]
+        comparison.flag(
+            "mismatch",
+            f"{where} is outside its budget in {(used > 1).sum()} of its {used.size} blocks, of shape {output.shape}\n"
+            f"worst are the {checksums.length} elements from {place} on, of which the bundle holds only a checksum",
+        )
 
 
 def compare_whole(

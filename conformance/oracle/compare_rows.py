@@ -7,6 +7,7 @@ import numpy as np
 
 from conformance.errors import Finding
 from conformance.oracle import budget, rows
+from conformance.oracle.accuracy import Measured
 from conformance.oracle.budget import Arithmetic
 from conformance.oracle.compare_elements import compare_whole
 from conformance.oracle.comparison import Comparison
@@ -43,6 +44,8 @@ def compare_rows(
         at, candidates = _match(comparison, of_group, np.flatnonzero(wanted.group == group), wanted, allowed, name)
         is_own = candidates < count
         error[candidates[is_own]] = budget.finite(of_group[at[is_own]] - wanted.values[candidates[is_own]])
+    size = budget.rms(budget.finite(wanted.values[:count, ~is_integer]))
+    comparison.measured.append(Measured(wanted.outputs[0], where, budget.rms(error[:, ~is_integer]), size))
     required = wanted.required[:count]
     comparison.undecided = max(comparison.undecided, 1 - float(required.mean()))
     certain = np.where(required[:, None], allowed[:count], np.inf)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from conformance.errors import Finding
+from conformance.oracle.accuracy import Measured
 
 LARGEST_SHARE = 1e9
 """It stands for infinity, which JSON cannot hold."""
@@ -17,7 +18,11 @@ class Comparison:
     bias_used: float = 0.0
     """The largest share of its limit that a test of a whole output or channel used."""
     error_l2: float = 0.0
+    largest_error: float = 0.0
+    measured: list[Measured] = field(default_factory=list)
     sampled: bool = False
+    unchecked: bool = False
+    """Whether some elements were in no sample and in no checksum, as with a bundle of format 1 or 2."""
     error_map: dict[str, Any] | None = None
     finding: Finding | None = None
     kinds: set[str] = field(default_factory=set)

@@ -71,6 +71,17 @@ class Rows:
 
 
 @dataclass(frozen=True)
+class Blocks:
+    """A checksum of each block of consecutive elements of an output. `blocks.py` makes and tests them."""
+
+    length: int
+    sums: Array
+    limits: Array
+    left_out: Array | None
+    """A bit for each element, which is set where a right output may hold NaN or an infinity."""
+
+
+@dataclass(frozen=True)
 class Expected:
     """One output of Paddle, flattened. docs/budget.md says how the fields become a budget."""
 
@@ -97,6 +108,8 @@ class Expected:
     """The set of rows that this output is the first part of."""
     in_rows: bool = False
     """Whether the output is a part of a set of rows."""
+    blocks: Blocks | None = None
+    """What covers the elements outside a sample."""
 
     @property
     def kind(self) -> str:
@@ -149,6 +162,8 @@ class Expected:
         fields = {**fields, "shape": tuple(fields["shape"])}
         if choices := fields.get("choices"):
             fields["choices"] = Choices(**choices)
+        if blocks := fields.get("blocks"):
+            fields["blocks"] = Blocks(**blocks)
         if variation := fields.get("variation"):
             fields["variation"] = Variation(**variation)
         if rows := fields.get("rows"):

@@ -27,16 +27,16 @@ def compile_kernels(converted: bytes, inputs: Mapping[str, Span]) -> list[str]:
     Raise `NotRun` if a plugin's `enqueue` cannot get to its end without a GPU.
     """
     launched, stopped_by = launched_kernels(converted, inputs, kernels.COMPILE_ONLY_DEVICE)
-    for kernel in dict.fromkeys(launched):
-        _compile(kernel)
+    for launch in dict.fromkeys(launched):
+        _compile(launch)
     if stopped_by:
         raise NotRun(f"not every kernel could be compiled without a GPU: {stopped_by}")
-    return sorted({kernel.dtype for kernel in launched if kernel.dtype})
+    return sorted({kernel.dtype for kernel, _ in launched if kernel.dtype})
 
 
 def launched_kernels(
     converted: bytes, inputs: Mapping[str, Span], device: kernels.Device
-) -> tuple[list[kernels.Kernel], str | None]:
+) -> tuple[list[kernels.Launch], str | None]:
     """Return the kernels that the plugins would launch on `device`, and what stopped an `enqueue`, if anything did."""
     model = onnx.load_from_string(converted)
     walk = Walk(model, inputs)
@@ -65,16 +65,13 @@ def _enqueue(plugin: Any, tactic: int, inputs: list[Span], outputs: list[Span]) 
     host.enqueue(plugin, tactic, *described, [_POINTER] * len(inputs), [_POINTER] * len(outputs), _POINTER, 0)
 
 
-def _compile(kernel: kernels.Kernel) -> None:
+def _compile(launch: kernels.Launch) -> None:
     """Compile for the default GPU. A kernel that is written for a newer one only is not at fault."""
     errors = []
     for architecture in (kernels.COMPILE_ONLY_DEVICE.architecture, *_NEWER_ARCHITECTURES):
         try:
-            cubin = kernel.compile(architecture)
+            launch.check(architecture)
+            return
         except Finding as error:
             errors.append(error)
-            continue
-        if f".text.{kernel.name}\0".encode() in cubin:
-            return
-        errors.append(Finding("error", f'{kernel.source.name} defines no extern "C" __global__ {kernel.name}'))
     raise errors[0]

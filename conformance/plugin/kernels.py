@@ -4,16 +4,17 @@ import contextlib
 import ctypes
 import hashlib
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from cuda.bindings import driver, nvrtc
 from cuda.pathfinder import find_nvidia_header_directory
 
-from conformance import paths
+from conformance import outputs, paths
 from conformance.errors import Finding
 from conformance.runtime import cuda
 
@@ -31,10 +32,16 @@ def substitute(texts: Mapping[Path, str]) -> None:
         _SUBSTITUTES.clear()
         _SUBSTITUTES.update(texts)
         _function.cache_clear()
+        _check_arguments.cache_clear()
 
 
 def compile_cubin(source: Path, architecture: str, defines: Defines = ()) -> bytes:
     """Compile `source`, which needs no GPU. It may include CUDA's headers, and the `.cuh` files beside it."""
+    return _compiled(source, architecture, defines).read_bytes()
+
+
+def _compiled(source: Path, architecture: str, defines: Defines) -> Path:
+    """Return the cached cubin. The `.ptx` file beside it has the declarations of its kernels."""
     code = _SUBSTITUTES.get(source.resolve()) or source.read_text("utf-8")
     text = "".join(f"#define {name} {value}\n" for name, value in defines) + "#line 1\n" + code
     included = {os.path.relpath(file, source.resolve().parent): each for file, each in _SUBSTITUTES.items()}
@@ -42,14 +49,18 @@ def compile_cubin(source: Path, architecture: str, defines: Defines = ()) -> byt
     headers += map(repr, included.items())
     key = hashlib.sha256(repr((text, headers, architecture, nvrtc.nvrtcVersion()[1:])).encode()).hexdigest()[:32]
     path = paths.cache("kernels") / f"{key}.cubin"
-    if not path.is_file():
+    if not (path.is_file() and path.with_suffix(".ptx").is_file()):
         folders = [str(source.parent), *filter(None, [find_nvidia_header_directory("cudart")])]
-        paths.write_to_cache(path, _compile(text, source.name, architecture, folders, included))
-    return path.read_bytes()
+        cubin, ptx = _compile(text, source.name, architecture, folders, included)
+        outputs.write_to_cache(path.with_suffix(".ptx"), b"\n".join(re.findall(rb"\.entry \w+\([^)]*\)", ptx)))
+        outputs.write_to_cache(path, cubin)
+    return path
 
 
-def _compile(text: str, name: str, architecture: str, include_folders: Sequence[str], headers: dict[str, str]) -> bytes:
-    """`headers` holds texts by the name under which they are included. They go before the files in the folders."""
+def _compile(
+    text: str, name: str, architecture: str, include_folders: Sequence[str], headers: dict[str, str]
+) -> tuple[bytes, bytes]:
+    """Return the cubin and the PTX. `headers` holds texts by their names, and goes before the files in the folders."""
     flags = [f"-arch={architecture}", "-std=c++17", *(f"-I{folder}" for folder in include_folders)]
     header_texts = [header.encode() for header in headers.values()]
     header_names = [header.encode() for header in headers]
@@ -63,7 +74,9 @@ def _compile(text: str, name: str, architecture: str, include_folders: Sequence[
             raise Finding("error", f"{name} does not compile for {architecture}: {reason}")
         cubin = bytearray(nvrtc.nvrtcGetCUBINSize(program)[1])
         nvrtc.nvrtcGetCUBIN(program, cubin)
-        return bytes(cubin)
+        ptx = bytearray(nvrtc.nvrtcGetPTXSize(program)[1])
+        nvrtc.nvrtcGetPTX(program, ptx)
+        return bytes(cubin), bytes(ptx)
     finally:
         nvrtc.nvrtcDestroyProgram(program)
 
@@ -96,13 +109,13 @@ class Device:
 COMPILE_ONLY_DEVICE = Device((8, 0), 108, 163 << 10)
 """An A100, which has every dtype and no instructions of its own. With no GPU, kernels are compiled for it."""
 
-_recorded: list["Kernel"] | None = None
+_recorded: list["Launch"] | None = None
 _recorded_device = COMPILE_ONLY_DEVICE
 
 
 @contextlib.contextmanager
-def recording_launches(device: Device = COMPILE_ONLY_DEVICE) -> Iterator[list["Kernel"]]:
-    """Make `Kernel.launch` add its kernel to the yielded list, and do nothing else. Plugins see `device` as the GPU."""
+def recording_launches(device: Device = COMPILE_ONLY_DEVICE) -> Iterator[list["Launch"]]:
+    """Make `Kernel.launch` add itself to the yielded list, and do nothing else. Plugins see `device` as the GPU."""
     global _recorded, _recorded_device
     _recorded = []
     _recorded_device = device
@@ -139,12 +152,14 @@ class Kernel:
         With `overlap`, from sm_90 on, it may start before the kernel ahead of it ends, and must `griddepcontrol.wait`.
         """
         LAUNCHED.add(self)
+        launch = Launch(self, tuple(map(type, arguments)))
         if _recorded is not None:
-            _recorded.append(self)
+            _recorded.append(launch)
             return
         if self.dtype:
             cuda.LAUNCHED_DTYPES.add(self.dtype)
         function = _function(self, int(cuda.call("cuCtxGetCurrent")))
+        _check_arguments(launch)
         config = driver.CUlaunchConfig()
         config.gridDimX, config.gridDimY, config.gridDimZ = (*grid, 1, 1)[:3]
         config.blockDimX, config.blockDimY, config.blockDimZ = threads, 1, 1
@@ -156,6 +171,33 @@ class Kernel:
             config.attrs, config.numAttrs = [early], 1
         pointers = (ctypes.c_void_p * len(arguments))(*map(ctypes.addressof, arguments))
         cuda.call("cuLaunchKernelEx", config, function, ctypes.addressof(pointers), 0)
+
+
+class Launch(NamedTuple):
+    kernel: Kernel
+    arguments: tuple[Any, ...]
+    """The ctypes type of each."""
+
+    def check(self, architecture: str) -> None:
+        """Raise unless the arguments are those that the kernel declares. CUDA would read whatever lies in memory."""
+        kernel = self.kernel
+        declarations = _compiled(kernel.source, architecture, kernel.defines).with_suffix(".ptx").read_text()
+        if not (entry := re.search(rf"\.entry {re.escape(kernel.name)}\(([^)]*)\)", declarations)):
+            raise Finding("error", f'{kernel.source.name} defines no extern "C" __global__ {kernel.name}')
+        parameters = re.findall(r"\.([usfb])(\d+)\b[^,]*?(?:\[(\d+)\])?\s*(?:,|$)", entry[1])
+        name = f"{kernel.name} in {kernel.source.name}"
+        if len(parameters) != len(self.arguments):
+            raise Finding("error", f"{name} takes {len(parameters)} arguments, and is given {len(self.arguments)}")
+        for number, ((kind, bits, count), given) in enumerate(zip(parameters, self.arguments, strict=True), 1):
+            size, is_float = int(bits) // 8 * int(count or 1), given in (ctypes.c_float, ctypes.c_double)
+            if size != ctypes.sizeof(given) or (kind != "b" and is_float != (kind == "f")):
+                wanted = f"{size} bytes" + {"f": " of a float", "b": ""}.get(kind, " of an integer or a pointer")
+                raise Finding("error", f"argument {number} of {name} takes {wanted}, and is given a {given.__name__}")
+
+
+@cache
+def _check_arguments(launch: Launch) -> None:
+    launch.check(Device.current().architecture)
 
 
 @cache

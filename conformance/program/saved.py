@@ -11,7 +11,7 @@ import numpy as np
 from conformance import limits
 from conformance.errors import BadInput, Finding, InvalidProgram
 from conformance.precision import Array, Shape
-from conformance.program import locating, pir
+from conformance.program import pir
 from conformance.program.locating import EXPORT_ADVICE, locate
 from conformance.program.model import parse
 
@@ -33,7 +33,6 @@ class PaddleCaller(Protocol):
 
 @dataclass(frozen=True)
 class SavedModel:
-    name: str
     program: bytes
     """The program, as PIR JSON."""
     weights: dict[str, Array]
@@ -50,9 +49,6 @@ class SavedModel:
 
 def load(given: Path, store: PaddleCaller) -> SavedModel:
     """Read and validate the model at `given`. Only a `.pdmodel` needs Paddle, which translates it to PIR JSON."""
-    if locating.is_archive(given):
-        with locating.unpacked(given) as folder:
-            return load(folder, store)
     path = locate(given)
     parameter_path = path.with_suffix(".pdiparams")
     size = sum(file.stat().st_size for file in (path, parameter_path) if file.is_file())
@@ -86,7 +82,7 @@ def load(given: Path, store: PaddleCaller) -> SavedModel:
             expected = f"{value.dtype} of shape {value.shape}"
             raise BadInput(f"{parameter_path} does not belong to {path.name}: {name} is not {expected}")
         weights[name] = stored.reshape(value.shape)
-    return SavedModel(_model_name(path), pir_json, weights, legacy, _deployment(path.parent))
+    return SavedModel(pir_json, weights, legacy, _deployment(path.parent))
 
 
 def _deployment(folder: Path) -> tuple[str, bytes]:
@@ -104,12 +100,6 @@ def _translate_legacy(path: Path, legacy: bytes, store: PaddleCaller) -> tuple[b
         return store.call("legacy", "translate", legacy), parameter_names
     except Finding as finding:
         raise BadInput(f"{path} is cut off, or not a program that Paddle reads ({finding.gist})") from None
-
-
-def _model_name(path: Path) -> str:
-    if path.stem in ("model", "inference"):  # the folder's name says more than these usual file names
-        return path.absolute().parent.name or path.stem
-    return path.stem
 
 
 def _check_ops(path: Path, kinds: list[str], custom: list[str]) -> None:

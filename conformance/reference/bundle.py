@@ -1,6 +1,7 @@
 """Writes and reads bundles. A bundle holds references in one zip file, for a GPU host that has no Paddle."""
 
 import dataclasses
+import hashlib
 import json
 import zipfile
 from collections.abc import Iterable, Mapping
@@ -8,19 +9,24 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from conformance import archive, limits, paths
+import numpy as np
+
+from conformance import archive, limits, outputs
 from conformance.errors import BadInput, CheckError, Crash, FatalError, Finding, InvalidProgram, NotRun, Unsupported
 from conformance.matrix.case import Config
+from conformance.matrix.point import Tensor
+from conformance.outputs import kinds
 from conformance.reference import dependencies
 from conformance.reference.data import Reference
 from conformance.reference.store import paddle_version
 
-FORMAT = 2
-"""Version 2 added `Manifest.dependencies`."""
+FORMAT = 3
+"""Version 2 added `Manifest.dependencies`. Version 3 added `spares` and `weights`."""
 SAMPLE = 8192
 """An output with more elements than this is stored as a sample of this size."""
 
 _MANIFEST = "manifest.json"
+_LARGE_WEIGHT = 4096
 _ERROR_TYPES = {error.__name__: error for error in (Crash, Finding, InvalidProgram, NotRun, Unsupported)}
 
 
@@ -41,6 +47,10 @@ class Manifest:
     """For each conversion that gave no graph, the name of its exception and the exception's arguments."""
     dependencies: dict[str, dict[str, str]] = dataclasses.field(default_factory=dict)
     """For each op, a hash of each file that its references used."""
+    spares: list[str] = dataclasses.field(default_factory=list)
+    """The cases that nobody asked for, and that are checked only if a run needs them."""
+    weights: dict[str, dict[str, str]] = dataclasses.field(default_factory=dict)
+    """For each case, the member that holds each of its large weights. A model's dtypes share them."""
 
 
 Conversions = Mapping[tuple[str, str], bytes | CheckError]
@@ -51,10 +61,9 @@ def write(
     path: Path,
     manifest: Manifest,
     entries: Iterable[tuple[Config, Reference | Finding, Conversions]],
-    sample: int = SAMPLE,
 ) -> None:
     """Write a bundle of the entries, and record their definitions and failures in `manifest`."""
-    with paths.replacing(path) as file, zipfile.ZipFile(file, "w") as bundle:
+    with outputs.opened(path, kinds.BUNDLE) as file, zipfile.ZipFile(file, "w") as bundle:
         for config, reference, conversions in entries:
             for (target, case), converted in conversions.items():
                 member = f"{target}/{case}"
@@ -66,9 +75,22 @@ def write(
             if isinstance(reference, Finding):
                 manifest.failures[config.id] = reference.message
             else:
-                bundle.writestr(zipfile.ZipInfo(config.id), reference.sample(sample).pack(), zipfile.ZIP_DEFLATED)
+                weights = [_stored_apart(tensor, bundle, manifest, config.id) for tensor in reference.weights]
+                packed = dataclasses.replace(reference, weights=weights).pack()
+                bundle.writestr(zipfile.ZipInfo(config.id), packed, zipfile.ZIP_DEFLATED)
         document = json.dumps({"format": FORMAT, **dataclasses.asdict(manifest)})
         bundle.writestr(zipfile.ZipInfo(_MANIFEST), document, zipfile.ZIP_DEFLATED)
+
+
+def _stored_apart(tensor: Tensor, bundle: zipfile.ZipFile, manifest: Manifest, case: str) -> Tensor:
+    """Put a large weight into a member of its own, unless it is there already. Return the tensor without its data."""
+    if tensor.data is None or tensor.data.nbytes < _LARGE_WEIGHT:
+        return tensor
+    content = tensor.data.tobytes()
+    member = manifest.weights.setdefault(case, {})[tensor.name] = f"weights/{hashlib.sha256(content).hexdigest()}"
+    if member not in bundle.NameToInfo:
+        bundle.writestr(zipfile.ZipInfo(member), content, zipfile.ZIP_DEFLATED, compresslevel=1)
+    return dataclasses.replace(tensor, data=None)
 
 
 class Bundle:
@@ -90,8 +112,9 @@ class Bundle:
     def verify(self) -> None:
         """Read every entry, so that damage stops the run before it starts."""
         with archive.reading(self.name):
-            for config_id in self.manifest.definitions.keys() - self.manifest.failures.keys():
-                self._zip.read(config_id)
+            weights = {member for members in self.manifest.weights.values() for member in members.values()}
+            for member in weights | (self.manifest.definitions.keys() - self.manifest.failures.keys()):
+                self._zip.read(member)
 
     def holds(self, config: Config) -> bool:
         """Return whether the bundle has the case. Raise if it was computed for another definition of the case."""
@@ -120,7 +143,10 @@ class Bundle:
     def reference(self, config_id: str) -> Reference:
         try:
             with archive.reading(self.name):
-                return Reference.unpack(self._zip.read(config_id), self.name)
+                reference = Reference.unpack(self._zip.read(config_id), self.name)
+                members = self.manifest.weights.get(config_id, {})
+                weights = [self._with_data(tensor, members.get(tensor.name)) for tensor in reference.weights]
+                return dataclasses.replace(reference, weights=weights)
         except BadInput as error:  # a damaged bundle is not a failure of the target, so it stops the run
             raise FatalError(str(error)) from error
 
@@ -140,6 +166,13 @@ class Bundle:
 
     def close(self) -> None:
         self._zip.close()
+
+    def _with_data(self, tensor: Tensor, member: str | None) -> Tensor:
+        if member is None:
+            return tensor
+        return dataclasses.replace(
+            tensor, data=np.frombuffer(self._zip.read(member), tensor.dtype).reshape(tensor.shape)
+        )
 
     def _out_of_date(self, what: str) -> BadInput:
         advice = "Make a new one with `conformance bundle`"

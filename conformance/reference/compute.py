@@ -50,20 +50,27 @@ def compute(config: Config, seed: int, fill: Fill | None = None) -> Reference:
     if config.op.deep:
         outputs = [model.expectations(each, seed_of(config.id, seed)) for each in feeds]
     else:
-        _check_saved(model.run(feeds[-1]), runs[-1].exact)
+        _check_saved(model.run(feeds[-1]), runs[-1].exact, outputs[-1])
     points = [Point(*each) for each in zip(config.points, inputs, outputs, strict=True)]
     terms = 0 if config.op.deep else max(run.setup.terms for run in runs)
     reference = Reference(program, weights, points, terms, model.computed_in, transposes=runs[0].setup.most_transposes)
     return invalid.corrupt(reference, config.invalid) if config.invalid else reference
 
 
-def _check_saved(saved: list[Array], eager: list[Array]) -> None:
+def _check_saved(saved: list[Array], eager: list[Array], expected: list[Expected]) -> None:
     """Blame Paddle if its saved program disagrees with its eager answer. A target sees only the saved program."""
-    for index, (first, second) in enumerate(zip(saved, eager, strict=True)):
+    for index, (first, second, choices) in enumerate(zip(saved, eager, (x.choices for x in expected), strict=True)):
+        name = f"output {index} of the saved program"
+        if first.shape != second.shape:
+            raise Finding("reference", f"{name} has shape {first.shape}, but eagerly {second.shape}")
         slack = 1e-5 * np.median(np.abs(second[np.isfinite(second)], dtype=float)) if np.isfinite(second).any() else 0
-        if first.shape != second.shape or not np.allclose(first, second, 1e-4, slack, equal_nan=True):
-            shown = (np.array2string(each.ravel(), threshold=4, edgeitems=2, precision=5) for each in (first, second))
-            raise Finding("reference", "output {} of the saved program is {}, but eagerly {}".format(index, *shown))
+        agrees = np.isclose(first.ravel(), second.ravel(), 1e-4, slack, equal_nan=True)
+        if choices:  # the two may round a value at a tie in different ways
+            agrees[choices.at[np.abs(first.ravel()[choices.at] - choices.values) <= choices.radius + slack]] = True
+        if not agrees.all():
+            at = int(agrees.argmin())
+            place = [int(each) for each in np.unravel_index(at, first.shape)]
+            raise Finding("reference", f"{name} is {first.flat[at]} at {place}, but eagerly {second.flat[at]}")
 
 
 class _Evaluation:

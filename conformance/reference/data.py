@@ -9,10 +9,12 @@ from conformance.errors import BadInput
 from conformance.matrix.case import ProgramSubject
 from conformance.matrix.point import Point, Tensor
 from conformance.matrix.values import Values
+from conformance.oracle import blocks
+from conformance.oracle.budget import Arithmetic
 from conformance.oracle.expected import Expected
 
-FORMAT = 2
-"""Version 2 added the fields of `Expected` from `steady` on, and `left_out`."""
+FORMAT = 3
+"""Version 2 added the fields of `Expected` from `steady` on, and `left_out`. Version 3 added `Expected.blocks`."""
 
 
 @dataclass(frozen=True)
@@ -49,9 +51,12 @@ class Reference:
         points = [dataclasses.replace(point, outputs=[]) for point in subject.points]
         return cls(subject.program, subject.weights, points, 0)
 
-    def sample(self, count: int) -> "Reference":
-        """Return a copy with at most `count` elements of each output."""
-        points = [dataclasses.replace(p, outputs=[o.sample(count) for o in p.outputs]) for p in self.points]
+    def sample(self, count: int, arithmetic: Arithmetic) -> "Reference":
+        """Return a copy with at most `count` elements of each output, and checksums that allow for `arithmetic`."""
+        points = [
+            dataclasses.replace(point, outputs=[blocks.sampled(each, count, arithmetic) for each in point.outputs])
+            for point in self.points
+        ]
         return dataclasses.replace(self, points=points)
 
     def pack(self, compress: bool = False) -> bytes:

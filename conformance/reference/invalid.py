@@ -6,6 +6,7 @@ from conformance.errors import BadInput
 from conformance.matrix.point import Point, Tensor
 from conformance.matrix.record import Invalid
 from conformance.matrix.values import normal
+from conformance.oracle.budget import FP32, Arithmetic
 from conformance.program import pir
 from conformance.reference.data import Reference
 
@@ -30,5 +31,5 @@ def corrupt(reference: Reference, invalid: Invalid) -> Reference:
         program=program,
         weights=list(weights.values()),
         points=[Point("opt", inputs, [])],
-        unspoiled=reference.sample(2).pack(),
+        unspoiled=reference.sample(2, Arithmetic(FP32)).pack(),
     )

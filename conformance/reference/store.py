@@ -15,7 +15,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from conformance import catalog, paths
+from conformance import catalog, outputs, paths
 from conformance.errors import BadInput, FatalError, Finding, NotRun
 from conformance.folders import Folder
 from conformance.graphs import ids
@@ -192,7 +192,7 @@ class PaddleStore:
         self._worker.time_limit = self._time_limit * (_MODEL_TIME if "model" in config.op.marks else 1)
         packed, files = self._worker.call(_compute, self._folders, config.portable(), self._seed, self._custom_ops)
         if files:
-            paths.write_to_cache(self._dependency_list(config), json.dumps(files).encode())
+            outputs.write_to_cache(self._dependency_list(config), json.dumps(files).encode())
         return self._write(key(), packed)
 
     def _dependency_list(self, config: Config) -> Path:
@@ -215,7 +215,7 @@ class PaddleStore:
 
     def _write(self, key: object, packed: bytes) -> Reference:
         path = self._path(key)
-        paths.write_to_cache(path, packed)
+        outputs.write_to_cache(path, packed)
         return Reference.unpack(packed, str(path))
 
 
@@ -268,7 +268,7 @@ def _compute(
     folders: tuple[Folder, ...], fields: dict[str, Any], seed: int, custom_ops: tuple[Path, ...]
 ) -> tuple[bytes, list[str]]:
     """Return the packed reference, and for a user's record the files that it used."""
-    has_users_records = any((folder.path / "op.py").is_file() for folder in folders)
+    has_users_records = any(folder.has("op") for folder in folders)
     watcher = _watcher() if has_users_records else None
     config = _config(folders, fields)
     packed = _call_with(custom_ops, "informative", "compute", config, seed).pack()

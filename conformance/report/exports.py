@@ -19,7 +19,7 @@ def markdown(found: Assessment) -> str:
     run = found.run
     verdict, counts = summary.verdict(found)
     lines = [f"## {verdict}: {counts}", ""]
-    if reasons := found.verdict.reasons:
+    if reasons := (*found.verdict.reasons, *found.verdict.covers):
         lines += [f"- {code(reason)}" for reason in reasons]
         lines.append("")
     for heading, groups in summary.sections(found):
@@ -114,6 +114,8 @@ def _add_verdict(suite: ElementTree.Element, verdict: Verdict) -> None:
         properties = ElementTree.Element("properties")
         suite.insert(0, properties)
     ElementTree.SubElement(properties, "property", name="verdict", value=verdict.name)
+    for line in verdict.covers:
+        ElementTree.SubElement(properties, "property", name="covers", value=summary.printable(line))
     if verdict.exit_status:
         tag = "failure"
     elif verdict.name == "passed":

@@ -10,13 +10,14 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from conformance import paths
+from conformance import outputs, paths
 from conformance.diagnose import upstream
 from conformance.history.assess import Assessment
 from conformance.history.gates import version_changes
 from conformance.history.timeline import Step, Timeline
 from conformance.matrix import programs
 from conformance.oracle.expected import KINDS
+from conformance.outputs import kinds
 from conformance.precision import DTYPES
 from conformance.report import summary
 from conformance.results.records import OUTCOMES, Key, Result, Run
@@ -51,11 +52,7 @@ def write(path: Path, found: Assessment, past: Timeline) -> None:
         data=_script_data(found, groups, past, steps),
         asset=lambda name: (paths.TEMPLATES / name).read_text(encoding="utf-8"),
     )
-    save(path, text)
-
-
-def save(path: Path, text: str) -> None:
-    paths.write(path, text.encode(errors="replace"))
+    outputs.write(path, kinds.PAGE, text)
 
 
 def dtype_of(result: Result) -> str:

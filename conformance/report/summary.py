@@ -166,7 +166,7 @@ def verdict(found: Assessment) -> tuple[str, str]:
 def conclusion(found: Assessment) -> Iterator[str]:
     """Yield the verdict, and then its reasons."""
     yield ": ".join(verdict(found))
-    yield from (f"  {reason}" for reason in found.verdict.reasons)
+    yield from (f"  {reason}" for reason in (*found.verdict.reasons, *found.verdict.covers))
 
 
 def failure(result: Result) -> str:
@@ -250,6 +250,8 @@ def drift(found: Assessment, most: int = 10) -> Iterator[str]:
                 yield f"  {target}:{case}:{check}  {change.detail}"
             if len(group.changes) > most:
                 yield f"  and {len(group.changes) - most} more"
+    if not found.baseline and (timings := found.uncompared_timings):
+        yield f"note: {count(timings, 'case')} timed, and compared with nothing: only a baseline can show a slowdown"
     yield from (f"note: {note}" for note in found.notes)
 
 

@@ -1,7 +1,7 @@
 """Result files: JSON Lines with a header, a line for each check, and a last line with the verdict."""
 
 import contextlib
-import fcntl
+import itertools
 import json
 import lzma
 import os
@@ -10,13 +10,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
-from conformance import paths
+from conformance import limits, outputs
 from conformance.archive import check_format
-from conformance.errors import BadInput, FatalError
+from conformance.errors import BadInput
+from conformance.outputs import kinds
 from conformance.results.records import FORMAT, Result, Run
 
 COMPRESSED = ".xz"
-_LARGEST_FILE = 2**31
 _LONGEST_END = 2**22
 
 
@@ -30,17 +30,13 @@ class Places:
     """For reproductions, and for the cases that the search finds."""
 
     @classmethod
-    def of(cls, name: str, results: Path | None, report: Path | None, others: Sequence[Path | None]) -> "Places":
-        """Fill in the defaults for the run called `name`. `others` are the other files that the run uses."""
-        if results:
-            places = cls(results, report or results.with_suffix(".html"), results.with_name(f"{results.stem}-files"))
-        else:
-            folder = Path(".conformance", name)
-            places = cls(folder / "results.jsonl", report or folder / "report.html", folder)
-        named = [places.results.resolve(), places.report.resolve(), *{path.resolve() for path in others if path}]
-        if places.report.is_dir() or len(set(named)) < len(named):
-            raise BadInput("--results, --report and every other file that is named each need a file of their own")
-        return cls(places.results, places.report, places.folder.absolute())
+    def of(cls, name: str, results: Path | None, report: Path | None) -> "Places":
+        """Fill in the defaults for the run called `name`."""
+        if results and results.name and not outputs.is_stream(results):
+            folder = results.absolute().with_name(f"{results.stem}-files")
+            return cls(results, report or results.with_suffix(".html"), folder)
+        folder = Path(".conformance", name)
+        return cls(results or folder / "results.jsonl", report or folder / "report.html", folder.absolute())
 
 
 class Writer:
@@ -48,30 +44,18 @@ class Writer:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        with self._reporting_errors():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            self._file = path.open("a+b", buffering=0)
-        try:
-            fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            self.close()
-            raise BadInput(f"another run is writing {path}; give each run a result file of its own") from None
-        self._file.seek(0)
-        if not b'{"format":'.startswith(self._file.read(10)):
-            self.close()
-            raise BadInput(f"{path} exists and is not a result file, so it will not be overwritten")
+        self._file = outputs.open_log(path, kinds.RESULTS)
+        self._is_stream = outputs.is_stream(path)
 
     def begin(self, run: Run) -> None:
-        with self._reporting_errors():
-            self._file.truncate(0)
+        self._cut_at(0)
         self._write(run.header())
 
     def resume(self) -> None:
         """Continue after the last whole result. Drop a half-written line, or the last line of a run that ended."""
         self._file.seek(0)
         whole_lines = self._file.read().split(b"\n")[:-1]
-        with self._reporting_errors():
-            self._file.truncate(sum(len(line) + 1 for line in whole_lines if not line.startswith(b'{"finished"')))
+        self._cut_at(sum(len(line) + 1 for line in whole_lines if not line.startswith(b'{"finished"')))
 
     def add(self, result: Result) -> None:
         self._write(result.to_json())
@@ -84,21 +68,19 @@ class Writer:
 
     def _write(self, fields: dict[str, Any]) -> None:
         data = json.dumps(fields, allow_nan=False).encode() + b"\n"
-        with self._reporting_errors():
-            end = self._file.seek(0, 2)
+        with outputs.reporting_errors(self.path):
+            end = 0 if self._is_stream else self._file.seek(0, os.SEEK_END)
             try:
                 while data:
                     data = data[self._file.write(data) :]
             except OSError:
-                self._file.truncate(end)  # half a line would spoil the lines after it
+                self._cut_at(end)  # half a line would spoil the lines after it
                 raise
 
-    @contextlib.contextmanager
-    def _reporting_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise FatalError(f"cannot write results to {self.path}: {error.strerror}") from error
+    def _cut_at(self, size: int) -> None:
+        if not self._is_stream:
+            with outputs.reporting_errors(self.path):
+                self._file.truncate(size)
 
 
 def write(path: Path, run: Run, verdict: str) -> None:
@@ -109,25 +91,28 @@ def write(path: Path, run: Run, verdict: str) -> None:
         header["last_line"] = last_line
     lines = [header, *(run.results[key].to_json() for key in sorted(run.results)), last_line]
     data = "".join(json.dumps(line, allow_nan=False) + "\n" for line in lines).encode()
-    paths.write(path, lzma.compress(data, preset=3) if is_compressed else data, durable=True)
+    outputs.write(path, kinds.RESULTS, lzma.compress(data, preset=3) if is_compressed else data, durable=True)
 
 
-def compress(path: Path) -> None:
+def compress(path: Path, target: Path) -> None:
     """Replace a plain result file by a compressed one with the same lines."""
     run = read_ends(path)
     assert run
     first, _, rest = path.read_bytes().lstrip().partition(b"\n")
     header = json.dumps(json.loads(first) | {"last_line": run.last_line(None)}).encode()
-    paths.write(path.with_name(path.name + COMPRESSED), lzma.compress(header + b"\n" + rest, preset=3), durable=True)
-    path.unlink()
+    outputs.write(target, kinds.RESULTS, lzma.compress(header + b"\n" + rest, preset=3), durable=True)
+    outputs.remove(path, kinds.RESULTS)
 
 
 def read(path: Path) -> Run:
     """Read a result file of any version. A run that has no last line gets a gap."""
     with _opened(path) as file:
-        data = file.read(_LARGEST_FILE + 1) if path.suffix == COMPRESSED else file.read()
-    if path.suffix == COMPRESSED and len(data) > _LARGEST_FILE:
-        raise BadInput(f"{path} unpacks to more than {_LARGEST_FILE >> 30} GiB, which is too much for a result file")
+        limits.check_bytes(str(path), path.stat().st_size, limits.RESULTS_BYTES)
+        first = file.readline(_LONGEST_END)
+        if first.strip():
+            _parse([first], path)  # refuses a file of another kind before the rest is read
+        data = first + b"".join(itertools.islice(iter(lambda: file.read(2**20), b""), limits.RESULTS_BYTES >> 20))
+    limits.check_bytes(f"unpacked, {path}", len(data), limits.RESULTS_BYTES)
     return _parse(data.splitlines(), path)
 
 

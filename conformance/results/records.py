@@ -18,6 +18,22 @@ Key = tuple[str, str, str]
 """The case, target and check that identify a result within a run."""
 
 
+EXCUSED_GROWTH = 3.0
+"""A failure that has grown by more than this factor is another failure. Other inputs move its size by less."""
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """The values that one input of a model was given."""
+
+    name: str
+    origin: str
+    """`drawn`, `real`, or `inner` for a part of a model, which gets the values that Paddle computes there."""
+    shapes: list[str]
+    low: float
+    high: float
+
+
 @dataclass(slots=True)
 class Result:
     case: str
@@ -36,6 +52,8 @@ class Result:
     budget_used: float | None = None
     bias_used: float | None = None
     error_l2: float | None = None
+    largest_error: float | None = None
+    """The largest absolute error among the elements that are outside their budgets."""
     error_map: dict[str, Any] | None = None
     sampled: bool | None = None
     plan_bytes: int | None = None
@@ -74,6 +92,8 @@ class Result:
     """The names that `--keep-fp32` gave or found."""
     eight_bit: str | None = None
     """For a quantized case, how many of its sums of products the engine computes in 8 bits."""
+    inputs: list[dict[str, Any]] | None = None
+    """For a model whose outputs were compared, the fields of a `Coverage` for each input."""
     attempts: int | None = None
     failed_attempts: int | None = None
     """For a failure that was run again, how often the check ran in all, and how often it failed."""
@@ -94,9 +114,40 @@ class Result:
     def passed_when_run_again(self) -> bool:
         return (self.failed_attempts or 0) < (self.attempts or 0)
 
-    def fails_like(self, other: "Result") -> bool:
-        both_fail = self.outcome == other.outcome == "failed"
-        return both_fail and (self.definition, self.symptom) == (other.definition, other.symptom)
+    @property
+    def sizes(self) -> dict[str, float]:
+        """Return the measures of a failure's size, by the names of their anchors."""
+        sizes = {"failure budget": self.budgets or None, "failure error": self.error_l2}
+        return {name: size for name, size in sizes.items() if size is not None}
+
+    @property
+    def budgets(self) -> float:
+        """Return the error as a multiple of what is allowed, in the test that it fails by the most."""
+        return max(self.budget_used or 0, self.bias_used or 0)
+
+    @property
+    def error_signature(self) -> str:
+        """Return the start of an error's message, without the names and numbers that differ from case to case."""
+        if self.symptom not in ("error", "abort", "contract", "refused"):
+            return ""
+        first_lines = " ".join((self.reason or "").splitlines()[:2])
+        return re.sub(r"\S*[\d/_]\S*|\s+", "", first_lines)[:120]
+
+    def fails_like(self, later: "Result") -> bool:
+        """Return whether a later result is this failure again: the same symptom, at about the first recorded size."""
+        both_fail = self.outcome == later.outcome == "failed"
+        kinds = {(each.definition, each.symptom, each.error_signature) for each in (self, later)}
+        return both_fail and len(kinds) == 1 and self.growth_to(later) <= EXCUSED_GROWTH
+
+    def growth_to(self, later: "Result") -> float:
+        """Return by what factor the failure has grown. Anchors hold its first size, so that small steps add up."""
+        first = self.sizes | {name: size for name, (_, size) in (self.anchors or {}).items() if name in self.sizes}
+        return max((size / first[name] for name, size in later.sizes.items() if first.get(name)), default=1)
+
+    @property
+    def was_flaky(self) -> bool:
+        """Return whether a failure was taken for chance. It then excuses no later one."""
+        return self.passed_when_run_again or "flaky" in (self.origins or {})
 
     def fail(self, symptom: str, reason: str) -> None:
         self.outcome = "failed"
@@ -135,6 +186,12 @@ def _is_text_list(value: Any) -> bool:
     return type(value) is list and all(type(item) is str for item in value)
 
 
+def _is_coverage(value: Any) -> bool:
+    kinds = {"name": (str,), "origin": (str,), "shapes": (list,), "low": (int, float), "high": (int, float)}
+    is_typed = type(value) is dict and all(type(value.get(name)) in kind for name, kind in kinds.items())
+    return is_typed and _is_text_list(value["shapes"])
+
+
 def _is_anchor(value: Any) -> bool:
     return type(value) is list and len(value) == 2 and type(value[0]) is str and _is_measurement(value[1])
 
@@ -156,13 +213,16 @@ _REQUIRED_FIELDS = ("case", "definition", "op", "target", "check", "outcome")
 _VALIDATORS = {
     # Each field of `Result` is a string, unless a later entry here says otherwise.
     **{result_field.name: lambda value: type(value) is str for result_field in dataclasses.fields(Result)},
-    **dict.fromkeys(("budget_used", "bias_used", "error_l2", "plan_bytes", "device_bytes"), _is_measurement),
+    **dict.fromkeys(
+        ("budget_used", "bias_used", "error_l2", "largest_error", "plan_bytes", "device_bytes"), _is_measurement
+    ),
     **dict.fromkeys(("engine_ops", "fallback_ops", "transposes", "attempts", "failed_attempts"), _is_measurement),
     **dict.fromkeys(("visible_error", "visible_channel_error", "undecided"), _is_measurement),
     "outcome": lambda value: value in OUTCOMES,
     **dict.fromkeys(("sampled", "gpu_lacks_precision"), lambda value: type(value) is bool),
     **dict.fromkeys(("tactics", "op_pairs", "reduced", "diagnosis", "kept_fp32"), _is_text_list),
     "error_map": lambda value: type(value) is dict and _is_shallow(value),
+    "inputs": lambda value: type(value) is list and all(map(_is_coverage, value)),
     "anchors": lambda value: type(value) is dict and all(map(_is_anchor, value.values())),
     "origins": lambda value: type(value) is dict and all(each and _is_text_list(each) for each in value.values()),
     "latency_us": _is_latency_list,
@@ -196,6 +256,8 @@ class Run:
     """Reasons other than its results for which the run failed when it ended, such as regressions from `--baseline`."""
     unproved: list[str] = field(default_factory=list)
     """What the run was asked to show in addition to its checks, and could not."""
+    without_evidence: list[str] = field(default_factory=list)
+    """What the user asked for, such as a comparison with a baseline or an export, and did not get."""
     excused: list[Key] = field(default_factory=list)
     """The failures that counted as known when the run ended, because of `--only-new`."""
 
@@ -214,13 +276,15 @@ class Run:
     def conclusion(self) -> dict[str, Any]:
         """Return the fields, other than the results and the gaps, that the verdict depends on."""
         facts = {"stopped_at_failure": self.stopped_at_failure, "problems": self.problems, "unproved": self.unproved}
-        return {name: value for name, value in {**facts, "excused": self.excused}.items() if value}
+        lists = {"without_evidence": self.without_evidence, "excused": self.excused}
+        return {name: value for name, value in {**facts, **lists}.items() if value}
 
     def take_conclusion(self, fields: dict[str, Any]) -> None:
         """Restore the fields that `conclusion` returned."""
         self.stopped_at_failure = fields.get("stopped_at_failure") is True
         self.problems = _string_list(fields.get("problems"))
         self.unproved = _string_list(fields.get("unproved"))
+        self.without_evidence = _string_list(fields.get("without_evidence"))
         self.excused = [(str(case), str(target), str(check)) for case, target, check in fields.get("excused") or ()]
 
     def last_line(self, verdict: str | None) -> dict[str, Any]:

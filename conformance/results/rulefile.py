@@ -1,12 +1,15 @@
 """Reads the YAML files that people write, so that every mistake is reported with its line."""
 
+import contextlib
 import difflib
+import math
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
 import yaml
 
+from conformance import limits
 from conformance.archive import check_format
 from conformance.errors import BadInput
 
@@ -35,6 +38,19 @@ class Entry:
             hint = f"did you mean {similar[0]!r}?" if similar else f"choose from {', '.join(choices)}"
             raise self.error(f"{value!r} is not known here; {hint}")
         return value
+
+    def flag(self) -> bool:
+        """Return the node's truth value, in any of YAML's spellings."""
+        if (value := yaml.SafeLoader.bool_values.get(self.text().lower())) is None:
+            raise self.error(f"expected true or false, not {self.text()!r}")
+        return bool(value)
+
+    def number(self, above: float, example: str) -> float:
+        """Return the node's value, which must be a finite number above `above`."""
+        with contextlib.suppress(ValueError):
+            if above < (value := float(self.text())) < math.inf:
+                return value
+        raise self.error(f"expected a number above {above:g}, such as {example}, not {self.text()!r}")
 
     def texts(self, choices: Collection[str] | None = None) -> tuple[str, ...]:
         """Return the values of a node that is either a single value or a list of them."""
@@ -80,10 +96,9 @@ def read_entries(path: Path, key: str, newest: int) -> list[Entry]:
 
 def _parse_yaml(path: Path) -> yaml.Node | None:
     """Return the file's root node, or None if the file is empty."""
+    content = limits.read(path, limits.TEXT_BYTES)
     try:
-        return yaml.compose(path.read_bytes(), yaml.SafeLoader)
-    except OSError as error:
-        raise BadInput(f"cannot read {path}: {error.strerror}") from error
+        return yaml.compose(content, yaml.SafeLoader)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         message = f"{path}:{line}: not valid YAML: {error.problem}"
@@ -93,5 +108,5 @@ def _parse_yaml(path: Path) -> yaml.Node | None:
     except RecursionError:
         raise BadInput(f"{path}: the file is nested too deeply") from None
     except yaml.reader.ReaderError as error:
-        line = path.read_bytes()[: error.position].count(b"\n") + 1
+        line = content[: error.position].count(b"\n") + 1
         raise BadInput(f"{path}:{line}: not plain text in UTF-8 ({error.reason})") from None

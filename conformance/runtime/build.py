@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,7 +13,7 @@ from onnx import helper
 from conformance import padded, subgraphs
 from conformance.errors import Finding
 from conformance.precision import Array, Shape
-from conformance.runtime import cutting, host, plugin_errors
+from conformance.runtime import cutting, edition, host, plugin_errors
 from conformance.runtime.bindings import EDITION, LOG, dtype_name, trt
 from conformance.runtime.cache import EngineCache, Key, platform
 from conformance.runtime.host import Span
@@ -178,6 +179,7 @@ def build_engine(
     if cache is None or plugins:  # no key covers a plugin's code
         return EngineStep(build_now(), list(piece.outputs))
     settings: dict[str, Any] = {"tf32": tf32} | ({"workspace": tuning.workspace_bytes} if tuning else {})
+    settings[edition.TF32_VARIABLE] = os.environ.get(edition.TF32_VARIABLE)
     if detailed:
         settings["detailed"] = True
     if values:

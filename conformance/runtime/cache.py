@@ -9,8 +9,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from conformance import archive, paths
-from conformance.errors import BadInput, FatalError, NotRun
+from conformance import archive, outputs
+from conformance.errors import BadInput, NotRun
+from conformance.outputs import kinds
 from conformance.runtime import driver, edition
 
 FORMAT = 1
@@ -57,9 +58,5 @@ class EngineCache:
                 self.hits += 1
                 return held["engine"]
         engine = build()
-        try:
-            with paths.replacing(path) as file:
-                file.write(archive.pack("engine", FORMAT, {"key": name, "engine": engine}))
-        except OSError as error:
-            raise FatalError(f"cannot write to the engine cache {self.folder}: {error.strerror}") from error
+        outputs.write(path, kinds.CACHED, archive.pack("engine", FORMAT, {"key": name, "engine": engine}))
         return engine

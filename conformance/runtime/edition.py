@@ -17,6 +17,7 @@ from conformance.errors import BadInput, NotRun
 from conformance.runtime import driver, install
 
 VARIABLE = "CONFORMANCE_TENSORRT"
+TF32_VARIABLE = "NVIDIA_TF32_OVERRIDE"
 _MODULES = {"tensorrt": "tensorrt", "tensorrt-rtx": "tensorrt_rtx"}  # in order of preference
 
 
@@ -97,12 +98,27 @@ def load() -> Edition:
     return edition
 
 
-def worker_environment(tf32: bool) -> dict[str, str]:
+def fp32_needs_variable() -> bool:
+    """RTX ignores the builder's TF32 flag. Only `TF32_VARIABLE`, read once in each process, turns TF32 off there."""
+    return installed() == "tensorrt-rtx"
+
+
+def tf32_override(precision: str, is_deployed: bool) -> str | None:
+    """Return the value of `TF32_VARIABLE` for a case, or None to leave it as it is in the user's own processes.
+
+    An engine starts only where the variable is as it was for its build. So one that `is_deployed` gets none, unless
+    that is the only way to true fp32.
+    """
+    if is_deployed:
+        return "0" if precision == "fp32" and fp32_needs_variable() else None
+    if precision == "tf32":
+        return "1" if fp32_needs_variable() else None  # on full TensorRT only 0 is documented, and the flag is enough
+    return "0"
+
+
+def worker_environment(override: str | None) -> dict[str, str]:
     """Return the environment variables that a process needs before it imports TensorRT."""
-    # RTX ignores the builder's TF32 flag. Only this variable, read once per process, turns TF32 off.
-    environment = {"NVIDIA_TF32_OVERRIDE": "1" if tf32 else "0"}
-    if tf32 and installed() == "tensorrt":  # only 0 is documented, and the flag is enough there
-        environment.clear()
+    environment = {} if override is None else {TF32_VARIABLE: override}
     libraries = importlib.util.find_spec("tensorrt_rtx_libs")
     if installed() == "tensorrt-rtx" and libraries and libraries.origin:
         # To import a plugin, RTX's parser opens a library by a name that the wheel lacks, and aborts without it.

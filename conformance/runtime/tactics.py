@@ -12,8 +12,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from conformance import archive, paths
+from conformance import archive, outputs
 from conformance.errors import BadInput
+from conformance.outputs import kinds
 
 FORMAT = 1
 _KIND = "timing cache"
@@ -57,7 +58,8 @@ class TimingCache:
     def save(self, graph: str) -> None:
         """Write the cache, after `graph` has been built with it."""
         self.graphs = [*(other for other in self.graphs if other != graph), graph][-_MOST_GRAPHS:]
-        paths.write(self.path, archive.pack(_KIND, FORMAT, {"timings": self.timings, "graphs": self.graphs}))
+        packed = archive.pack(_KIND, FORMAT, {"timings": self.timings, "graphs": self.graphs})
+        outputs.write(self.path, kinds.CACHED, packed)
 
 
 def digest(*parts: object) -> str:

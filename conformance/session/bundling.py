@@ -3,12 +3,15 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from conformance.checks.case_run import CaseRun
-from conformance.errors import BadInput, CheckError, FatalError, Finding
+from conformance import outputs
+from conformance.checks.case_run import CaseRun, widest_arithmetic
+from conformance.errors import BadInput, CheckError, Finding
 from conformance.matrix.case import Case, Config
+from conformance.outputs import kinds
 from conformance.reference import bundle
 from conformance.reference.data import Reference
 from conformance.reference.store import PaddleStore, paddle_version
+from conformance.results.records import Result
 from conformance.session import parallel
 from conformance.session.runner import Session
 from conformance.session.selection import Job, Selection
@@ -19,17 +22,23 @@ _MODEL_SAMPLE = 2**20
 _LEAST_SAMPLE = 64
 
 
-def write(selection: Selection, jobs: Sequence[Job], path: Path, sample: int | None = None) -> list[str]:
+def write(
+    selection: Selection,
+    jobs: Sequence[Job],
+    path: Path,
+    sample: int | None = None,
+    spares: Sequence[Config] = (),
+    unreadable: Sequence[Result] = (),
+) -> list[str]:
     """Write the bundle. Return a line for each case that Paddle gave no reference for, unless that is known.
 
-    It holds at most `sample` elements of each output.
+    It holds at most `sample` elements of each output. A model that was `unreadable` fails wherever the bundle goes.
     """
     if sample is None:
         sample = _MODEL_SAMPLE if selection.settings.models else bundle.SAMPLE
     if sample < _LEAST_SAMPLE:
         raise BadInput(f"--sample must be {_LEAST_SAMPLE} or more")
-    if path.is_dir():
-        raise BadInput(f"{path} is a folder")
+    outputs.claim([(path, kinds.BUNDLE)], selection.settings.input_paths)
     if selection.bundle or paddle_version() is None:
         raise BadInput("making a bundle needs Paddle, and no other bundle")
     converting = [target for target in selection.targets if target.converts_with_paddle]
@@ -37,6 +46,9 @@ def write(selection: Selection, jobs: Sequence[Job], path: Path, sample: int | N
         raise BadInput(f"{Paddle2Onnx.name} is not installed, so the bundle cannot hold its conversions")
     manifest = bundle.Manifest(selection.tier, selection.seed, selection.shard, paddle_version())
     manifest.converters = {target.name: target.version() for target in converting}
+    manifest.spares = [config.id for config in spares]
+    manifest.definitions = {result.case: result.definition for result in unreadable}
+    manifest.failures = {result.case: result.reason or "" for result in unreadable}
     unexpected = []
 
     def compute(session: Session, config: Config) -> tuple[Config, Reference | Finding, bundle.Conversions]:
@@ -56,14 +68,11 @@ def write(selection: Selection, jobs: Sequence[Job], path: Path, sample: int | N
             for target in converting
             for route in target.routes(config.op)
         ]
-        return config, reference.sample(sample), dict(map(conversion, runs))
+        return config, reference.sample(sample, widest_arithmetic(config, reference)), dict(map(conversion, runs))
 
-    configs = list(dict.fromkeys(job.case.config for job in jobs))
-    try:
-        with parallel.mapped(compute, configs, selection, path.parent) as entries:
-            bundle.write(path, manifest, entries, sample)
-    except OSError as error:
-        raise FatalError(f"cannot write the bundle {path}: {error.strerror}") from error
+    configs = list(dict.fromkeys([*(job.case.config for job in jobs), *spares]))
+    with parallel.mapped(compute, configs, selection, path.parent) as entries:
+        bundle.write(path, manifest, entries)
     return unexpected
 
 

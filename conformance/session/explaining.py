@@ -2,26 +2,29 @@
 
 import contextlib
 import dataclasses
+import shlex
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 
-from conformance import paths
+from conformance import outputs, paths
 from conformance.checks.case_run import CaseRun
 from conformance.checks.registry import perform
 from conformance.diagnose import half_precision, reducer, reproduction
 from conformance.diagnose.blame import blame
 from conformance.diagnose.causes import signature
-from conformance.errors import Finding
+from conformance.errors import FatalError, Finding
 from conformance.graphs import ids
 from conformance.matrix import programs
-from conformance.program import listing
+from conformance.program import keeping, listing
+from conformance.program.flow import Flow
 from conformance.reference.store import PaddleStore
 from conformance.results.records import Result
 from conformance.session.selection import Selection
 from conformance.targets.exported import ExportedFile
 
 _REMEDY = "`--keep-fp32 auto` finds the ops to keep in fp32, and checks that engine"
+_MOST_NAMED_OPS = 24
 _MOST_REPRODUCTIONS = 3
 """For one op, target and kind of failure in one session. Replaying any other failure writes its own."""
 
@@ -42,7 +45,9 @@ class Explainer:
         failure = result
         # An exported file has no parts that stand for the Paddle model's ops.
         has_parts = not isinstance(run.target, ExportedFile)
-        if has_parts and result.outcome == "failed" and result.symptom not in ("unexpected-pass", "reference"):
+        if result.outcome == "failed" and result.symptom == "inaccurate":  # no part of it is wrong by itself
+            self._diagnose_failure(run, result)
+        elif has_parts and result.outcome == "failed" and result.symptom not in ("unexpected-pass", "reference"):
             is_the_precision = self._diagnose_failure(run, result)
             if is_model and self._settings.blame and not is_the_precision:
                 run, failure = self._blame(run, result)
@@ -70,18 +75,19 @@ class Explainer:
         if run.precision.storage == "float32" or result.symptom not in half_precision.WRONG_VALUES:
             return False
         if not isinstance(store, PaddleStore):
-            result.reason = (
-                f"{result.reason}\nto learn whether {run.precision.name} is the cause, check it where Paddle is"
-            )
+            advice = f"to learn whether {run.precision.name} is the cause, and which ops to keep in fp32"
+            result.reason = f"{result.reason}\n{advice}, check it with `--keep-fp32 auto` where Paddle is"
             return False
         try:
             diagnosis = half_precision.diagnose(run, store)
         except Finding as finding:
             result.reason = f"{result.reason}\nthere is no diagnosis: {finding.gist}"
             return False
+        if result.symptom == "inaccurate":  # it is within what rounding explains, so no target is at fault
+            diagnosis = dataclasses.replace(diagnosis, is_the_precision=True)
         result.diagnosis = half_precision.of_failure(run, diagnosis)
         if diagnosis.is_the_precision and programs.is_program_case(result.case):
-            result.reason = "\n".join([*result.diagnosis, _REMEDY, result.reason or ""])
+            result.reason = "\n".join([*result.diagnosis, _remedy(run, diagnosis), result.reason or ""])
         else:
             result.reason = "\n".join([result.reason or "", *result.diagnosis])
         return diagnosis.is_the_precision
@@ -89,11 +95,12 @@ class Explainer:
     def export(self, run: CaseRun, failure: Result, result: Result) -> None:
         """Write the reproduction of `failure`, which may be that of a part, and note it in `result`."""
         folder = self._folder / "reproductions" / paths.file_name(f"{result.target}-{result.case}-{result.check}")
+        files = reproduction.files(run, failure)
         try:
-            if written := reproduction.export(run, failure, folder):
-                result.reproduction, result.script = str(written), failure.script
-        except OSError as error:
-            result.reason = f"{result.reason}\nno reproduction could be written to {folder}: {error.strerror}"
+            if files:
+                result.reproduction, result.script = str(outputs.write_new_folder(folder, files)), failure.script
+        except FatalError as error:
+            result.reason = f"{result.reason}\nno reproduction could be written: {error}"
 
     def _count(self, *key: str) -> int:
         self._counts[key] += 1
@@ -135,3 +142,10 @@ class Explainer:
         lines = [result.reason, "the smallest program that fails in this way:", *(f"  {x}" for x in result.reduced)]
         result.reason = "\n".join(map(str, [*lines, f"there, {reduced.result.reason}"]))
         return reduced.run, dataclasses.replace(reduced.result, reason=result.reason, replay=result.replay)
+
+
+def _remedy(run: CaseRun, diagnosis: half_precision.Diagnosis) -> str:
+    if not (0 < len(diagnosis.region) <= _MOST_NAMED_OPS):
+        return _REMEDY
+    names = keeping.flag_names(Flow(run.source.program), sorted(diagnosis.region))
+    return f"keep these ops in fp32: {shlex.join(word for name in names for word in ('--keep-fp32', name))}\n{_REMEDY}"

@@ -7,7 +7,7 @@ from typing import Any
 
 import yaml
 
-from conformance import archive, paths
+from conformance import archive, limits
 from conformance.graphs import ids
 from conformance.matrix.case import Config, ProgramSubject
 from conformance.matrix.record import Op
@@ -33,28 +33,29 @@ def load(files: Iterable[Path], records: Mapping[str, Op]) -> Iterator[Config]:
             yield Config(record, record.id_of(values), values, "pr")
 
 
-def write(path: Path, config: Config, note: str) -> None:
-    """Write a file that holds `config` as its only case."""
-    _write_one(path, {"op": config.op.name, "values": dict(config.values), "note": note})
+def of_config(config: Config, note: str) -> bytes:
+    """Return a file that holds `config` as its only case."""
+    return _file_of({"op": config.op.name, "values": dict(config.values), "note": note})
 
 
-def write_graph(path: Path, name: str, dtype: str, subject: ProgramSubject, note: str) -> None:
-    """Write a file whose only case is the program, which is saved beside it with its weights and inputs."""
-    paths.write(path.with_name(f"{name}.graph"), Reference.of_subject(subject).pack(compress=True))
-    _write_one(path, {"graph": f"{name}.graph", "dtype": dtype, "note": note})
+def of_graph(name: str, dtype: str, subject: ProgramSubject, note: str) -> dict[str, bytes]:
+    """Return a file whose only case is the program, and the file beside it with its weights and inputs."""
+    return {
+        "regressions.yaml": _file_of({"graph": f"{name}.graph", "dtype": dtype, "note": note}),
+        f"{name}.graph": Reference.of_subject(subject).pack(compress=True),
+    }
 
 
 def _load_graph(entry: Entry) -> Config:
     fields = entry.fields(["graph", "dtype"], ["note"])
     file = entry.path.parent / fields["graph"].text()
     with archive.reading(f"{entry.where}: {file}"):
-        subject = Reference.unpack(file.read_bytes(), f"{entry.where}: {file}").subject
+        subject = Reference.unpack(limits.read(file, limits.MODEL_BYTES), f"{entry.where}: {file}").subject
     return ids.fixed_config(re.sub(r"\W", "_", file.stem), fields["dtype"].text(DTYPES), subject)
 
 
-def _write_one(path: Path, case: Mapping[str, Any]) -> None:
-    text = yaml.safe_dump({"format": FORMAT, "cases": [case]}, sort_keys=False, default_flow_style=None)
-    paths.write(path, text.encode())
+def _file_of(case: Mapping[str, Any]) -> bytes:
+    return yaml.safe_dump({"format": FORMAT, "cases": [case]}, sort_keys=False, default_flow_style=None).encode()
 
 
 def _parse_axis_value(axis: str, entry: Entry) -> Any:

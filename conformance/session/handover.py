@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+import math
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -9,15 +10,16 @@ from pathlib import Path
 
 import yaml
 
-from conformance import paths
+from conformance import outputs
 from conformance.checks import registry
 from conformance.diagnose import reproduction, upstream
 from conformance.diagnose.causes import signature
 from conformance.diagnose.reducer import Reduced
 from conformance.diagnose.shrinking import size
+from conformance.errors import VALUE_SYMPTOMS
 from conformance.graphs import ids
 from conformance.program import listing
-from conformance.results.records import Result
+from conformance.results.records import EXCUSED_GROWTH, Result
 from conformance.session import fixed_cases, known_failures
 
 _LONGEST_NAME = 60
@@ -45,27 +47,27 @@ def write(members: Iterable[Member], folder: Path) -> Iterator[str]:
         pairs = listing.op_pairs(subject.program)
         ops = "_".join(dict.fromkeys(re.findall(r"\w+", " ".join(pairs))))[:_LONGEST_NAME]
         name = f"{ops}_{hashlib.sha256(repr(key).encode()).hexdigest()[:6]}"
-        result = _write_cause(name, smallest, group, folder / name)
+        result, files = _cause_files(name, smallest, group)
+        written = outputs.write_new_folder(folder / name, files)
         yield f"{result.symptom} in {result.check} on {result.target}: {', '.join(pairs)} ({len(group)} failing)"
         yield f"  {(result.reason or '').partition(chr(10))[0][:200]}"
         yield from (f"  {line}" for line in result.reduced or ())
-        yield f"  written to {folder / name}"
+        yield f"  written to {written}"
 
 
-def _write_cause(name: str, smallest: Member, group: list[Member], folder: Path) -> Result:
+def _cause_files(name: str, smallest: Member, group: list[Member]) -> tuple[Result, dict[str, bytes]]:
     run, subject = smallest.reduced.run, smallest.reduced.subject
     case = ids.fixed_config(name, run.precision.name, subject).id
     result = dataclasses.replace(smallest.reduced.result, case=case, dtype=run.precision.name)
     result.op_pairs, result.reduced = listing.op_pairs(subject.program), listing.lines(subject.program)
     result.replay = f"conformance run --regressions=regressions.yaml --case {case} --target={result.target}"
-    reproduction.export(run, result, folder, smallest.environment, replays_here=True)
-    paths.write(folder / "report.md", upstream.report(result, smallest.environment).encode(errors="replace"))
+    files = reproduction.files(run, result, smallest.environment, replays_here=True)
+    files["report.md"] = upstream.report(result, smallest.environment).encode(errors="replace")
     note = f"{result.symptom} in {result.check} on {result.target}, reduced from {smallest.failure.case}"
-    fixed_cases.write_graph(folder / "regressions.yaml", name, run.precision.name, subject, note)
+    files |= fixed_cases.of_graph(name, run.precision.name, subject, note)
     rules = [_rule(name, result, group, smallest.environment)]
     text = yaml.safe_dump({"format": known_failures.FORMAT, "rules": rules}, sort_keys=False, default_flow_style=None)
-    paths.write(folder / "known-failures.yaml", text.encode())
-    return result
+    return result, files | {"known-failures.yaml": text.encode()}
 
 
 def _rule(name: str, result: Result, group: list[Member], environment: Mapping[str, str | None]) -> dict[str, object]:
@@ -87,6 +89,8 @@ def _rule(name: str, result: Result, group: list[Member], environment: Mapping[s
     if result.check not in ("convert", "build") and environment.get("gpu"):
         rule["gpus"] = [environment["gpu"]]
     rule["symptom"] = result.symptom
+    if result.symptom in VALUE_SYMPTOMS:
+        rule["most_budget"] = math.ceil(EXCUSED_GROWTH * max(each.budgets for each in (result, *failures)))
     if signature(result)[1]:  # names and numbers differ from graph to graph
         words = (result.reason or "").partition("\n")[0].split()[:16]
         rule["message"] = re.sub(r"( ?\* ?)+", "*", " ".join("*" if re.search(r"[\d/_]", w) else w for w in words))

@@ -1,6 +1,7 @@
 """Loads and applies known-failure rules. Each rule says which checks fail, how, in which versions, and why."""
 
 import itertools
+import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ from pathlib import Path
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from conformance.checks import registry
-from conformance.errors import SYMPTOMS
+from conformance.errors import SYMPTOMS, VALUE_SYMPTOMS
 from conformance.graphs import ids
 from conformance.program.listing import split_pair
 from conformance.results.records import Result
@@ -19,6 +20,10 @@ from conformance.results.rulefile import Entry, read_entries
 FORMAT = 1
 ANY = "any"
 """The target of a rule that applies to all targets, because the fault is in Paddle itself."""
+_USUAL_BUDGETS = {"fp32": 1000, "tf32": 10, "fp16": 10, "bf16": 3}
+"""What a rule with a wildcard and no `most_budget` excuses: about 0.1% of an element in fp32, else 5 to 15%."""
+_USUAL_ERROR = 0.05
+"""The same for the relative L2 error, since a model's budget can be wide."""
 PACKAGES = ("tensorrt", "tensorrt-rtx", "paddle", "paddle2onnx")
 
 
@@ -42,6 +47,8 @@ class Rule:
     """Whether the fault depends on the data, so that a check may also pass."""
     most_budget: float | None = None
     """The largest error that the rule excuses, as a multiple of the budget."""
+    most_error: float | None = None
+    """The same as a relative L2 error. A NaN or a wrong integer is any number of budgets, so only this bounds it."""
     line: str | None = None
     """A regular expression that some line of the listing of a graph or a model must hold."""
 
@@ -64,13 +71,32 @@ class Rule:
         return self.line is None or any(re.search(self.line, line) for line in listing)
 
     def expects(self, failure: Result) -> bool:
+        return self.describes(failure) and not self.excess(failure)
+
+    def excess(self, failure: Result) -> str | None:
+        """Return in what way the failure is larger than the rule excuses, or None."""
+        size = failure.budgets
+        if size > (self.most_budget or math.inf):
+            return f"of up to {self.most_budget:g} budgets, but this is {size:.3g}"
+        if (failure.error_l2 or 0) > (self.most_error or math.inf):
+            return f"with a relative L2 error of up to {self.most_error:g}, but this has {failure.error_l2:.3g}"
+        if self.most_budget or self.most_error:
+            return None
+        has_wildcard = any(set(pattern) & set("*?[") for pattern in self.cases)
+        is_gross = size > _USUAL_BUDGETS.get(failure.dtype or "", 1) or (failure.error_l2 or 0) > _USUAL_ERROR
+        if has_wildcard and is_gross and failure.symptom in VALUE_SYMPTOMS:
+            return (
+                f"in many cases, so it excuses only a small error, and this one is {size:.3g} budgets. "
+                f"If it is that fault, add `most_budget: {math.ceil(2 * size)}` to the rule"
+            )
+        return None
+
+    def describes(self, failure: Result) -> bool:
         """Return whether the failure has the rule's symptom and message."""
         parts = [re.escape(" ".join(part.split())) for part in (self.message or "").split("*")]
         in_order = "".join(f"(?>.*?{part})" for part in parts)
         # Which test notices a graph's wrong values first depends on the size of the output.
         is_alike = bool(self.ops) and {self.symptom, failure.symptom} <= {"mismatch", "bias", "noise"}
-        if self.most_budget is not None and max(failure.budget_used or 0, failure.bias_used or 0) > self.most_budget:
-            return False
         has_message = re.match(in_order, " ".join((failure.reason or "").split()))
         return (is_alike or self.symptom == failure.symptom) and bool(has_message)
 
@@ -119,7 +145,8 @@ def apply(
     """
     matching = [rule for rule in rules if rule.applies(result, environment) and rule.fits(listing)]
     expecting = [rule for rule in matching if rule.expects(result)]
-    rule = next(iter(expecting or [rule for rule in matching if rule.demands_failure(result.case)]), None)
+    outgrown = [rule for rule in matching if result.outcome == "failed" and rule.describes(result)]
+    rule = next(iter(expecting or outgrown or [rule for rule in matching if rule.demands_failure(result.case)]), None)
     if rule is None or result.outcome not in ("passed", "failed"):
         return
     result.rule = rule.name
@@ -130,8 +157,8 @@ def apply(
     elif expecting:
         result.outcome = "known"
         result.reason = "\n".join(filter(None, [rule.reason, rule.url, result.reason]))
-    elif rule.symptom == result.symptom and not rule.message:
-        result.reason = f"{expectation} of up to {rule.most_budget:g} budgets, but this is larger\n{result.reason}"
+    elif outgrown:
+        result.reason = f"{expectation} {rule.excess(result)}\n{result.reason}"
     elif rule.symptom == result.symptom:
         result.reason = f"{expectation} with the message {rule.message!r}, but this is another\n{result.reason}"
     else:
@@ -139,12 +166,10 @@ def apply(
 
 
 def _parse_rule(entry: Entry, targets: Sequence[str]) -> Rule:
-    optional = ["versions", "gpus", "message", "ops", "url", "sometimes", "most_budget", "line"]
+    optional = ["versions", "gpus", "message", "ops", "url", "sometimes", "most_budget", "most_error", "line"]
     fields = entry.fields(["name", "cases", "target", "checks", "symptom", "reason"], optional)
     if "url" in fields and not re.fullmatch(r"https?://\S+", fields["url"].text()):
         raise fields["url"].error("expected an address that starts with https:// or http://")
-    if "most_budget" in fields and not re.fullmatch(r"\d+(\.\d+)?", fields["most_budget"].text()):
-        raise fields["most_budget"].error("expected a number")
     versions = _parse_version_ranges(fields["versions"]) if "versions" in fields else {}
     return Rule(
         name=fields["name"].text(),
@@ -159,8 +184,9 @@ def _parse_rule(entry: Entry, targets: Sequence[str]) -> Rule:
         message=fields["message"].text() if "message" in fields else None,
         ops=fields["ops"].texts() if "ops" in fields else (),
         url=fields["url"].text() if "url" in fields else None,
-        sometimes="sometimes" in fields and fields["sometimes"].text(["true", "false"]) == "true",
-        most_budget=float(fields["most_budget"].text()) if "most_budget" in fields else None,
+        sometimes="sometimes" in fields and fields["sometimes"].flag(),
+        most_budget=fields["most_budget"].number(0, "20") if "most_budget" in fields else None,
+        most_error=fields["most_error"].number(0, "0.5") if "most_error" in fields else None,
         line=_parse_expression(fields["line"]) if "line" in fields else None,
     )
 

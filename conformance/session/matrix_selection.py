@@ -2,12 +2,14 @@
 
 import ast
 import difflib
+import re
 import shlex
 from collections.abc import Container, Iterator, Sequence
 from fnmatch import fnmatchcase
+from pathlib import Path
 
-from conformance import catalog, compiled, paths, targets
-from conformance.checks import registry
+from conformance import catalog, compiled, outputs, paths, targets
+from conformance.checks import plan_store, registry
 from conformance.errors import BadInput
 from conformance.graphs import ids
 from conformance.matrix import covering, programs
@@ -37,6 +39,10 @@ class MatrixSelection(Selection):
             searched = [op for op in self.catalog.ops.values() if "model" not in op.marks]
             self.searches = [Search(target, op) for target in self.targets for op in searched]
         self.narrowing = _narrowing(settings)
+        if folder := settings.keep_plans:
+            kept = {folder / plan_store.file_of(job.target.name, job.case.id) for job in self.jobs}
+            for path in filter(Path.exists, kept):
+                outputs.claim([(path, plan_store.KIND)])
         if settings.resume:
             self._resume()
 
@@ -114,6 +120,10 @@ class MatrixSelection(Selection):
                     raise BadInput(f"{self.bundle.name} does not hold {case.id}")
                 else:
                     not_in_bundle.add(case.id)
+        if self.bundle and not self.shard:
+            held = {case.partition("-")[0] for case in self.bundle.manifest.definitions}
+            if lacking := sorted(set(ops).intersection(re.findall(r"\w+", self.settings.markers)) - held):
+                raise BadInput(f"{self.bundle.name} holds no case of {lacking[0]}")
         if self.bundle and not_in_bundle:
             self.notes.append(f"{len(not_in_bundle)} {self.tier} cases are not in {self.bundle.name}: left out")
 

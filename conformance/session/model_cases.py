@@ -12,7 +12,7 @@ from conformance.matrix.case import Case, ProgramSubject
 from conformance.matrix.deployment import Deployment
 from conformance.matrix.point import Point, Tensor
 from conformance.precision import Precision, Shape
-from conformance.program import pir
+from conformance.program import pir, ranges
 from conformance.program.model import parse
 from conformance.program.saved import SavedModel
 from conformance.reference.store import PaddleStore
@@ -36,29 +36,31 @@ def whole(
     except inputs.OtherExtents as mismatch:
         # Older exports declare the size that they were traced at, and Paddle runs them at others too.
         relaxed = {name: (dtype, (-1,) * len(shape)) for name, (dtype, shape) in model.inputs.items()}
-        defaults = inputs.default_shapes(model.inputs)
+        defaults = default_shapes(model)
         points = _points(model, relaxed, precision, settings, seed, {**defaults, **exported_shapes})
         try:
             return _with_true_shapes(ProgramSubject(model.program, weights, points), store)[0]
         except Finding:
             raise BadInput(f"{mismatch}, and Paddle cannot run it at another") from None
     for index, output in enumerate(parse(model.program).outputs):
-        limits.check_tensor(f"output {index} of {model.name}", tuple(max(extent, 1) for extent in output.shape))
+        limits.check_tensor(f"output {index} of the model", tuple(max(extent, 1) for extent in output.shape))
     return ProgramSubject(model.program, weights, points, model.legacy)
+
+
+def default_shapes(model: SavedModel) -> dict[str, list[Shape]]:
+    return inputs.default_shapes(model.inputs, ranges.total_stride(model.program))
 
 
 def in_parts(
     subject: ProgramSubject,
     precision: Precision,
     targets: Sequence[Target],
-    route: str,
+    route: str | None,
     store: PaddleStore,
     worker: Worker,
 ) -> list[ProgramSubject]:
     """Return the largest parts that all targets convert, each at Paddle's own values. That may be the whole model."""
-    case = Case(
-        programs.config_of(programs.config_id("whole", precision), subject), "plugin" if route == "plugin" else None
-    )
+    case = Case(programs.config_of(programs.config_id("whole", precision), subject), route)
     if worker.call(parts.converts, targets, source_of(case, subject)):
         return [subject]
     try:
@@ -98,5 +100,5 @@ def _points(
         return [inputs.from_arrays(declared, settings.arrays, precision, "inputs")]
     if settings.inputs:
         return inputs.from_files(declared, settings.inputs, precision, deployment, model.inputs)
-    usual = {**inputs.usual_shapes(model.inputs, deployment), **defaults}
-    return inputs.drawn(declared, settings.shapes, precision, seed, usual)
+    usual = {**default_shapes(model), **inputs.usual_shapes(model.inputs, deployment), **defaults}
+    return inputs.drawn(declared, settings.shapes, precision, seed, usual, ranges.integer_ranges(model.program))

@@ -2,30 +2,33 @@
 
 import contextlib
 import dataclasses
+import functools
+import itertools
+import math
 import shlex
 import zipfile
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from conformance import catalog, compiled
-from conformance.checks.case_run import CaseRun
-from conformance.checks.workers import Workers
-from conformance.diagnose import keep_fp32
 from conformance.errors import BadInput, FatalError, Finding
-from conformance.matrix import inputs, programs
+from conformance.matrix import programs
 from conformance.matrix.case import Case, Config
-from conformance.precision import PRECISIONS, Precision, Shape
-from conformance.program import keeping, locating, saved
-from conformance.program.model import parse
+from conformance.precision import PRECISIONS
+from conformance.program import locating, quantized, saved
 from conformance.reference.bundle import Bundle
 from conformance.reference.store import PaddleStore, Store
 from conformance.results.records import Result
 from conformance.runtime import edition, machine
-from conformance.session import model_cases
+from conformance.session import exporting
+from conformance.session.exporting import Delivery
+from conformance.session.model_sources import FromBundle, FromFiles, ModelSource
+from conformance.session.plugin_use import PluginUse
 from conformance.session.selection import Selection
 from conformance.session.settings import Settings
+from conformance.targets.base import Target
 from conformance.targets.builtin import Builtin
-from conformance.targets.exported import ExportedFile, OnnxFile, Ports, pair
+from conformance.targets.exported import ExportedFile, OnnxFile, Ports
+from conformance.targets.via_onnx import OnnxTarget
 from conformance.workers import Worker
 
 
@@ -35,25 +38,26 @@ class ModelSelection(Selection):
     def __init__(self, settings: Settings, progress: Callable[[str], None] = lambda text: None) -> None:
         if _is_bundle(settings.models[0]):
             settings = dataclasses.replace(settings, bundle=settings.models[0])
+        if settings.export and settings.checks:
+            settings = dataclasses.replace(settings, checks=[*dict.fromkeys([*settings.checks, *exporting.CHECKS])])
         super().__init__(settings)
-        for dtype in settings.dtypes:
-            if dtype not in PRECISIONS:
-                raise BadInput(f"there is no dtype {dtype!r}; choose from {', '.join(PRECISIONS)}")
-        if settings.route not in ("lowered", "plugin"):
-            raise BadInput(f"there is no route {settings.route!r}; choose from lowered, plugin")
-        self._spare_store: PaddleStore | None = None
-        self._progress = progress
-        self._exported = self._read_exported_files()
+        self._check_settings()
         self.unreadable: list[Result] = []
         """A failure for each of several models that could not be read."""
-        self._check_keep_fp32()
-        configs = list(self._from_bundle(self.bundle)) if self.bundle else self._from_files()
-        for config in configs:
-            uses_plugins = settings.route == "plugin" or self._needs_plugins(config)
-            for target in self.targets:
-                route = "plugin" if target.name == Builtin.name and uses_plugins else None
-                self.jobs += self.jobs_of(target, Case(config, route))
-        words = ["check", *(config.id for config in configs), *(target.name for target in self.targets)]
+        self.deliveries: list[Delivery] = []
+        self.spares: list[Config] = []
+        """What a bundle holds that nobody asked for, since a GPU host may need it and cannot compute it."""
+        self._progress = progress
+        self._names: set[str] = set()
+        self._ports = self._read_exported_files()
+        self._plugins = PluginUse(self)
+        self._spare_store: PaddleStore | None = None
+        if self.bundle:
+            self._add_bundle(self.bundle)
+        else:
+            self._add_files()
+        case_ids = dict.fromkeys(job.case.config.id for job in self.jobs)
+        words = ["check", *case_ids, *(target.name for target in self.targets)]
         if settings.checks:
             words += ["--checks", ",".join(settings.checks)]
         self.narrowing = shlex.join(words)
@@ -63,59 +67,17 @@ class ModelSelection(Selection):
         store, self._spare_store = self._spare_store, None
         return store or super().open_store()
 
-    def _needs_plugins(self, config: Config) -> bool:
-        """Return whether the model has a custom op that is mapped to a plugin, and so has no other route."""
-        if not (config.subject and compiled.mappings(self.folders)):
-            return False
-        saved_as = {op.saved_as: name for name, op in catalog.load(self.folders).ops.items()}
-        nodes = parse(config.subject.program).walk()
-        mapped = [node for node in nodes if compiled.mapping_of(self.folders, node.kind, saved_as.get(node.kind))]
-        if mapped and all(node.is_standard for node in mapped):
-            self.notes.append(f"{config.id} was checked without the plugin for {mapped[0].kind}: pass --route plugin")
-        return not all(node.is_standard for node in mapped)
-
-    def _from_files(self) -> list[Config]:
+    def _check_settings(self) -> None:
         settings = self.settings
-        store = PaddleStore(self.folders, self.seed, settings.time_limit, self.custom_ops)
-        if store.paddle is None:
-            raise BadInput("Paddle is not installed: install paddlepaddle, or check a bundle from --write-bundle")
-        configs: dict[str, Config] = {}
-        errors = []
-        try:
-            for path in dict.fromkeys(settings.models):
-                try:
-                    self._add_model(saved.load(path, store), store, configs)
-                except FatalError:
-                    raise
-                except BadInput as error:
-                    errors.append(error)
-                    self.unreadable.append(self._unreadable(path, error, configs))
-            if not configs:
-                raise errors[0]
-        except BaseException:
-            store.close()
-            raise
-        self._spare_store = store
-        return list(configs.values())
-
-    def _add_model(self, model: saved.SavedModel, store: PaddleStore, configs: dict[str, Config]) -> None:
-        settings = self.settings
-        shown = [ports.dtype for ports in self._exported if ports.dtype]
-        for precision in (PRECISIONS[dtype] for dtype in dict.fromkeys(settings.dtypes or shown[:1] or ["fp32"])):
-            subjects = [model_cases.whole(model, precision, settings, self.seed, store, self._exported_shapes(model))]
-            if settings.in_parts:
-                self._progress(f"{model.name}: looking for the parts that convert in {precision.name}")
-                with contextlib.closing(Worker(settings.time_limit)) as worker:
-                    subjects = model_cases.in_parts(subjects[0], precision, self.targets, settings.route, store, worker)
-            for number, subject in enumerate(subjects, 1):
-                name = f"{model.name}.part{number}" if subject.left_out else model.name
-                case = _free_id(name, precision, configs)
-                config = programs.config_of(case, subject)
-                is_half = precision.storage != "float32"
-                configs[case] = self._with_kept_ops(config, store) if settings.keep_fp32 and is_half else config
-
-    def _check_keep_fp32(self) -> None:
-        settings = self.settings
+        for dtype in settings.dtypes:
+            if dtype not in PRECISIONS:
+                raise BadInput(f"there is no dtype {dtype!r}; choose from {', '.join(PRECISIONS)}")
+        if settings.route not in (None, "lowered", "plugin"):
+            raise BadInput(f"there is no route {settings.route!r}; choose from lowered, plugin")
+        if settings.max_error is not None and not 0 < settings.max_error < math.inf:
+            raise BadInput(f"--max-error is a share above 0, such as 0.05 for 5%, not {settings.max_error}")
+        if settings.export and not any(isinstance(target, OnnxTarget) for target in self.targets):
+            raise BadInput(f"{self.targets[0].name} makes no ONNX model, so there is nothing for --export to write")
         if not settings.keep_fp32:
             return
         if self.bundle:
@@ -127,99 +89,161 @@ class ModelSelection(Selection):
         if settings.in_parts and set(settings.keep_fp32) != {"auto"}:
             raise BadInput("with --in-parts, --keep-fp32 takes only `auto`, since each part numbers its ops anew")
 
-    def _with_kept_ops(self, config: Config, store: PaddleStore) -> Config:
-        def keep(names: Sequence[str]) -> Config:
-            assert config.subject
-            program = keeping.marked(config.subject.program, names) if names else config.subject.program
-            return programs.config_of(config.id, dataclasses.replace(config.subject, program=program))
-
-        config = keep([name for name in self.settings.keep_fp32 if name != "auto"])
-        if "auto" not in self.settings.keep_fp32:
-            return config
-        route = "plugin" if self.settings.route == "plugin" or self._needs_plugins(config) else None
-        workers = Workers(store, self.settings.time_limit, targets=self.targets)
-        try:
-            run = CaseRun(workers, self.targets[0], Case(config, route))
-            names, outcome = keep_fp32.search(run, store, lambda text: self._progress(f"{config.id}: {text}"))
-        except Finding as finding:
-            names, outcome = [], f"could not be searched for ops to keep in fp32: {finding.gist}"
-        finally:
-            workers.restart()
-        self.notes.append(f"{config.id} {outcome}")
-        return keep(names)
-
-    def _unreadable(self, path: Path, error: BadInput, configs: dict[str, Config]) -> Result:
-        """Return a failure for one of several models, so that the others are still checked."""
-        dtype = next(iter(self.settings.dtypes), "fp32")
-        taken = [*configs, *(result.case for result in self.unreadable)]
-        case = _free_id(path.absolute().name, PRECISIONS[dtype], taken)
-        result = Result(case, "unreadable", programs.record.name, self.targets[0].name, "convert", "failed")
-        result.dtype = dtype
-        result.fail("reference", str(error))
-        return result
-
-    def _read_exported_files(self) -> list[Ports]:
-        """Refuse an ONNX file or an engine that cannot be read. Without a GPU, an engine cannot be looked into."""
-        files = [target for target in self.targets if isinstance(target, ExportedFile)]
-        if files and (self.settings.models[1:] or self.settings.in_parts):
-            raise BadInput("--onnx and --engine take one whole model")
-        found = []
-        for file in files:
-            with contextlib.closing(Worker(self.settings.time_limit, edition.worker_environment(False))) as worker:
-                try:
-                    if isinstance(file, OnnxFile) or not machine.probe(worker).no_gpu:
-                        found.append(worker.call(file.ports))
-                except Finding as finding:
-                    raise BadInput(f"cannot read {file.path}: {finding.gist}") from None
-        return found
-
-    def _exported_shapes(self, model: saved.SavedModel) -> dict[str, list[Shape]]:
-        """Return default shapes of the model's inputs that its ONNX file or engine accepts."""
-        values = parse(model.program).inputs
-        defaults = inputs.default_shapes(model.inputs)
-        shapes = {}
-        for ports in self._exported:
-            for own, at in (pair(ports.inputs, values, list(model.inputs)) or {}).items():
-                port, name = ports.inputs[own], values[at].name
-                if port.profile:
-                    shapes[name] = list(port.profile)
-                elif port.shape and len(port.shape) == values[at].rank:
-                    shapes[name] = [inputs.filled(port.shape, default) for default in defaults[name]]
-        return {name: profile for name, profile in shapes.items() if inputs.accepts(model.inputs[name][1], profile)}
-
-    def _from_bundle(self, bundle: Bundle) -> Iterator[Config]:
+    def _add_files(self) -> None:
         settings = self.settings
-        if (
-            settings.models[1:]
-            or settings.shapes
-            or settings.inputs
-            or settings.arrays
-            or settings.write_bundle
-            or settings.in_parts
-        ):
+        store = PaddleStore(self.folders, self.seed, settings.time_limit, self.custom_ops)
+        if store.paddle is None:
+            raise BadInput("Paddle is not installed: install paddlepaddle, or check a bundle from --write-bundle")
+        errors: list[BadInput] = []
+
+        @contextlib.contextmanager
+        def costing_one_model(name: str) -> Iterator[None]:
+            try:
+                yield
+            except FatalError:
+                raise
+            except BadInput as error:
+                errors.append(error)
+                dtype = PRECISIONS[next(iter(settings.dtypes), "fp32")]
+                self._add_unreadable(programs.config_id(self._free_name(name), dtype), str(error))
+
+        try:
+            models = []
+            for path in dict.fromkeys(settings.models):
+                with costing_one_model(path.absolute().name), locating.models_at(path) as found:
+                    for place in found:
+                        with costing_one_model(place.name), place.named_in_errors():
+                            models.append((place.name, saved.load(place.path, store)))
+            if self._ports and len(models) + len(errors) > 1:
+                names = ", ".join([*(name for name, _ in models), *(result.case for result in self.unreadable)])
+                raise BadInput(f"--onnx and --engine take one model, and these are several: {names}")
+            self._plugins.require_use([model.program for _, model in models])
+            for name, model in models:
+                with costing_one_model(name):
+                    ports = list(self._ports.values())
+                    self._add(FromFiles(self._free_name(name), model, self, store, ports, self._progress))
+            if errors and not self.jobs:
+                raise errors[0]
+        except BaseException:
+            store.close()
+            raise
+        self._spare_store = store
+
+    def _add_bundle(self, bundle: Bundle) -> None:
+        settings, manifest = self.settings, bundle.manifest
+        inputs = (settings.shapes, settings.inputs, settings.arrays)
+        if settings.models[1:] or any(inputs) or settings.write_bundle or settings.in_parts:
             raise BadInput("a bundle holds its models and their inputs: pass no other model, shape or inputs with it")
-        cases = list(filter(programs.is_program_case, bundle.manifest.definitions))
+        cases = list(filter(programs.is_program_case, manifest.definitions))
         if not cases:
             raise BadInput(f"{bundle.name} holds cases of the matrix: pass it to `conformance run --bundle`")
         if lacking := set(settings.dtypes) - set(map(programs.dtype_of, cases)):
             raise BadInput(f"{bundle.name} holds nothing in {min(lacking)}")
-        self.seed = bundle.manifest.seed
+        self.seed = manifest.seed
+        by_model: dict[str, list[str]] = {}
         for case in cases:
-            if case in bundle.manifest.failures:
-                self.notes.append(f"{case} is left out: {bundle.manifest.failures[case]}")
-            elif not settings.dtypes or programs.dtype_of(case) in settings.dtypes:
-                yield programs.config_of(case, bundle.reference(case).subject)
+            if case not in manifest.failures:
+                by_model.setdefault(case.rpartition("-")[0], []).append(case)
+            elif case not in manifest.spares:
+                self._add_unreadable(case, f"when the bundle was made, {manifest.failures[case]}")
+        sources = [FromBundle(held, bundle, settings.max_error) for held in by_model.values()]
+        if self._ports and sources[1:]:
+            raise BadInput(f"--onnx and --engine take one whole model, and {bundle.name} holds several")
+        self._plugins.require_use([source.program for source in sources])
+        for source in sources:
+            self._add(source)
+
+    def _add(self, source: ModelSource) -> None:
+        """Add the model's cases on each target, with the cases in other dtypes that their verdicts rest on."""
+        route = self._plugins.route(source.program)
+        configs = functools.cache(lambda dtype: source.configs(dtype, route))
+        cases: dict[tuple[Target, str], Case] = {}
+        deliveries, asked = [], set()
+        for target in self.targets:
+            own_route = route if target.name == Builtin.name else None
+            for dtype in self._dtypes(source, target, configs):
+                asked.add(dtype)
+                if not configs(dtype):
+                    self.unproved.append(f"{source.name} in {dtype}, which the bundle does not hold")
+                shipped = self._shipped_dtype(dtype, target, configs)
+                needed = dict.fromkeys([dtype, *self._vouching_dtypes(source, dtype, target, configs), shipped])
+                by_dtype = {each: [Case(config, own_route) for config in configs(each)] for each in needed}
+                for case in itertools.chain(*by_dtype.values()):
+                    cases.setdefault((target, case.id), case)
+                others = [case.id for each in needed if each != dtype for case in by_dtype[each]]
+                if isinstance(target, OnnxTarget):
+                    for case, ships in zip(by_dtype[dtype], by_dtype[shipped], strict=True):
+                        deliveries.append(Delivery(case.id, target.name, ships.id, (case.id, *others)))
+        held = {case.config.precision.name for case in cases.values()}
+        if self.settings.write_bundle:
+            held.update(["tf32"] if "fp32" in asked else [])  # for --export and --engine on the GPU host
+            self.spares += [config for dtype in sorted(held - asked) for config in configs(dtype)]
+        self.jobs += [job for (target, _), case in cases.items() for job in self.jobs_of(target, case)]
+        self.deliveries += deliveries
+
+    def _dtypes(self, source: ModelSource, target: Target, configs: Callable[[str], list[Config]]) -> list[str]:
+        """Return the dtypes that the user asks for, or else the one that their file shows."""
+        if self.settings.dtypes:
+            return list(dict.fromkeys(self.settings.dtypes))
+        if not (ports := self._ports.get(target)):
+            return list(source.usual_dtypes)
+        if ports.dtype is None:
+            raise FatalError(f"{ports.doubt}, so its dtype is not clear: pass --dtype")
+        if configs(ports.dtype):
+            return [ports.dtype]
+        if "fp32" in source.usual_dtypes and ports.dtype == "tf32":
+            raise FatalError("an engine with fp32 inputs is judged as tf32, which the bundle lacks: write it again")
+        return list(source.usual_dtypes)
+
+    def _vouching_dtypes(
+        self, source: ModelSource, dtype: str, target: Target, configs: Callable[[str], list[Config]]
+    ) -> list[str]:
+        """In half precision most of a quantized model's values are near a step, so only fp32 shows a wrong one."""
+        is_half = PRECISIONS[dtype].storage != "float32"
+        if not (is_half and quantized.formats(source.program)) or isinstance(target, ExportedFile):
+            return []
+        if not configs("fp32"):
+            self.unproved.append(f"the quantization steps of {source.name}, which only a bundle in fp32 shows")
+        return ["fp32"]
+
+    def _shipped_dtype(self, dtype: str, target: Target, configs: Callable[[str], list[Config]]) -> str:
+        """Return the dtype of the engine that `--export` writes: one that starts in an ordinary process."""
+        is_exported = self.settings.export and isinstance(target, OnnxTarget)
+        if not (is_exported and dtype == "fp32" and edition.fp32_needs_variable() and configs(dtype)):
+            return dtype
+        if not configs("tf32"):
+            raise FatalError("TensorRT-RTX deploys fp32 as tf32, which the bundle lacks: write it again")
+        return "tf32"
+
+    def _free_name(self, name: str) -> str:
+        """Return the name for a model's cases, with a number after it if another model has it."""
+        plain = programs.safe_name(name)
+        numbered = itertools.chain([plain], (f"{plain}_{number}" for number in itertools.count(2)))
+        self._names.add(free := next(each for each in numbered if each not in self._names))
+        return free
+
+    def _add_unreadable(self, case: str, cause: str) -> None:
+        """Record a failure for one of several models, so that the others are still checked."""
+        result = Result(case, "unreadable", programs.record.name, self.targets[0].name, "convert", "failed")
+        result.dtype = programs.dtype_of(case)
+        result.fail("reference", cause)
+        self.unreadable.append(result)
+
+    def _read_exported_files(self) -> dict[Target, Ports]:
+        """Refuse an ONNX file or an engine that cannot be read. Without a GPU, an engine cannot be looked into."""
+        files = [target for target in self.targets if isinstance(target, ExportedFile)]
+        if files and (self.settings.models[1:] or self.settings.in_parts):
+            raise BadInput("--onnx and --engine take one whole model")
+        found: dict[Target, Ports] = {}
+        for file in files:
+            with contextlib.closing(Worker(self.settings.time_limit, edition.worker_environment(None))) as worker:
+                try:
+                    if isinstance(file, OnnxFile) or not machine.probe(worker).no_gpu:
+                        found[file] = worker.call(file.ports)
+                except Finding as finding:
+                    raise BadInput(f"cannot read {file.path}: {finding.gist}") from None
+        return found
 
 
 def _is_bundle(path: Path) -> bool:
     return path.is_file() and (path.suffix == ".zip" or zipfile.is_zipfile(path)) and not locating.is_archive(path)
-
-
-def _free_id(name: str, precision: Precision, taken: Collection[str]) -> str:
-    """Return the model's case id, with a number after the name if another model has that id."""
-    case = programs.config_id(name, precision)
-    number = 1
-    while case in taken:
-        number += 1
-        case = programs.config_id(f"{name}_{number}", precision)
-    return case

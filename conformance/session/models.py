@@ -2,16 +2,18 @@
 
 import contextlib
 import itertools
+import statistics
 import threading
 import time
 from collections.abc import Iterator
 
-from conformance import paths
 from conformance.checks.case_run import CaseRun
 from conformance.errors import BadInput
+from conformance.oracle.accuracy import percent
 from conformance.oracle.expected import KINDS
 from conformance.results.records import Result
-from conformance.session import bundling, exporting, parallel
+from conformance.session import bundling, parallel
+from conformance.session.exporting import Exporter
 from conformance.session.model_selection import ModelSelection
 from conformance.session.recording import Recording
 from conformance.session.runner import Progress, Session, silent
@@ -31,9 +33,12 @@ def check(settings: Settings, progress: Progress = silent, write_files: bool = T
     """Check `settings.models`, and return the finished recording."""
     with contextlib.closing(Recording(settings, write_files)) as recording:
         selection = ModelSelection(settings, progress)
-        if not selection.jobs:
+        if not (selection.jobs or selection.unreadable):
             raise BadInput(f"none of the checks {', '.join(settings.checks)} applies to these models and targets")
+        if unused := sorted(set(settings.checks) - {job.check for job in selection.jobs}):
+            selection.unproved.append(f"{', '.join(unused)}, which these models and targets do not have")
         recording.start(selection)
+        exporter = Exporter(selection.deliveries, settings.export, settings.input_paths) if settings.export else None
         one_at_a_time = threading.Lock()
 
         def run_case(session: Session, jobs: list[Job]) -> None:
@@ -46,15 +51,9 @@ def check(settings: Settings, progress: Progress = silent, write_files: bool = T
                     recording.add(result, environment, notes)
                     for line in _describe(result, time.monotonic() - started):
                         progress(line)
-            if settings.export:
-                folder = (
-                    settings.export / paths.file_name(f"{job.case.id}-{job.target.name}")
-                    if cases[1:]
-                    else settings.export
-                )
-                note = exporting.write(session.case_run(job), folder)
+            if exporter:
                 with one_at_a_time:
-                    recording.run.notes.append(note)
+                    exporter.add(session.case_run(job), [recording.run.results[job.key] for job in jobs], recording.run)
 
         # The checks of one case stay together, so that they share its reference and its engine.
         cases = [list(jobs) for _, jobs in itertools.groupby(selection.jobs, lambda job: (job.target, job.case))]
@@ -65,7 +64,9 @@ def check(settings: Settings, progress: Progress = silent, write_files: bool = T
                 recording.add(result, recording.run.environment)
                 progress(f"{result.case}: {result.reason}")
             if settings.write_bundle:
-                bundling.write(selection, selection.jobs, settings.write_bundle)
+                bundling.write(
+                    selection, selection.jobs, settings.write_bundle, None, selection.spares, selection.unreadable
+                )
                 progress(f"bundle: {settings.write_bundle} ({settings.write_bundle.stat().st_size / 2**20:.1f} MiB)")
         except (BadInput, KeyboardInterrupt) as error:
             recording.abandon(len(selection.jobs), error)
@@ -96,6 +97,10 @@ def _heartbeat(run: CaseRun, progress: Progress) -> Iterator[None]:
 
 
 def _describe(result: Result, seconds: float) -> Iterator[str]:
+    if result.outcome == "passed" and result.latency_us:  # only a baseline can find that too slow
+        yield f"{result.case} on {result.target}: latency is {statistics.median(result.latency_us):,.1f} µs"
+        yield from filter(None, [result.reason and f"  {result.reason}"])
+        return
     used = "" if result.budget_used is None else f", {result.budget_used:.3g} of the budget"
     yield f"{result.case} on {result.target}: {result.check} {result.outcome} ({seconds:.1f} s{used})"
     if result.outcome in ("failed", "inconclusive"):
@@ -109,16 +114,14 @@ def _describe(result: Result, seconds: float) -> Iterator[str]:
 def _what_it_could_see(result: Result) -> str:
     kinds = " and ".join(KINDS[kind] for kind in (result.expectation or "").split(", "))
     parts = [f"compared {kinds}"]
+    if result.error_l2:
+        parts.append(f"the relative L2 error is {percent(result.error_l2)}")
     if result.visible_error:
-        parts.append(f"an error of {_percent(result.visible_error)} in a whole output would have failed")
+        parts.append(f"an error of {percent(result.visible_error)} in a whole output would have failed")
     if (result.visible_channel_error or 0) >= 1:
         parts.append("some channel or column might be twice as large and still pass")
     elif result.visible_channel_error:
-        parts.append(f"so would {_percent(result.visible_channel_error)} in any one channel or column")
+        parts.append(f"so would {percent(result.visible_channel_error)} in any one channel or column")
     if result.undecided:
-        parts.append(f"{_percent(result.undecided)} of an output is so near a tie that it has several right answers")
+        parts.append(f"{percent(result.undecided)} of an output is so near a tie that it has several right answers")
     return "; ".join(parts)
-
-
-def _percent(share: float) -> str:
-    return f"{float(f'{100 * share:.2g}'):g}%"

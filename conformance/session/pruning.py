@@ -1,36 +1,78 @@
 """Deletes what has not been used for a while: the work of `conformance prune`."""
 
-import shutil
+import contextlib
+import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from conformance import paths
+from conformance import outputs, paths
+from conformance.outputs import kinds, ledger
+from conformance.outputs.kinds import Kind
 from conformance.results.records import is_generated
 
-_CACHES = ("references", "kernels", "hosts", "timings")
-"""Only these are pruned, since `CONFORMANCE_CACHE` may name a folder that holds other things too."""
+_CACHES = {
+    "references": (kinds.packed("reference"), kinds.FILE_LIST),
+    "kernels": (kinds.KERNEL,),
+    "hosts": (kinds.HOST,),
+    "timings": (kinds.packed("timing cache"),),
+}
+"""What each folder holds of ours. `CONFORMANCE_CACHE` may name a folder that holds other things too."""
+_IN_A_RUN = (kinds.RESULTS, kinds.PAGE, kinds.REPRODUCTION, kinds.LEDGER)
+
+Entry = dict[Path, Kind]
+"""Files of ours that are kept or deleted together."""
 
 
 def prune(days: float, runs: Path | None, dry_run: bool) -> Iterator[str]:
     """Prune the caches, and the unnamed runs in the folder `runs`. Yield a line for each place."""
     oldest = time.time() - days * 86400
-    places = {paths.cache(name): list(paths.cache(name).iterdir()) for name in _CACHES}
+    places = {paths.cache(name): _cache_entries(paths.cache(name), held) for name, held in _CACHES.items()}
     if runs and runs.is_dir():
-        places[runs] = [path for path in runs.iterdir() if is_generated(path.name) and not path.is_symlink()]
+        places[runs] = _runs(runs)
     for place, entries in places.items():
         freed = kept = 0
-        for entry in entries:
-            files = [file.lstat() for file in (entry.rglob("*") if entry.is_dir() else [entry]) if not file.is_dir()]
-            size = sum(file.st_size for file in files)
-            if max((max(file.st_atime, file.st_mtime) for file in files), default=entry.lstat().st_mtime) > oldest:
+        for entry, last_used in entries:
+            size = sum(file.stat().st_size for file in entry)
+            if last_used > oldest:
                 kept += size
                 continue
             freed += size
-            if dry_run:
-                continue
-            if entry.is_dir() and not entry.is_symlink():
-                shutil.rmtree(entry)
-            else:
-                entry.unlink()
+            if not dry_run:
+                _delete(entry, place)
         yield f"{place}: {'would free' if dry_run else 'freed'} {freed / 2**20:.1f} MiB, kept {kept / 2**20:.1f} MiB"
+
+
+def _cache_entries(folder: Path, held: Sequence[Kind]) -> Iterator[tuple[Entry, float]]:
+    for path in sorted(folder.iterdir()):
+        if outputs.is_partial(path) and path.is_dir():
+            yield _entry(list(path.iterdir()), [kinds.CACHED])
+        elif kinds.CACHED.holds(path):
+            yield _entry([path], held)
+
+
+def _runs(folder: Path) -> Iterator[tuple[Entry, float]]:
+    for run in sorted(folder.iterdir()):
+        if is_generated(run.name) and not run.is_symlink():
+            # The other files of a folder are known by its ledger or its script, so those go last.
+            yield _entry(sorted(run.rglob("*"), key=lambda file: file.name in (ledger.NAME, "reproduce.sh")), _IN_A_RUN)
+
+
+def _entry(candidates: Sequence[Path], held: Sequence[Kind]) -> tuple[Entry, float]:
+    """Return those of the files that are ours, and when one was last used."""
+    entry, last_used = {}, 0.0
+    states = {file: file.stat() for file in candidates if file.is_file() and not file.is_symlink()}
+    for file, before in states.items():
+        if kind := next((kind for kind in held if kind.holds(file)), None):
+            entry[file], last_used = kind, max(last_used, before.st_atime, before.st_mtime)
+    for file in entry:  # looking into a file was no use of it
+        os.utime(file, ns=(states[file].st_atime_ns, states[file].st_mtime_ns))
+    return entry, last_used
+
+
+def _delete(entry: Entry, place: Path) -> None:
+    for file, kind in entry.items():
+        outputs.remove(file, kind)
+        with contextlib.suppress(OSError):  # a folder that still holds something stays
+            for folder in file.relative_to(place).parents[:-1]:
+                (place / folder).rmdir()

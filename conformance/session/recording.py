@@ -4,16 +4,17 @@ import contextlib
 import dataclasses
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from pathlib import Path
 
+from conformance import outputs
 from conformance.checks import registry
 from conformance.diagnose.causes import causes
-from conformance.errors import BadInput, FatalError
+from conformance.errors import WRONG_ANSWERS, BadInput, FatalError
 from conformance.history import accepted, assess, sources
 from conformance.history.assess import Assessment
 from conformance.history.store import History, is_history
-from conformance.history.timeline import timeline
-from conformance.report import exports, page, summary
+from conformance.outputs import kinds
+from conformance.report import summary
+from conformance.report.files import Reports
 from conformance.results.files import Places, Writer
 from conformance.results.records import Result, Run, fresh_id, timestamp
 from conformance.session.runner import Session
@@ -34,20 +35,20 @@ class Recording:
         """
         self._settings = settings
         self._default_id = fresh_id()
-        others = [settings.baseline, settings.bundle, settings.write_bundle, *settings.models, *settings.inputs]
-        self.places = Places.of(self._default_id, settings.results, settings.report, others)
-        for export in (settings.junit, settings.markdown):
-            if export:
-                Places.of(self._default_id, self.places.results, export, [*others, self.places.report])
+        self.places = Places.of(self._default_id, settings.results, settings.report)
         self._has_result_file = write_files or settings.results is not None
-        self._has_page = self._has_result_file or settings.report is not None
+        has_page = self._has_result_file or settings.report is not None
+        self._reports = Reports(self.places.report if has_page else None, settings.markdown, settings.junit)
+        self._files = [(self.places.results, kinds.RESULTS), *self._reports.files]
+        others = [(settings.write_bundle, kinds.BUNDLE), (settings.pytest_junit, kinds.PYTEST_JUNIT)]
+        outputs.claim([*outputs.with_previous(self._files), *others], settings.input_paths)
         self._writer: Writer | None = None
         self._has_header = False
         self._history: History | None = None
         self.assessment: Assessment | None = None
         if not settings.resume:
-            self._set_aside_earlier_results()
-            self._set_aside_earlier_reports()
+            for file in self._files:
+                outputs.set_aside(*file)
 
     def start(self, selection: Selection) -> None:
         """Try everything that the user has named now, and not after an hour of checks."""
@@ -56,8 +57,9 @@ class Recording:
         if selection.bundle:
             selection.bundle.verify()
         self._accepted = accepted.load(settings.accepted)
-        baselines = [settings.baseline] if settings.baseline and settings.baseline.exists() else []
-        self._history = sources.gather(baselines, self._accepted, only_recent=True)
+        if settings.baseline and not settings.baseline.exists():
+            raise BadInput(f"there is no baseline at {settings.baseline}. For a first run, leave out --baseline")
+        self._history = sources.gather(list(filter(None, [settings.baseline])), self._accepted, only_recent=True)
         if settings.results:
             self._writer = Writer(self.places.results)
         if selection.earlier:
@@ -69,8 +71,8 @@ class Recording:
             self.run.selection = selection.narrowing
         self.run.require_gpu |= settings.require_gpu
         self._resumed_results = len(self.run.results)
-        if settings.resume:
-            self._set_aside_earlier_reports()
+        for file in self._reports.files if settings.resume else ():
+            outputs.set_aside(*file)
 
     def add(self, result: Result, environment: Environment, notes: Sequence[str] = ()) -> None:
         """`environment` and `notes` come from the `Session` that ran the check."""
@@ -86,7 +88,8 @@ class Recording:
         if not self._settings.only_new:
             return False
         before = self._baseline.results.get(failure.key) if self._baseline else None
-        return failure.passed_when_run_again or bool(before and before.fails_like(failure))
+        is_flaky = failure.passed_when_run_again and failure.symptom not in WRONG_ANSWERS
+        return is_flaky or bool(before and before.fails_like(failure) and not before.was_flaky)
 
     def finish(self, expected: int, gaps: Sequence[str] = (), stopped_at_failure: bool = False) -> Assessment:
         """End the run. `expected` is the number of checks that it set out to do, and `gaps` say what went wrong."""
@@ -104,19 +107,21 @@ class Recording:
         assessment = self._assess()
         run.problems = assessment.all_problems
         run.unproved = assessment.all_unproved
+        run.without_evidence = assessment.all_without_evidence
         run.excused = sorted(assessment.excused)
         try:
-            self._write_reports(assessment)
+            assert self._history
+            self._reports.write(assessment, self._history)
             if writer:
                 writer.finish(run, assessment.verdict.name)
         except FatalError:
-            for path in self._reports():  # with no last line, the result file now says `incomplete`
-                with contextlib.suppress(OSError):
-                    path.unlink()
+            for file in self._reports.files:  # with no last line, the result file now says `incomplete`
+                with contextlib.suppress(FatalError):
+                    outputs.remove(*file)
             raise
         if not run.gaps:
-            for path in (self.places.results, *self._reports()):
-                _set_aside_path(path).unlink(missing_ok=True)
+            for path, kind in self._files:
+                outputs.remove(outputs.previous(path), kind)
         self.assessment = assessment
         return assessment
 
@@ -138,9 +143,9 @@ class Recording:
         if self._history:
             self._history.close()
         if self._writer:
-            with contextlib.suppress(OSError):
+            with contextlib.suppress(OSError, FatalError):
                 if not self.places.results.stat().st_size:
-                    self.places.results.unlink()
+                    outputs.remove(self.places.results, kinds.RESULTS)
             self._writer.close()
 
     def _environment(self) -> Environment:
@@ -154,8 +159,9 @@ class Recording:
             before, now = earlier.environment.get(name), environment.get(name)
             if before != now:
                 change = f"from {before or 'none'} to {now or 'none'}"
-                raise BadInput(f"{self.places.results} cannot be resumed: its {name} has changed {change}")
-        self.run = dataclasses.replace(earlier, gaps=[], problems=[], unproved=[], excused=[])
+                what = "the suite's own code has been edited" if name == "files" else f"its {name} has changed {change}"
+                raise BadInput(f"{self.places.results} cannot be resumed: {what}")
+        self.run = dataclasses.replace(earlier, gaps=[], problems=[], unproved=[], without_evidence=[], excused=[])
         assert self._writer
         self._writer.resume()
         self._has_header = True
@@ -204,47 +210,10 @@ class Recording:
         path, baseline = self._settings.baseline, self._baseline
         assessment = assess.assess(self._history, self._history.add_beside(self._as_judged), self._accepted, baseline)
         assessment.only_new = self._settings.only_new
+        assessment.unproved += self._selection.unproved
+        assessment.without_evidence += self.run.without_evidence
         if path is None:
             assessment.notes.clear()
-        elif not path.exists():
-            assessment.notes[:] = [f"there is no baseline at {path}, so nothing was compared"]
-        if path and not assessment.compared_anything:
-            assessment.unproved.append(f"the absence of regressions, since nothing could be compared with {path}")
+        elif not assessment.compared_anything:
+            assessment.without_evidence.append(f"nothing could be compared with the baseline {path}")
         return assessment
-
-    def _write_reports(self, assessment: Assessment) -> None:
-        assert self._history
-        if self._has_page:
-            page.write(self.places.report, assessment, timeline(self._history, assessment.run))
-        if self._settings.junit:
-            page.save(self._settings.junit, exports.junit(assessment))
-        if self._settings.markdown:
-            page.save(self._settings.markdown, exports.markdown(assessment))
-
-    def _reports(self) -> list[Path]:
-        return [path for path in (self.places.report, self._settings.junit, self._settings.markdown) if path]
-
-    def _set_aside_earlier_results(self) -> None:
-        if self.places.results.exists():
-            # Opening it refuses a file that is not a result file, or that another run is writing.
-            with contextlib.closing(Writer(self.places.results)):
-                set_aside(self.places.results)
-
-    def _set_aside_earlier_reports(self) -> None:
-        for path in self._reports():
-            set_aside(path)
-
-
-def set_aside(path: Path) -> Path:
-    """Rename an earlier run's file to `NAME.previous`. Return that path, to delete once this run has finished."""
-    try:
-        if path.is_file():
-            path.resolve().replace(_set_aside_path(path))
-    except OSError as error:
-        raise FatalError(f"cannot replace {path}, which is from an earlier run: {error.strerror}") from error
-    return _set_aside_path(path)
-
-
-def _set_aside_path(path: Path) -> Path:
-    real = path.resolve()
-    return real.with_name(f"{real.name}.previous")

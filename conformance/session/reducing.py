@@ -9,6 +9,7 @@ from contextlib import closing
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from conformance import outputs
 from conformance.checks import registry
 from conformance.checks.case_run import CaseRun
 from conformance.diagnose import reducer, screening
@@ -33,6 +34,7 @@ _MOST_PROPOSALS = 3
 
 def reduce(results: Path, settings: Settings, folder: Path, say: Progress, finish: bool = False) -> None:
     """Reduce what can be checked here, and write a round for the rest. With `finish`, write no further round."""
+    outputs.claim([(folder / name, kind) for name, kind in rounds.FILES.items()], settings.input_paths)
     if paddle_version() is None:
         _screen(files.read(results), settings, folder, say)
         return
@@ -58,8 +60,9 @@ def reduce(results: Path, settings: Settings, folder: Path, say: Progress, finis
         ]
         for line in handover.write(members, folder):
             say(line)
-    for name in (rounds.BUNDLE, rounds.STATE):
-        (folder / name).unlink(missing_ok=True)
+    for name, kind in rounds.FILES.items():
+        if not (zipfile.is_zipfile(results) and (folder / name).resolve() == results.resolve()):
+            outputs.remove(folder / name, kind)
 
 
 def _screen(run: Run, settings: Settings, folder: Path, say: Progress) -> None:

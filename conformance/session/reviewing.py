@@ -4,16 +4,15 @@ from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
+from conformance import outputs
 from conformance.errors import BadInput
 from conformance.history import assess, folder, sources
 from conformance.history.accepted import Acceptance
 from conformance.history.assess import Assessment
 from conformance.history.store import is_history
-from conformance.history.timeline import timeline
-from conformance.report import exports, page
+from conformance.report.files import Reports
 from conformance.results import files
 from conformance.results.records import Run, fresh_id, timestamp
-from conformance.session.recording import set_aside
 
 
 def compare(old: Path, new: Sequence[Path], accepted: Sequence[Acceptance], only_new: bool = False) -> Assessment:
@@ -39,21 +38,13 @@ def compare(old: Path, new: Sequence[Path], accepted: Sequence[Acceptance], only
     return assessment
 
 
-def report(
-    given: Sequence[Path], accepted: Sequence[Acceptance], html: Path, markdown: Path | None, junit: Path | None
-) -> Assessment:
+def report(given: Sequence[Path], accepted: Sequence[Acceptance], reports: Reports) -> Assessment:
     """Write the reports of the latest run among the `given` files."""
-    outputs = [path.resolve() for path in (html, markdown, junit) if path]
-    if {path.resolve() for path in given}.intersection(outputs):
-        raise BadInput("the report would overwrite one of its own inputs")
+    outputs.claim(reports.files, given)
     with closing(sources.gather(given, accepted)) as history:
         assessment = assess.assess(history, sources.latest(history, given), accepted)
         assessment.only_new = bool(assessment.run.excused)
-        page.write(html, assessment, timeline(history, assessment.run))
-    if markdown:
-        page.save(markdown, exports.markdown(assessment))
-    if junit:
-        page.save(junit, exports.junit(assessment))
+        reports.write(assessment, history)
     return assessment
 
 
@@ -68,8 +59,10 @@ def publish(
     replace: bool = False,
 ) -> Assessment:
     """Merge a run's shards, compare it with the history in the folder `kept`, add it there, and write its reports."""
-    html, markdown, junit = (output / name for name in ("report.html", "summary.md", "junit.xml"))
-    earlier_reports = [set_aside(path) for path in (html, markdown, junit)]
+    reports = Reports(output / "report.html", output / "summary.md", output / "junit.xml")
+    outputs.claim(outputs.with_previous(reports.files), given)
+    for file in reports.files:
+        outputs.set_aside(*file)
     parts, problems = _read_shards(given)
     with folder.opened(kept) as stored:
         needed = stored.index.recent(max(part.started for part in parts)) | {part.id for part in parts}
@@ -93,11 +86,9 @@ def publish(
                 history.set_promoted(name, timestamp())
             if assessment.run.results:
                 stored.save(history, name, assessment)
-            page.write(html, assessment, timeline(history, assessment.run))
-    page.save(markdown, exports.markdown(assessment))
-    page.save(junit, exports.junit(assessment))
-    for path in earlier_reports:
-        path.unlink(missing_ok=True)
+            reports.write(assessment, history)
+    for path, kind in reports.files:
+        outputs.remove(outputs.previous(path), kind)
     return assessment
 
 

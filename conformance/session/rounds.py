@@ -12,12 +12,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from conformance import archive, paths
+from conformance import archive, outputs
 from conformance.diagnose.reducer import is_same_failure
 from conformance.diagnose.shrinking import Move, Shrinker, size
 from conformance.errors import BadInput
 from conformance.matrix import programs
 from conformance.matrix.case import ProgramSubject
+from conformance.outputs import kinds
 from conformance.precision import PRECISIONS, Precision
 from conformance.reference.bundle import Bundle
 from conformance.reference.data import Reference
@@ -27,6 +28,7 @@ from conformance.results.records import Result, Run
 FORMAT = 1
 BUNDLE, STATE = "round.zip", "state.zip"
 _KIND = "reduction"
+FILES = {BUNDLE: kinds.BUNDLE, STATE: kinds.packed(_KIND)}
 _MOVES_PER_ROUND = 32
 _PROPOSAL: Move = ("proposal",)
 
@@ -119,7 +121,7 @@ def resume(folder: Path, run: Run) -> list[Task]:
 
 def load(path: Path) -> list[Task]:
     with archive.reading(str(path)):
-        return [_from_fields(fields, path) for fields in archive.unpack(_KIND, FORMAT, path.read_bytes(), str(path))]
+        return [_from_fields(fields, path) for fields in archive.read(_KIND, FORMAT, path)]
 
 
 def save(folder: Path, tasks: Sequence[Task]) -> None:
@@ -129,7 +131,7 @@ def save(folder: Path, tasks: Sequence[Task]) -> None:
         fields |= {"failure": task.failure.to_json(), "result": task.result.to_json()}
         fields["proposed"] = [Reference.of_subject(subject).pack() for subject in task.proposed]
         listed.append(fields | {"subject": Reference.of_subject(task.subject).pack()})
-    paths.write(folder / STATE, archive.pack(_KIND, FORMAT, listed, compress=True))
+    outputs.write(folder / STATE, FILES[STATE], archive.pack(_KIND, FORMAT, listed, compress=True))
 
 
 def _from_fields(fields: dict[str, Any], path: Path) -> Task:

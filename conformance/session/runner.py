@@ -6,9 +6,9 @@ from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 
-from conformance import compiled
+from conformance import compiled, outputs
 from conformance.checks import registry
-from conformance.checks.case_run import CaseRun
+from conformance.checks.case_run import CaseRun, tf32_override
 from conformance.checks.plan_store import PlanStore
 from conformance.checks.workers import Workers
 from conformance.diagnose import inner_values
@@ -18,7 +18,6 @@ from conformance.graphs import ids
 from conformance.matrix import programs
 from conformance.matrix.case import Case, Config, ProgramSubject
 from conformance.matrix.point import Point
-from conformance.oracle.budget import FP32
 from conformance.program import listing
 from conformance.reference.store import PaddleStore
 from conformance.results.records import Result
@@ -26,6 +25,7 @@ from conformance.session import fixed_cases, known_failures, replay
 from conformance.session.explaining import Explainer
 from conformance.session.selection import Job, Search, Selection
 from conformance.targets import plugin_loading
+from conformance.targets.builtin import Builtin
 from conformance.targets.protocols import HasNotes, supports
 
 Progress = Callable[[str], None]
@@ -47,7 +47,8 @@ class Session:
         self._progress = progress
         plans = PlanStore(self._settings.keep_plans, self._settings.old_plans, selection.seed)
         store, time_limit = selection.open_store(), self._settings.time_limit
-        self.workers = Workers(store, time_limit, slot, plans, selection.targets, selection.custom_ops)
+        override = next((tf32_override(job.target, job.case) for job in selection.jobs), "0")
+        self.workers = Workers(store, time_limit, slot, plans, selection.targets, selection.custom_ops, override)
         self._run: CaseRun | None = None
         self._retried: CaseRun | None = None
         self._explainer = Explainer(selection, folder, progress)
@@ -60,7 +61,10 @@ class Session:
         for target in self._selection.targets if self._settings.plugin_folders else ():
             if supports(target, HasNotes):
                 try:
-                    notes += self.workers.builder(FP32).call(target.notes)
+                    builder = self.workers.builder(self.workers.usual_override)
+                    notes += builder.call(target.notes)
+                    if isinstance(target, Builtin) and not self._settings.models:
+                        builder.call(target.require_records)
                 except FatalError:
                     raise
                 except (BadInput, CheckError):  # the checks themselves report a folder that does not load
@@ -73,9 +77,9 @@ class Session:
         selection, settings = self._selection, self._settings
         if not (selection.plugin_libraries or compiled.mappings(selection.folders)):
             return []
-        has_converters = any(folder.is_users and (folder.path / "convert.py").is_file() for folder in selection.folders)
+        has_converters = any(folder.is_users and folder.has("convert") for folder in selection.folders)
         is_used_by_name = bool(has_converters or settings.onnx or settings.engine)
-        builder = self.workers.builder(FP32)
+        builder = self.workers.builder(self.workers.usual_override)
         try:
             return builder.call(plugin_loading.check_libraries, selection.targets[0], is_used_by_name)
         except NotRun:  # each check will say so
@@ -129,8 +133,9 @@ class Session:
         result.reason = f"{count} configurations drawn; passed: {dict(passes)}"
         if smallest:
             config, failure = smallest
-            path = self._folder / "found" / f"{target.name}-{record.name}.yaml"
-            fixed_cases.write(path, config, f"{failure.symptom} in {failure.check} on {target.name}")
+            name = f"{target.name}-{record.name}.yaml"
+            content = fixed_cases.of_config(config, f"{failure.symptom} in {failure.check} on {target.name}")
+            path = outputs.write_new_folder(self._folder / "found", {name: content}) / name
             job = Job(target, Case(config, failure.route), failure.check)
             reason = f"{failure.case}, in {failure.check}: {failure.reason}\nwritten as a fixed case to {path}"
             result.fail(failure.symptom or "error", reason)
@@ -190,7 +195,7 @@ class Session:
         """List the program if a rule asks for a line. A dynamic one that fails is listed at its first run too."""
         rules = [rule for rule in self._selection.rules if rule.line and rule.applies(result, self.workers.environment)]
         lines = listing.lines(run.source.program) if rules else []
-        if result.outcome == "failed" and any(rule.expects(result) and not rule.fits(lines) for rule in rules):
+        if result.outcome == "failed" and any(rule.describes(result) and not rule.fits(lines) for rule in rules):
             store, subject = self.workers.store, run.case.config.subject or run.reference.subject
             observer = store if isinstance(store, PaddleStore) else StandIn(run.loader)
             if len(subject.points) > 1:

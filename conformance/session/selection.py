@@ -4,7 +4,7 @@ import dataclasses
 from dataclasses import dataclass
 from typing import Any
 
-from conformance import compiled, folders, paths, targets
+from conformance import compiled, folders, outputs, paths, targets
 from conformance.checks import registry
 from conformance.checks.base import Check
 from conformance.errors import BadInput
@@ -78,6 +78,8 @@ class Selection:
         self.custom_ops = compiled.libraries(self.folders, "CUSTOM_OPS", settings.custom_ops)
         if settings.only_new and not settings.baseline:
             raise BadInput("--only-new needs a --baseline, which shows what is not new")
+        if settings.old_plans and not settings.old_plans.is_dir() and settings.old_plans != settings.keep_plans:
+            raise BadInput(f"there are no plans at {settings.old_plans}. For a first run, leave out --old-plans")
         if not 0 <= (settings.retries or 0) <= _MOST_RETRIES:
             raise BadInput(f"--retries must be from 0 to {_MOST_RETRIES}")
         if settings.max_workspace < 1:
@@ -97,6 +99,8 @@ class Selection:
         self.jobs: list[Job] = []
         self.searches: list[Search] = []
         self.notes: list[str] = []
+        self.unproved: list[str] = []
+        """What the jobs cannot show, even if all of them pass."""
         self.narrowing = ""
         """The options, other than tier and shard, that narrowed the run. Runs that agree in it are comparable."""
         self.earlier: Run | None = None
@@ -139,6 +143,8 @@ class Selection:
         path = self.settings.results
         if path is None:
             raise BadInput("--resume needs --results FILE")
+        if outputs.is_stream(path):
+            raise BadInput(f"--resume needs a file, and {path} is a stream")
         if not path.is_file() or not path.stat().st_size:
             return
         run = files.read(path)
@@ -148,8 +154,11 @@ class Selection:
         for name, value in current.items():
             if (stored := getattr(run, name)) != value:
                 raise BadInput(f"{path} cannot be resumed: its {name} is {stored!r}, and this run's is {value!r}")
-        for job in self.jobs:
-            if job.key in run.results and run.results[job.key].definition != job.case.config.definition:
+        for job in (job for job in self.jobs if job.key in run.results):
+            result = run.results[job.key]
+            # The rules may have changed since, so what a rule has judged, or might now, is checked again.
+            has_rule = result.rule or any(rule.applies(result, run.environment) for rule in self.rules)
+            if has_rule or result.definition != job.case.config.definition:
                 del run.results[job.key]
         self.jobs = [job for job in self.jobs if job.key not in run.results]
         self.searches = [search for search in self.searches if search.key not in run.results]

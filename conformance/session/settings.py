@@ -51,7 +51,9 @@ class Settings:
     inputs: Sequence[Path] = ()
     arrays: Mapping[str, Array] | None = None
     """The inputs of one run, by name, in place of files."""
-    route: str = "lowered"
+    route: str | None = None
+    """By default, a model takes the plugin route if a plugin for one of its ops is named."""
+    max_error: float | None = None
     blame: bool = True
     reduce: bool | None = field(default=None, kw_only=True)
     """Whether to reduce what fails. By default, graphs are reduced and models are not."""
@@ -75,6 +77,8 @@ class Settings:
     results: Path | None = None
     report: Path | None = None
     junit: Path | None = None
+    pytest_junit: Path | None = None
+    """The file of pytest's own `--junitxml`."""
     markdown: Path | None = None
     keep_plans: Path | None = None
     write_bundle: Path | None = None
@@ -88,6 +92,14 @@ class Settings:
     """The command that replays a case of the matrix."""
     command: str = ""
     """The whole command line, which the result file records."""
+
+    @property
+    def input_paths(self) -> list[Path]:
+        """Return the files and folders that the run reads."""
+        single = (self.bundle, self.onnx, self.engine, self.baseline, self.paddle_python)
+        rules = (*self.known_failures, *self.accepted, *self.regressions, *self.steer_by)
+        code = (*self.plugin_folders, *self.plugin_libraries, *self.custom_ops)
+        return [*filter(None, single), *self.models, *self.inputs, *rules, *code]
 
     @classmethod
     def from_options(cls, options: Any, **overrides: Any) -> "Settings":

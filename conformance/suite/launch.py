@@ -14,7 +14,7 @@ from conformance.session.matrix_selection import MatrixSelection
 from conformance.session.selection import Job
 from conformance.suite.options import TEST_FILE
 from conformance.suite.plugin import ARGUMENTS, ERROR, LAUNCHER, SELECTION, job_of
-from conformance.suite.rootdir import joined
+from paddle_trt_pytest import joined
 
 _HERE = Path(__file__).parent
 _OWN_OPTIONS = ["-c", str(_HERE / "pytest.ini"), "--noconftest", "--assert=plain", "-p", "conformance.suite.plugin"]

@@ -2,6 +2,7 @@
 
 import argparse
 import math
+import os
 import re
 import shlex
 from collections.abc import Sequence
@@ -92,6 +93,7 @@ def settings_from(option: argparse.Namespace, launcher: str = "pytest", argument
     return Settings.from_options(
         option,
         bundle=option.bundle or (optional_bundle if optional_bundle and optional_bundle.exists() else None),
+        pytest_junit=Path(os.path.expandvars(option.xmlpath)).expanduser() if vars(option).get("xmlpath") else None,
         targets=targets,
         cases=cases,
         markers=option.markexpr,

@@ -19,7 +19,7 @@ from conformance.session.runner import Session
 from conformance.session.selection import Job, Search
 from conformance.suite.options import add_options, settings_from
 from conformance.suite.recorder import Recorder
-from conformance.suite.rootdir import joined
+from paddle_trt_pytest import joined
 
 LAUNCHER = "CONFORMANCE_LAUNCHER"
 """This variable holds the command that started the run, if that was not `pytest`. pytest-xdist's workers inherit it."""

@@ -1,16 +1,16 @@
 """Passes pytest's reports to the `Recording`, and gives pytest its verdict. Under xdist it runs in the controller."""
 
 import contextlib
-import os
 import sys
 from collections.abc import Generator, Iterable, Sequence
-from pathlib import Path
 from typing import Any
 
 import pytest
 
+from conformance import outputs
 from conformance.errors import BadInput
-from conformance.report import exports, page, summary
+from conformance.outputs import kinds
+from conformance.report import exports, summary
 from conformance.results.records import Result
 from conformance.session.recording import Recording
 from conformance.session.selection import Selection
@@ -21,6 +21,7 @@ _TESTS = ("test_case[", "test_latency[", "test_search[")
 class Recorder:
     def __init__(self, config: pytest.Config, selection: Selection, recording: Recording | None = None) -> None:
         self._option = config.option
+        self._pytest_junit = selection.settings.pytest_junit
         self._is_resumed = selection.earlier is not None
         self._recording = recording or Recording(selection.settings)
         self._recording.start(selection)
@@ -101,14 +102,14 @@ class Recorder:
 
     def _amend_pytests_junit(self) -> None:
         """Add the verdict to the file of `--junitxml`, which pytest has just written."""
-        if not getattr(self._option, "xmlpath", None):
+        if not (path := self._pytest_junit) or outputs.is_stream(path):
             return
-        path = Path(os.path.expandvars(self._option.xmlpath)).expanduser()
         with contextlib.suppress(OSError, BadInput):  # pytest reports a path that it cannot write
             if self._recording.assessment:
-                page.save(path, exports.with_verdict(path.read_bytes(), self._recording.assessment.verdict))
+                amended = exports.with_verdict(path.read_bytes(), self._recording.assessment.verdict)
+                outputs.write(path, kinds.PYTEST_JUNIT, amended)
             elif self._fatal:
-                path.unlink()
+                outputs.remove(path, kinds.PYTEST_JUNIT)
 
 
 def _is_ours(node_id: str) -> bool:

@@ -1,10 +1,10 @@
 """The interface of a target. `protocols.py` has what only some targets can do."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 from conformance.compat.target import ReleasedTargetMethods
 from conformance.folders import Folder
@@ -70,6 +70,18 @@ class Built:
     """The kernel that the builder chose for each layer, where it chooses by timing."""
     in_eight_bits: Sequence[bool] = field(default=(), kw_only=True)
     """For each layer that multiplies or pools, whether the engine inspector shows it to read an 8-bit tensor."""
+
+
+class Offer(NamedTuple):
+    """Something that a target would take from a plugin folder."""
+
+    op: str | None = None
+    """The op that it is for, or None if it is for any program."""
+    route: str | None = None
+    """The only route on which it is used, if there is one."""
+
+    def serves(self, ops: Collection[str], route: str) -> bool:
+        return (self.op is None or self.op in ops) and self.route in (None, route)
 
 
 class Loaded(Protocol):
@@ -141,6 +153,10 @@ class Target(ReleasedTargetMethods, ABC):
     def routes(self, op: Op) -> Sequence[str | None]:
         """Return the routes on which the target converts the op. Each makes a case of its own."""
         return [None]
+
+    def offers(self, folders: Sequence[Folder]) -> list[Offer]:
+        """In a worker, return what the target would take from these plugin folders."""
+        return [Offer()]
 
     def accumulator(self, precision: Precision, route: str | None) -> Precision:
         """Return the narrowest type in which the target may accumulate sums."""

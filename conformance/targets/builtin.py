@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 
 from conformance import catalog, compiled
-from conformance.errors import Unsupported
+from conformance.errors import FatalError, Unsupported
+from conformance.folders import Folder
 from conformance.matrix.record import Op
 from conformance.precision import PRECISIONS, Precision
 from conformance.program import model
-from conformance.targets.base import Source
+from conformance.targets.base import Offer, Source
 from conformance.targets.via_onnx import OnnxTarget
 
 
@@ -42,6 +43,32 @@ class Builtin(OnnxTarget):
         if source.route == "plugin" and compiled.mappings(self.folders) and not (is_model or has_plugin):
             raise Unsupported("Paddle saves this case without the op that is mapped to the plugin")
         return converted.SerializeToString()
+
+    def offers(self, folders: Sequence[Folder]) -> list[Offer]:
+        from conformance.convert import mapped, table
+
+        table.load(self.folders)
+        mapped.register(self.folders)
+        offers = []
+        for folder in folders:
+            # An op with no plugin is lowered on the plugin route too.
+            own = [Offer(op, None if route == "lowered" else route) for op, route in table.registered_in(folder.path)]
+            if not own and (folder.has("plugin") or folder.has("compiled")):  # it serves another folder's converter
+                own = [Offer(None, "plugin" if folder.has("plugin") else None)]
+            offers += own
+        return offers
+
+    def require_records(self) -> None:
+        """Raise if no case of the matrix, in any selection, would use a plugin folder's converters."""
+        records = catalog.load(self.folders).ops.values()
+        for folder in (folder for folder in self.folders if folder.is_users and not folder.has("op")):
+            offers = self.offers([folder])
+            uses = (({op.name, op.saved_as or ""}, route or "lowered") for op in records for route in self.routes(op))
+            if offers and not any(offer.serves(*use) for use in uses for offer in offers):
+                raise FatalError(
+                    f"{folder.path} would not be used: no record of {offers[0].op} takes the "
+                    f"{offers[0].route or 'lowered'} route. Write one in the folder's op.py"
+                )
 
     def notes(self) -> list[str]:
         from conformance.convert import registry

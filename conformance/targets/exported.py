@@ -5,16 +5,17 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from conformance import archive, limits, padded
 from conformance.errors import BadInput, Finding
+from conformance.folders import Folder
 from conformance.precision import Array, Shape, is_float
 from conformance.program.model import Value, parse
 from conformance.runtime.machine import Machine
 from conformance.runtime.plan import EngineStep, Plan
 from conformance.targets import plugin_loading
-from conformance.targets.base import Built, Feeds, Loaded, Source, Target
+from conformance.targets.base import Built, Feeds, Loaded, Offer, Source, Target
 from conformance.targets.via_onnx import OnnxTarget
 
 _NO_FIT = 10**12
@@ -36,16 +37,21 @@ class Ports(NamedTuple):
     outputs: list[Port]
     dtype: str | None = None
     """The name of the precision, where the file shows it."""
+    doubt: str = ""
+    """Why it does not."""
 
 
 @dataclass(frozen=True)
 class ExportedFile(Target):
+    largest: ClassVar[int] = limits.BUNDLE_ENTRY_BYTES
     path: Path = Path()
 
     @cached_property
     def _digest(self) -> str:
         try:
-            limits.check_bytes(str(self.path), self.path.stat().st_size, limits.BUNDLE_ENTRY_BYTES)
+            limits.check_bytes(str(self.path), self.path.stat().st_size, self.largest)
+            if not self.path.is_file():
+                raise BadInput(f"{self.path} is not a file")
             with self.path.open("rb") as file:
                 return hashlib.file_digest(file, "sha256").hexdigest()[:12]
         except OSError as error:
@@ -53,6 +59,13 @@ class ExportedFile(Target):
 
     def version(self) -> str:
         return self._digest
+
+    def offers(self, folders: Sequence[Folder]) -> list[Offer]:
+        """A file that needs a plugin holds its name."""
+        content = self.path.read_bytes()
+        names = [creator.name for folder in folders for creator in getattr(folder.load("plugin"), "CREATORS", ())]
+        is_used = self.plugin_libraries or any(folder.has("compiled") for folder in folders)
+        return [Offer()] if is_used or any(name.encode() in content for name in names) else []
 
     def ports(self) -> Ports:
         """In a worker, read the file's inputs and outputs. Raise `BadInput` if it cannot be read."""
@@ -121,9 +134,14 @@ def _wanted_dtype(value: Value, source: Source) -> str:
 @dataclass(frozen=True)
 class OnnxFile(ExportedFile, OnnxTarget):
     name = "onnx-file"
+    largest = limits.MODEL_BYTES
 
     def ports(self) -> Ports:
-        return self._ports_of(self._read())
+        from conformance.targets import onnx_precision
+
+        model = self._read()
+        dtype, doubt = onnx_precision.dtype_of_file(model)
+        return self._ports_of(model)._replace(dtype=dtype, doubt=f"in {self.path}, {doubt}")
 
     def convert(self, source: Source) -> bytes:
         """Return the file's graph, with casts from and to the names, the order and the dtypes of Paddle's model."""
@@ -191,13 +209,7 @@ class OnnxFile(ExportedFile, OnnxTarget):
         graph = model.graph
         weights = {tensor.name for tensor in graph.initializer}
         inputs = [port(info) for info in graph.input if info.name not in weights]
-        constants = [
-            *graph.initializer,
-            *(each.t for node in graph.node for each in node.attribute if each.t.data_type),
-        ]
-        dtypes = {*(dtype_of(tensor.data_type) for tensor in constants), *(each.dtype for each in inputs)}
-        dtype = "fp16" if "float16" in dtypes else "bf16" if "bfloat16" in dtypes else "fp32"
-        return Ports(inputs, [port(info) for info in graph.output], dtype)
+        return Ports(inputs, [port(info) for info in graph.output])
 
 
 @dataclass(frozen=True)
@@ -209,7 +221,7 @@ class EngineFile(ExportedFile):
         return machine.no_gpu, machine.no_gpu
 
     def ports(self) -> Ports:
-        from conformance.runtime import runner
+        from conformance.runtime import driver, runner
 
         plugin_loading.register(self)
         try:
@@ -218,7 +230,8 @@ class EngineFile(ExportedFile):
             raise BadInput(f"{self.path} is damaged, or a plan of another TensorRT or GPU: {finding.gist}") from None
         ports = [Port(*each) for each in inputs]
         half = {"float16": "fp16", "bfloat16": "bf16"}
-        dtype = next((half[port.dtype] for port in ports if port.dtype in half), None)
+        full = "tf32" if driver.gpus()[0].capability >= (8, 0) else "fp32"  # as TensorRT builds by default
+        dtype = next((half[end[1]] for end in (*inputs, *outputs) if end[1] in half), full)
         return Ports(ports, [Port(*each) for each in outputs], dtype)
 
     def convert(self, source: Source) -> bytes:

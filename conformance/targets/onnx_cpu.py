@@ -66,10 +66,13 @@ def _emulate_half_precision(graph: onnx.GraphProto) -> None:
     accuracy between nodes still shows as it would in half precision.
     """
     half_types = _change_types_to_fp32(graph)
+    types = {info.name: info.type.tensor_type.elem_type for info in (*graph.value_info, *graph.output)}
     nodes = []
     for node in graph.node:
         if node.op_type in ("Sigmoid", "Tanh"):  # ONNX Runtime's fp32 kernels are off by several ulps of 1
             nodes += _in_fp64(node)
+        elif node.op_type == "Sign" and types.get(node.output[0]) == TensorProto.INT64:
+            nodes += _in_fp64(node, TensorProto.INT64)  # ONNX Runtime 1.30 gives -1 for a large positive one
         else:
             nodes.append(node)
         producer = nodes[-1]
@@ -104,11 +107,11 @@ def _change_types_to_fp32(graph: onnx.GraphProto) -> dict[str, int]:
     return half_types
 
 
-def _in_fp64(node: onnx.NodeProto) -> list[onnx.NodeProto]:
-    """Return nodes that compute the unary `node` in fp64, and cast the result to fp32."""
+def _in_fp64(node: onnx.NodeProto, result: int = TensorProto.FLOAT) -> list[onnx.NodeProto]:
+    """Return nodes that compute the unary `node` in fp64, and cast its result back."""
     output = node.output[0]
     return [
         helper.make_node("Cast", [node.input[0]], [f"{output}/argument"], to=TensorProto.DOUBLE),
         helper.make_node(node.op_type, [f"{output}/argument"], [f"{output}/double"]),
-        helper.make_node("Cast", [f"{output}/double"], [output], to=TensorProto.FLOAT),
+        helper.make_node("Cast", [f"{output}/double"], [output], to=result),
     ]

@@ -1,11 +1,49 @@
 """Finds out whether an ONNX graph really computes in half precision."""
 
+from collections import Counter
+
 import onnx
 
 from conformance import subgraphs
 from conformance.tensors import onnx_type
 
+_NAMES = {onnx.TensorProto.FLOAT: "fp32", onnx.TensorProto.FLOAT16: "fp16", onnx.TensorProto.BFLOAT16: "bf16"}
 _MATRIX_PRODUCTS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
+
+
+def dtype_of_file(model: onnx.ModelProto) -> tuple[str | None, str]:
+    """Return the precision of a user's graph, or else None and why it is not clear.
+
+    Only tensors on the way from the inputs to the outputs count, and one sign of half precision is never enough.
+    """
+    graph = onnx.shape_inference.infer_shapes(model).graph
+    graphs = list(subgraphs.every_graph(graph))
+    declared = [info for each in graphs for info in (*each.input, *each.value_info, *each.output)]
+    floats = {info.name: _NAMES[code] for info in declared if (code := info.type.tensor_type.elem_type) in _NAMES}
+    inputs = {info.name for info in graph.input} - {tensor.name for tensor in graph.initializer}
+    live = {info.name for info in graph.output}
+    subgraphs.live_nodes(graph.node, live)
+    live.update(name for body in graphs[1:] for node in body.node for name in node.output)
+    varying, nodes = {info.name for body in graphs[1:] for info in body.input} | inputs, []
+    for node in (node for each in graphs for node in each.node):
+        if varying.intersection(subgraphs.reads(node)) and live.intersection(node.output):
+            varying.update(node.output)
+            nodes.append(node)
+    signs = {
+        "inputs": inputs,
+        "outputs": [info.name for info in graph.output],
+        "matrix products": [node.output[0] for node in nodes if node.op_type in _MATRIX_PRODUCTS],
+        "other ops": [node.output[0] for node in nodes if node.op_type not in (*_MATRIX_PRODUCTS, "Cast", "Identity")],
+    }
+    counts = {sign: Counter(floats[name] for name in names if name in floats) for sign, names in signs.items()}
+    halves = sorted({floats[name] for name in varying & floats.keys()} - {"fp32"})
+    if not halves:
+        return "fp32", ""
+    votes = [max(count, key=lambda name: (count[name], name != "fp32")) for count in counts.values() if count]
+    computing = counts["matrix products"] or counts["other ops"]
+    if len(halves) == 1 and (votes.count(halves[0]) >= 2 or set(computing) == set(halves)):
+        return halves[0], ""
+    return None, f"some tensors are in {' and '.join(halves)}, but most are not"
 
 
 def computes_in(model: onnx.ModelProto, dtype: str) -> bool:

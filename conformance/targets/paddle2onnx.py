@@ -8,11 +8,13 @@ import os
 import re
 import sys
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 from types import ModuleType
 
 from conformance.errors import Finding, NotRun, Unsupported
-from conformance.targets.base import Source
+from conformance.folders import Folder
+from conformance.targets.base import Offer, Source
 from conformance.targets.via_onnx import OnnxTarget, with_ends_in
 
 OPSET = 17
@@ -25,6 +27,10 @@ class Paddle2Onnx(OnnxTarget):
 
     def version(self) -> str | None:
         return importlib.metadata.version(self.name) if importlib.util.find_spec(self.name) else None
+
+    def offers(self, folders: Sequence[Folder]) -> list[Offer]:
+        """It has converters of its own, and takes only the libraries that a folder names."""
+        return [Offer() for folder in folders if folder.has("compiled")]
 
     def convert(self, source: Source) -> bytes:
         if not (importlib.util.find_spec("paddle") and self.version()):

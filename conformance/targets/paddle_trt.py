@@ -15,12 +15,13 @@ import numpy as np
 
 from conformance import archive, paths
 from conformance.errors import BadInput, Crash, Finding, NotRun, Unreadable, Unsupported
+from conformance.folders import Folder
 from conformance.precision import Array, is_float
 from conformance.program import pir
 from conformance.program.flow import chains_arithmetic
 from conformance.program.model import parse
 from conformance.runtime.machine import Machine
-from conformance.targets.base import Built, Feeds, Source, Target
+from conformance.targets.base import Built, Feeds, Offer, Source, Target
 
 FORMAT = 1
 _KIND = "paddle-trt model"
@@ -59,6 +60,10 @@ class PaddleTrt(Target):
     def obstacles(self, machine: Machine) -> tuple[str | None, str | None]:
         lack = _about(self.paddle_python)["lack"] if self.paddle_python else _NO_INTERPRETER
         return lack, lack
+
+    def offers(self, folders: Sequence[Folder]) -> list[Offer]:
+        """It has converters of its own, and takes only the libraries that a folder names."""
+        return [Offer() for folder in folders if folder.has("compiled")]
 
     def convert(self, source: Source) -> bytes:
         """Pack the saved model in both of Paddle's formats. A bundle may carry it to any version of Paddle."""

@@ -5,7 +5,7 @@ import hashlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from conformance import paths
+from conformance import __version__, paths
 from conformance.errors import Finding, NotRun
 from conformance.precision import Array, Shape, is_float
 from conformance.program import keeping
@@ -148,6 +148,26 @@ class OnnxTarget(Target):
 
     def _register(self) -> None:
         plugin_loading.register(self)
+
+
+def for_deployment(converted: bytes) -> bytes:
+    """Return the ONNX model as it is handed over.
+
+    TensorRT's parser tells function bodies apart by name alone. Without a plugin's library, it would give every node of
+    that plugin the first one's body. So bodies that differ are left out, and the parser then asks for the library.
+    """
+    import onnx
+
+    model = onnx.load_from_string(converted)
+    model.producer_name, model.producer_version = "paddle-trt-conformance", __version__
+    bodies: dict[str, set[bytes]] = {}
+    for function in model.functions:
+        bodies.setdefault(function.name, set()).add(b"".join(node.SerializeToString() for node in function.node))
+    kept = [function for function in model.functions if len(bodies[function.name]) == 1]
+    functions = onnx.ModelProto(functions=kept).functions
+    del model.functions[:]
+    model.functions.extend(functions)
+    return model.SerializeToString()
 
 
 def with_ends_in(model: Any, old: str, new: str) -> Any:

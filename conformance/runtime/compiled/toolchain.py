@@ -10,7 +10,7 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from conformance import paths
+from conformance import outputs, paths
 from conformance.errors import BadInput, NotRun
 
 VARIABLE = "TENSORRT_INCLUDE"
@@ -89,5 +89,5 @@ def host_library() -> Path:
     key = hashlib.sha256(b"".join(map(Path.read_bytes, files)) + repr(compiler()).encode()).hexdigest()[:16]
     path = paths.cache("hosts") / f"{key}.so"
     if not path.is_file():
-        paths.write_to_cache(path, compile_library([here / "host.cpp"]))
+        outputs.write_to_cache(path, compile_library([here / "host.cpp"]))
     return path
