@@ -63,6 +63,8 @@ def _results(number: int, random: np.random.Generator) -> Iterator[Result]:
                 fails = [index == 2 or (op == "pad3d" and number >= UPGRADE)] * 3
             if fails[0]:
                 result.fail("mismatch", "output 0 is outside its budget (synthetic)")
+                if target == "builtin" and index == 1:  # a wrong answer is never flaky
+                    result.fail("hang", "the worker gave no answer (synthetic)")
                 result.attempts = fails.index(False) + 1 if False in fails else len(fails)
                 result.failed_attempts = sum(fails[: result.attempts])
                 result.budget_used, result.replay = 40.0, f"pytest --case {result.case} -m {check} --target={target}"

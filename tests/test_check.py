@@ -13,7 +13,7 @@ import pytest
 
 from conformance import limits
 from conformance.cli import main
-from conformance.program import pir, saved
+from conformance.program import locating, pir
 from conformance.results import files
 
 SMALL = "模型 one"
@@ -38,7 +38,8 @@ def results():
 @pytest.mark.parametrize("given", ["", "/inference", "/inference.json", "/inference.pdiparams"])
 def test_a_model_is_found_by_its_folder_prefix_or_either_file(saved_models, given):
     (saved_models / SMALL / "config.json").write_text("{}")
-    assert saved.locate(Path(f"{saved_models / SMALL}{given}")) == saved_models / SMALL / "inference.json"
+    with locating.models_at(Path(f"{saved_models / SMALL}{given}")) as [place]:
+        assert (place.name, locating.locate(place.path)) == (SMALL, saved_models / SMALL / "inference.json")
 
 
 def test_both_formats_pass_with_dynamic_shapes_and_again_from_a_bundle_with_no_paddle(check, checkout):
@@ -126,7 +127,6 @@ BAD = {
     "last.pdparams is a training": (None, ["training/last.pdparams"]),
     r"reach outside the model \(save_combine\)": (lambda: with_op("save_combine"), [SMALL]),
     "no model at nothing": (None, ["nothing"]),
-    "several models": (lambda: shutil.copytree("deep", SMALL, dirs_exist_ok=True), [SMALL]),
     "names 'x', but the model's inputs are image": (None, [SMALL, "--shape=x=1x3x8x8"]),
     r"shape 1x4x8x8: the model takes \?x3x\?x8": (None, [SMALL, "--shape=image=1x4x8x8"]),
     "must grow": (None, [SMALL, "--shape=image=2x3x8x8:1x3x8x8:3x3x8x8"]),
@@ -164,7 +164,13 @@ def test_a_model_takes_the_options_of_the_matrix(check):
     overflow = "overflow", "--dtype=fp16", "--checks=convert", "--shape=image=1x3x4x8"
     assert check(*overflow)[0] == 1
     assert results()["model-overflow-fp16", "convert"].reason.startswith("multiply number 1 overflows fp16")
-    rule = {"name": "r", "cases": "model-overflow-*", "target": "builtin", "checks": "convert", "symptom": "mismatch"}
+    rule = {
+        "name": "r",
+        "cases": "model-overflow-fp16",
+        "target": "builtin",
+        "checks": "convert",
+        "symptom": "mismatch",
+    }
     Path("rules.yaml").write_text(json.dumps({"format": 1, "rules": [{**rule, "reason": "It overflows."}]}))
     assert check(*overflow, "--known-failures=rules.yaml")[0] == 0
     assert results()["model-overflow-fp16", "convert"].outcome == "known"

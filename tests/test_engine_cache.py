@@ -2,7 +2,9 @@ import dataclasses
 
 import pytest
 
-from conformance import archive, paths
+from conformance import archive, outputs
+from conformance.errors import FatalError
+from conformance.outputs import kinds
 from conformance.runtime.cache import EngineCache, Key, platform
 
 KEY = Key(b"graph", {"x": ((1,), (2,), (3,))}, {"tf32": False}, ("tensorrt-rtx", "1.6", "GPU A"))
@@ -45,9 +47,9 @@ def test_a_reader_never_sees_a_file_that_is_being_written(tmp_path, monkeypatch)
 
 
 def test_a_write_that_fails_keeps_the_old_file(tmp_path):
-    path = tmp_path / "file"
+    path = tmp_path / ("0" * 32)
     path.write_bytes(b"old")
-    with pytest.raises(OSError), paths.replacing(path) as file:
+    with pytest.raises(FatalError), outputs.opened(path, kinds.CACHED) as file:
         file.write(b"half of the n")
         raise OSError
     assert path.read_bytes() == b"old" and list(tmp_path.iterdir()) == [path]

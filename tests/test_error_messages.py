@@ -56,10 +56,12 @@ def test_a_full_cache(checkout):
 def test_a_working_folder_that_cannot_be_written(checkout):
     (checkout.path / ".conformance").symlink_to("/proc")
     outcome = checkout.conformance("run", "-q", "-p", "no:cacheprovider", *ROLL)
-    assert_stopped_with(outcome, "cannot write results to .conformance")
+    assert_stopped_with(outcome, "cannot write .conformance")
 
 
-@pytest.mark.parametrize(("size", "words"), [(600, "cannot write results to"), (20_000, "cannot write results.html")])
+@pytest.mark.parametrize(
+    ("size", "words"), [(600, "cannot write results.jsonl"), (20_000, "cannot write results.html")]
+)
 def test_a_full_disk_leaves_nothing_green(checkout, size, words):
     arguments = "run", "-q", *ROLL[:2], "convert", "--results=results.jsonl"
     assert checkout.conformance(*arguments).status == 0

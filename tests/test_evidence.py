@@ -218,5 +218,8 @@ def test_the_cache_key_covers_the_code_that_computes_references(pytestconfig):
         "graphs/recipe",
         "limits",
         "ops/families",
+        "outputs/__init__",
+        "outputs/kinds",
+        "outputs/ledger",
         "paths",
     }

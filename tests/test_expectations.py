@@ -319,7 +319,7 @@ def test_a_rounded_number_may_lie_between_the_values_that_the_runs_gave(check):
 def test_the_choices_survive_sampling_and_packing(check):
     layer = linear(64, 5)
     model = check(lambda x: layer(x).argmax(1), normal(30000, 64))
-    sample = Reference.unpack(model.run.reference.sample(4000).pack(), "a sample")
+    sample = Reference.unpack(model.run.reference.sample(4000, model.run.arithmetic).pack(), "a sample")
     [labels], [expected] = model.answer, sample.points[0].outputs
     labels[expected.indices[expected.choices.at[0]]] = expected.choices.values[0]
     assert not model.objection(labels, reference=sample)
@@ -349,7 +349,7 @@ def test_rows_that_nearly_tie_may_swap_and_cross_the_cut(best_rows):
     )
     assert not np.allclose(output, best_rows.answer[0], rtol=0.05)
     assert (passed.outcome, passed.expectation) == ("passed", "rows") and 0 < passed.undecided < 0.3
-    packed = Reference.unpack(best_rows.run.reference.sample(16).pack(), "a sample")
+    packed = Reference.unpack(best_rows.run.reference.sample(16, best_rows.run.arithmetic).pack(), "a sample")
     assert not best_rows.objection(output, reference=packed)
 
 

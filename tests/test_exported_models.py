@@ -159,10 +159,10 @@ def test_a_custom_op_is_named_in_either_format(check):
 
 
 def test_weights_that_are_stored_as_int8_belong_to_their_program(check):
-    weights = saved.load(Path("classifier"), None).weights
+    weights = saved.load(Path("classifier/model"), None).weights
     stored = {name: (array * 50).astype("int8") if array.ndim == 4 else array for name, array in weights.items()}
     Path("classifier/model.pdiparams").write_bytes(pir.pack_parameters(stored))
-    loaded = saved.load(Path("classifier"), None).weights
+    loaded = saved.load(Path("classifier/model"), None).weights
     assert all(loaded[name].dtype == np.float32 and np.array_equal(loaded[name], stored[name]) for name in weights)
 
 
@@ -202,7 +202,11 @@ def test_an_archive_writes_nothing_outside_and_a_damaged_one_is_named(check, tmp
     with tarfile.open("bad.tar", "w") as archive:
         archive.add("classifier/model.json", f"../../../../../../../../{tmp_path}/escaped/model.json")
     status, output = check("bad.tar")
-    assert status == 2 and "bad.tar/escaped/model.pdiparams is missing" in output and not Path("escaped").exists()
+    assert (
+        status == 2
+        and re.search("bad.tar/.*/escaped/model.pdiparams is missing", output)
+        and not Path("escaped").exists()
+    )
     Path("cut.tar.gz").write_bytes(Path(shutil.make_archive("whole", "gztar", "classifier")).read_bytes()[:300])
     status, output = check("cut.tar.gz")
     assert status == 2 and "cut.tar.gz is cut off or damaged" in output

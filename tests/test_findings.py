@@ -1,5 +1,6 @@
 """From a failure to its cause, its reproduction and a fixed case; and the findings that the docs list."""
 
+import dataclasses
 import importlib.metadata
 import importlib.util
 import os
@@ -13,7 +14,7 @@ from pathlib import Path
 import pytest
 from runs import result
 
-from conformance import folders
+from conformance import folders, outputs
 from conformance.checks.case_run import CaseRun
 from conformance.checks.registry import perform
 from conformance.diagnose import reproduction
@@ -53,7 +54,8 @@ def test_failures_are_grouped_by_the_values_that_explain_them():
 def test_a_reproduction_passes_where_nothing_is_wrong(workers, records, tmp_path, case):
     case_run = CaseRun(workers, Builtin(folders.discover()), Case(records.config(case)))
     for check in ("convert", "build"):
-        done = reproduce(reproduction.export(case_run, perform(case_run, check), tmp_path / check))
+        as_if_failed = dataclasses.replace(perform(case_run, check), symptom="error")
+        done = reproduce(outputs.write_new_folder(tmp_path / check, reproduction.files(case_run, as_if_failed)))
         assert done.returncode == 0, done.stdout + done.stderr
 
 

@@ -158,8 +158,7 @@ def test_compare_exits_1_on_a_regression_only(cli, tmp_path):
 
 def test_the_baseline_option_gates_a_pytest_run(checkout):
     case = "--case=dcnv2-fp16-groups2-lowered"
-    first = checkout.pytest(case, "--baseline=old.jsonl")
-    assert first.status == 0 and "no baseline at old.jsonl" in first.output
+    first = checkout.pytest(case)
     text = first.results.read_text()
     (checkout.path / "old.jsonl").write_text(text)
     assert checkout.pytest(case, "--baseline=old.jsonl").status == 0

@@ -103,7 +103,8 @@ def test_a_rule_for_a_small_error_excuses_no_gross_one(tmp_path, pair, symptom, 
 
 
 def test_a_line_narrows_a_rule_to_ops_with_certain_attributes(checkout):
-    rule = "  - {{name: r, cases: graph-*, target: builtin, checks: convert, symptom: mismatch, reason: x, line: '{}'}}"
+    rule = "  - {{name: r, cases: graph-*, target: builtin, checks: convert, symptom: mismatch, reason: x, "
+    rule += "most_error: 10, line: '{}'}}"
     checkout.edit("conformance/convert/ops/unary.py", "factor = numbers[0] if", "factor = numbers[0] * 1.5 if")
 
     def run(line):
@@ -118,7 +119,8 @@ def test_a_line_narrows_a_rule_to_ops_with_certain_attributes(checkout):
 
 @pytest.mark.parametrize("from_bundle", [False, True])
 def test_a_line_may_ask_for_the_extents_of_the_first_run(checkout, from_bundle):
-    rule = "  - {{name: r, cases: graph-*, target: builtin, checks: convert, symptom: mismatch, reason: x, line: '{}'}}"
+    rule = "  - {{name: r, cases: graph-*, target: builtin, checks: convert, symptom: mismatch, reason: x, "
+    rule += "most_error: 10, line: '{}'}}"
     checkout.write("mine/convert.py", WRONG_RELU)
     chosen = ["--case=graph-fp16-dynamic_gate", "--plugins=mine", "-m", "convert"]
     if from_bundle:

@@ -57,6 +57,13 @@ def test_a_slowdown_that_lasts_is_still_a_regression(sample, level):
     assert regressions(quiet, slowed) == ["latency"]
 
 
+@pytest.mark.parametrize("spared", [0, 0.4, 0.8])
+def test_a_slowdown_that_spares_one_round_is_a_regression(sample, spared):
+    quiet, _ = sample(lambda now: 25)
+    slowed, _ = sample(lambda now: 25 if spared <= now < spared + 0.2 else 27)
+    assert regressions(quiet, slowed) == ["latency"]
+
+
 def test_a_slow_model_is_timed_only_once(sample):
     assert sample(lambda now: 13704) == ([13704] * latency.REBUILDS, latency.REBUILDS)
 

@@ -87,7 +87,7 @@ def test_a_dtype_that_the_gpu_lacks_is_not_run_and_not_required(workers, records
     results = [perform(case_run, check) for check in ("convert", "build", "accuracy", "serialization")]
     assert [each.outcome for each in results] == ["passed", "not-run", "not-run", "not-run"]
     assert results[2].reason == f"{dtype} needs compute capability 8.0, and the Tesla T4 has 7.5"
-    required = dataclasses.replace(run(1, *results), require_gpu=True)
+    required = dataclasses.replace(run(1, *results, result("op-fp32-a")), require_gpu=True)
     assert decide(required).name == "partial"
     required.results["another"] = result(outcome="not-run")
     assert decide(required).name == "failed"

@@ -13,9 +13,9 @@ from conformance.convert.registry import converter
 def convert(graph, node):
     mark = pathlib.Path(__file__).with_name("has failed")
     x, limit = graph.term(node.inputs[0]), node["threshold"]
-    factor = 1 if mark.exists() else 2
+    divisor = 1 if mark.exists() else 0
     mark.touch()
-    return (x - x.at_least(-limit).at_most(limit)) * factor
+    return (x - x.at_least(-limit).at_most(limit)) * (1 / divisor)
 """
 RECORD = """
 from conformance.ops import F, op
@@ -54,7 +54,7 @@ def test_a_new_failure_is_run_again_and_traced_to_the_plugin_folders_commit(chec
 
     checkout.write("mine/op.py", RECORD)
     chosen = ("--plugins=mine", "-m", "shrunk and convert", "--case=shrunk-fp32-static")
-    commit(FAILS_ONCE.replace("else 2", "else 1"))
+    commit(FAILS_ONCE.replace("else 0", "else 1"))
     checkout.pytest(*chosen).results.rename(checkout.path / "good.jsonl")
 
     (checkout.path / "mine/has failed").unlink()
@@ -63,7 +63,7 @@ def test_a_new_failure_is_run_again_and_traced_to_the_plugin_folders_commit(chec
     assert (flaky.status, flaky.of("convert").attempts, flaky.of("convert").failed_attempts) == (0, 2, 1)
     assert "1 flaky" in flaky.output
 
-    bad = commit(FAILS_ONCE.replace("= 1 if", "= 2 if"))
+    bad = commit(FAILS_ONCE.replace("= 1 if", "= 0 if"))
     broken = checkout.pytest(*chosen, "--baseline=good.jsonl", "--only-new")
     assert broken.status == 1 and "in all 3 attempts" in broken.output and f"→ {bad}" in broken.output
     broken.results.rename(checkout.path / "bad.jsonl")

@@ -74,5 +74,5 @@ def test_an_old_plan_gives_the_same_outputs_or_is_refused_or_fails(checkout):
 
 def test_a_generated_graph_has_no_old_plan_check_and_a_fixed_one_has(checkout):
     cases = ["graph-fp32-static-nchw-tanh-abs-s1n0", "graph-fp32-two_activations"]
-    run = checkout.pytest(*(f"--case={each}" for each in cases), "-m", "old_plan", "--old-plans=plans").run
+    run = checkout.pytest(*(f"--case={each}" for each in cases), "-m", "old_plan", "--old-plans=.").run
     assert [each.case for each in run.results.values()] == cases[1:]

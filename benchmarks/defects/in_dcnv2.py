@@ -179,7 +179,7 @@ DCNV2 = [
     subtle(
         "TF32 is offered as fp32",
         LOWERED,
-        ("conformance/runtime/edition.py", '"1" if tf32 else "0"', '"1"'),
+        ("conformance/runtime/edition.py", '    return "0"\n', '    return "1"\n'),
         (BUILD, "config.clear_flag", "config.set_flag"),
     ),
 ]

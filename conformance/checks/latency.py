@@ -17,6 +17,8 @@ REBUILDS = 5
 """The number of samples. Each comes from its own engine, since two builds differ more than two runs of one."""
 _SPAN_SECONDS = 0.75
 """The least time that a case's timings are spread over. A GPU can run a few percent slow for a quarter of a second."""
+_LONG_SPAN_SECONDS, _DISTURBED = 2.0, 1.02
+"""If two rounds differ by that ratio, timing goes on for so long that a disturbance is in the minority."""
 _PAUSE_SECONDS = 0.2
 """The pause between two rounds of timing. Constant load in its place could make the GPU throttle."""
 
@@ -93,14 +95,19 @@ def read_timers() -> list[float]:
     disturbance slows all of its timings alike, which the gate would take for a significant change.
     """
     try:
-        end = time.monotonic() + _SPAN_SECONDS
-        rounds = [[timer() for timer in _timers]]
-        while time.monotonic() < end or len(rounds) % 2 == 0:  # an even number of rounds has no middle one
+        start, rounds = time.monotonic(), [[timer() for timer in _timers]]
+        # An even number of rounds has no middle one.
+        while time.monotonic() < start + _span(rounds) or len(rounds) % 2 == 0:
             time.sleep(_PAUSE_SECONDS)
             rounds.append([timer() for timer in _timers])
         return [statistics.median(timings) for timings in zip(*rounds, strict=True)]
     finally:
         _timers.clear()
+
+
+def _span(rounds: list[list[float]]) -> float:
+    levels = list(map(statistics.median, rounds))
+    return _LONG_SPAN_SECONDS if max(levels) > _DISTURBED * min(levels) else _SPAN_SECONDS
 
 
 CHECK = Check(

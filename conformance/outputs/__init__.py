@@ -66,7 +66,8 @@ def write_to_cache(path: Path, content: bytes) -> None:
     try:
         write(path, kinds.CACHED, content)
     except FatalError as error:
-        raise FatalError(f"{error}; CONFORMANCE_CACHE selects another folder for the cache") from error
+        cause, advice = getattr(error.__cause__, "strerror", error), "CONFORMANCE_CACHE selects another folder"
+        raise FatalError(f"cannot write to the cache {path.parent}: {cause}; {advice}") from error
 
 
 def open_log(path: Path, kind: Kind) -> BinaryIO:

@@ -87,8 +87,8 @@ def _write(run: CaseRun, folder: Path) -> str:
             files[ENGINE] = step.engine
             note += f" and {folder / ENGINE}"
         if names := sorted({payload.name for payload in run.built.payloads}):
-            note += f". Load the plugins {', '.join(names)} first"
-            note += "; `conformance build-plugins` compiles DCNv2 into a library" if "DCNv2" in names else ""
+            note += f". They need the plugins {', '.join(names)}"
+            note += ". `conformance build-plugins` compiles DCNv2 into a library" if "DCNv2" in names else ""
     outputs.write_files(folder, files, kinds.EXPORT)
     for name in (ONNX, ENGINE):
         outputs.remove(outputs.previous(folder / name), kinds.EXPORT)

@@ -17,7 +17,8 @@ from conformance.suite.plugin import ARGUMENTS, ERROR, LAUNCHER, SELECTION, job_
 from paddle_trt_pytest import joined
 
 _HERE = Path(__file__).parent
-_OWN_OPTIONS = ["-c", str(_HERE / "pytest.ini"), "--noconftest", "--assert=plain", "-p", "conformance.suite.plugin"]
+_OWN_OPTIONS = ["-c", str(_HERE / "pytest.ini"), "--noconftest", "--assert=plain", "--import-mode=importlib"]
+_OWN_OPTIONS += ["-p", "conformance.suite.plugin"]
 _EMPTY_SELECTION = "the arguments select no case"
 
 
