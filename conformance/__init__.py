@@ -1,17 +1,10 @@
-"""A conformance and regression suite for PaddlePaddle on TensorRT.
-
-PYTEST_DONT_REWRITE
-"""
+"""A conformance and regression suite for PaddlePaddle on TensorRT."""
 
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from conformance import compat
-
 __version__ = "0.2.0"
 __all__ = ["assert_conforms", "check_model"]
-
-compat.install()
 
 if TYPE_CHECKING:
     from conformance.api import assert_conforms, check_model

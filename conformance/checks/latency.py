@@ -81,13 +81,6 @@ def _add_timer(
     return built.execution, list(built.tactics) or None
 
 
-def prepare_timers(target: Target, converted: bytes, source: Source, feeds: Feeds, count: int) -> str | None:
-    """In a worker, build and load the engine `count` times. Return how its plugins run."""
-    for index in range(count):
-        execution, _ = _add_timer(target, converted, source, feeds, index == 0)
-    return execution
-
-
 def read_timers() -> list[float]:
     """In a worker, take one sample of each engine that `prepare_timers` loaded, and unload them.
 

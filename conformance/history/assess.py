@@ -85,10 +85,6 @@ class Assessment:
         return anything_ran and not (self.regressions or self.run.gaps or self.problems)
 
     @property
-    def is_clean(self) -> bool:
-        return self.verdict.exit_status == 0
-
-    @property
     def compared_anything(self) -> bool:
         """Return whether at least one check ran, with the same definition, in both the run and its baseline."""
         earlier = self.baseline.results if self.baseline else {}

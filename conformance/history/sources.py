@@ -58,10 +58,6 @@ def recent_runs(given: Sequence[Path]) -> Iterator[Run]:
         yield from (history.load(run.id) for run in history.runs()[-WINDOW:])
 
 
-def add_beside(history: History, part: Run) -> str:
-    return history.add_beside(part)
-
-
 def latest(history: History, given: Sequence[Path]) -> str:
     """Return the name of the newest run. `given` is where the history came from, for the error message."""
     runs = history.runs()

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Protocol
 
-from conformance.compat.target import ReleasedTargetMethods
 from conformance.folders import Folder
 from conformance.matrix.record import Op
 from conformance.oracle.budget import default_accumulator
@@ -98,7 +97,7 @@ class Loaded(Protocol):
 
 
 @dataclass(frozen=True)
-class Target(ReleasedTargetMethods, ABC):
+class Target(ABC):
     """A way from a Paddle program to TensorRT. A subclass needs a `name`, `convert`, `build` and `load`.
 
     Those three methods run in worker processes, so import heavy libraries inside them. They may raise `Unsupported`

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol, TypeGuard, TypeVar
 
-from conformance.compat.target import ReleasedTargetMethods
 from conformance.precision import Array, Shape
 from conformance.targets.base import Feeds, Kernels, Loaded, Source, Target
 
@@ -83,7 +82,5 @@ class HasNotes(Protocol):
 
 
 def supports(target: Target, protocol: Callable[..., P]) -> TypeGuard[P]:
-    """Return whether the target's class defines methods of `protocol`."""
-    methods = [name for name in vars(protocol) if not name.startswith("_")]
-    classes = [each for each in type(target).__mro__ if each is not ReleasedTargetMethods]
-    return any(name in vars(each) for name in methods for each in classes)
+    """Return whether the target has all the methods of `protocol`."""
+    return all(hasattr(target, name) for name in vars(protocol) if not name.startswith("_"))
