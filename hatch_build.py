@@ -1,6 +1,6 @@
-"""Picks the dependencies for one major version of CUDA: 13, or 12 with `CONFORMANCE_CUDA=12 pip install ...`.
+"""Picks the dependencies for `CONFORMANCE_CUDA` (13 or 12) and `CONFORMANCE_PADDLE` (cpu or gpu).
 
-An extra cannot do this. It can only add packages, and those for CUDA 12 and 13 overwrite each other's files.
+An extra cannot do this. It can only add packages, and the alternatives overwrite each other's files.
 """
 
 import os
@@ -9,11 +9,14 @@ from typing import Any
 from hatchling.metadata.plugin.interface import MetadataHookInterface
 
 
-class CudaDependencies(MetadataHookInterface):
+class Dependencies(MetadataHookInterface):
     def update(self, metadata: dict[str, Any]) -> None:
-        version = os.environ.get("CONFORMANCE_CUDA") or "13"
-        if version not in self.config["cuda"]:
-            raise ValueError(f"CONFORMANCE_CUDA is {version!r}; choose from {', '.join(self.config['cuda'])}")
-        cuda = self.config["cuda"][version]
-        metadata["dependencies"] = [*self.config["dependencies"], *cuda["dependencies"]]
+        cuda, paddle = self._chosen("cuda", "13"), self._chosen("paddle", "cpu")
+        metadata["dependencies"] = [*self.config["dependencies"], *cuda["dependencies"], *paddle["dependencies"]]
         metadata["optional-dependencies"] = {**self.config["extras"], **cuda["extras"]}
+
+    def _chosen(self, table: str, default: str) -> dict[str, Any]:
+        variable = f"CONFORMANCE_{table.upper()}"
+        if (choice := os.environ.get(variable) or default) not in self.config[table]:
+            raise ValueError(f"{variable} is {choice!r}; choose from {', '.join(self.config[table])}")
+        return self.config[table][choice]

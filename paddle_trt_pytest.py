@@ -1,31 +1,12 @@
 """The hooks that pytest loads in every project where paddle-trt-conformance is installed.
 
-They stand outside the package and import none of it, since a project may have a package `conformance` of its own.
+They stand outside the package, and import it only in a checkout: a project may have a `conformance` of its own.
 """
 
-from collections.abc import Generator, Iterable
+from collections.abc import Generator
 
 import pytest
 
-_PATH_OPTIONS = (
-    "--bundle",
-    "--plugins",
-    "--plugin-library",
-    "--custom-ops",
-    "--known-failures",
-    "--results",
-    "--report",
-    "--baseline",
-    "--accepted",
-    "--keep-plans",
-    "--old-plans",
-    "--regressions",
-    "--paddle-python",
-    "--engine-cache",
-    "--timing-cache",
-    "--junit",
-    "--markdown",
-)
 _reasons_to_skip: list[str] = []
 
 
@@ -48,17 +29,6 @@ def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestR
     return report
 
 
-def joined(arguments: Iterable[str]) -> tuple[str, ...]:
-    """Return the arguments, with each of our path options and its value joined into one word."""
-    words: list[str] = []
-    for word in map(str, arguments):
-        if words and words[-1] in _PATH_OPTIONS and not word.startswith("-"):
-            words[-1] += f"={word}"
-        else:
-            words.append(word)
-    return tuple(words)
-
-
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None]:
     """Make `pytest --bundle /elsewhere/pr.zip` work in a checkout. Anywhere else, do nothing.
@@ -69,7 +39,9 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None
     invocation = early_config.invocation_params
     in_checkout = (invocation.dir / "paddle_trt_pytest.py").is_file()
     missed_configuration = early_config.inipath != invocation.dir / "pyproject.toml"
-    arguments = joined(invocation.args)
-    if in_checkout and missed_configuration and arguments != invocation.args:
-        raise SystemExit(pytest.main(list(arguments), list(invocation.plugins or ())))
+    if in_checkout and missed_configuration:
+        from conformance.suite.options import joined
+
+        if (arguments := joined(invocation.args)) != invocation.args:
+            raise SystemExit(pytest.main(list(arguments), list(invocation.plugins or ())))
     return (yield)

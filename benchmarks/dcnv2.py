@@ -16,13 +16,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from conformance import folders
+from conformance.convert import whole
 from conformance.precision import PRECISIONS
 from conformance.program.model import Node, Program, Value
 from conformance.runtime import edition
+from conformance.system import folders
+from conformance.system.workers import Worker
 from conformance.targets import plugin_loading
 from conformance.targets.builtin import Builtin
-from conformance.workers import Worker
 
 
 @dataclass
@@ -95,7 +96,7 @@ def ours(layer: Any, exact: Any, dtype: str, route: str, nhwc: bool, target: Bui
         for name in ("x", "offset", "mask")
     }
     spans = {name: host.Span(precision.storage, (array.shape,) * 3) for name, array in feeds.items()}
-    model = registry.to_onnx(program(layer, nhwc), precision, route)
+    model = whole.to_onnx(program(layer, nhwc), precision, route)
     runner = Runner(build(model, spans, dtype == "tf32", hosted=True)[0])
     output = torch.from_numpy(runner.run(feeds)[0].astype("float32")).cuda()
     timer = runner.timer(feeds)

@@ -15,8 +15,9 @@ from pathlib import Path
 
 import numpy as np
 
+from conformance.checks.result import Result
 from conformance.results import files
-from conformance.results.records import Result, Run, timestamp
+from conformance.results.runs import Run, timestamp
 
 CHECKS = ("convert", "build", "accuracy", "serialization", "latency")
 DTYPES = ("fp32", "tf32", "fp16", "bf16")

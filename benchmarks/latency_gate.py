@@ -13,9 +13,10 @@ import subprocess
 import sys
 from pathlib import Path
 
-from conformance.history import gates
+from conformance.checks.result import Key
 from conformance.results import files
-from conformance.results.records import Key, Run
+from conformance.results.history import gates
+from conformance.results.runs import Run
 
 REPEATS = 5
 

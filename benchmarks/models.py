@@ -15,14 +15,15 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from conformance import catalog, folders
-from conformance.checks.case_run import CaseRun
+from conformance.cases import catalog
+from conformance.cases.case import Case
 from conformance.checks.registry import perform
-from conformance.checks.workers import Workers
 from conformance.convert import layout
-from conformance.matrix.case import Case
 from conformance.reference.bundle import Bundle
 from conformance.reference.store import PaddleStore
+from conformance.stages.case_run import CaseRun
+from conformance.stages.workers import Workers
+from conformance.system import folders
 from conformance.targets.base import Feeds, Kernels, Source
 from conformance.targets.builtin import Builtin
 
@@ -93,7 +94,7 @@ def measure(bundle: Path | None, wanted: Sequence[tuple[Builtin, Case]]) -> list
             case_run = CaseRun(workers, target, case)
             if (result := perform(case_run, "accuracy")).outcome != "passed":
                 raise SystemExit(f"{case.id}: accuracy {result.outcome}: {result.reason}")
-            is_stack = case.config.op.name == "fc"
+            is_stack = case.subject.name == "fc"
             if is_stack:
                 with workers.gpu():
                     case_run.builder.call(models.warm_up)
@@ -128,13 +129,13 @@ def main() -> None:
 
     variants: dict[str, tuple[Builtin, Case]] = {}
     for dtype in ("fp32", "fp16"):
-        yolo = records.config(f"ppyolov2-{dtype}-640")
-        resnet = Case(records.config(f"resnet50-{dtype}-nhwc"))
+        yolo = records.subject(f"ppyolov2-{dtype}-640")
+        resnet = Case(records.subject(f"resnet50-{dtype}-nhwc"))
         variants[f"PP-YOLOv2, {dtype}, lowered"] = ours, Case(yolo, "lowered")
         variants[f"PP-YOLOv2, {dtype}, with the plugins"] = ours, Case(yolo, "plugin")
         variants[f"ResNet50 NHWC, {dtype}, with add in the pass"] = ours, resnet
         variants[f"ResNet50 NHWC, {dtype}, without"] = models.WithoutAdd(plugins), resnet
-    stacks = [Case(config) for config in records.configs("fc").values() if config.timed]
+    stacks = [Case(config) for config in records.subjects("fc").values() if config.is_timed]
     groups = [[(ours, case) for case in stacks[start::_LABS]] for start in range(_LABS)]
     # The engines are built in parallel, but each has the GPU to itself while it is timed.
     with ThreadPoolExecutor(_LABS) as pool:
@@ -144,7 +145,7 @@ def main() -> None:
         times_by_group = list(pool.map(lambda group: measure(bundle, group), groups))
     print("\n| dtype | batch | width | depth | TensorRT | cuBLAS |\n" + "| --- " * 6 + "|")
     for index, case in enumerate(stacks):
-        cells = [str(case.config.values[axis]) for axis in ("dtype", "batch", "width", "depth")]
+        cells = [str(case.subject.axes[axis]) for axis in ("dtype", "batch", "width", "depth")]
         cells += [f"{microseconds:.1f}" for microseconds in times_by_group[index % _LABS][index // _LABS]]
         print(f"| {' | '.join(cells)} |")
 

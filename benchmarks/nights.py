@@ -12,12 +12,13 @@ from pathlib import Path
 
 import numpy as np
 
-from conformance.history.accepted import Acceptance
-from conformance.history.assess import Assessment
+from conformance.checks.result import Result
 from conformance.report import summary
 from conformance.results import files
-from conformance.results.records import Result, Run, timestamp
-from conformance.session import reviewing
+from conformance.results.history.accepted import Acceptance
+from conformance.results.history.assess import Assessment
+from conformance.results.runs import Run, timestamp
+from conformance.run import reviewing
 
 NIGHTS = 60
 STEP, FIX, FLAKY, CREEP, UPGRADE = 10, 17, 22, 31, 50

@@ -15,13 +15,13 @@ from pathlib import Path
 
 import numpy as np
 
-from conformance.checks.case_run import CaseRun
 from conformance.checks.registry import perform
 from conformance.oracle.compare import compare
 from conformance.precision import Array, is_float
-from conformance.session.model_selection import ModelSelection
-from conformance.session.runner import Session
-from conformance.session.settings import Settings
+from conformance.run.models.preparing import PreparedModels
+from conformance.run.session import Session
+from conformance.run.settings import Settings
+from conformance.stages.case_run import CaseRun
 from conformance.targets.builtin import Builtin
 
 COLUMN_ERRORS = {"fp32": 0.001, "fp16": 0.05}
@@ -29,8 +29,8 @@ WEIGHT_ERROR = 0.02
 
 
 def case_runs(model: Path) -> Iterator[CaseRun]:
-    settings = Settings(models=[model], dtypes=list(COLUMN_ERRORS), inputs=[model / "in.npz"], checks=["convert"])
-    selection = ModelSelection(dataclasses.replace(settings, time_limit=3600))
+    settings = Settings.of(paths=[model], dtypes=list(COLUMN_ERRORS), inputs=[model / "in.npz"], checks=["convert"])
+    selection = PreparedModels(settings.but(time_limit=3600))
     with tempfile.TemporaryDirectory() as folder, contextlib.closing(Session(selection, Path(folder))) as session:
         yield from map(session.case_run, selection.jobs)
 

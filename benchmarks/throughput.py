@@ -17,31 +17,31 @@ from collections import Counter
 from functools import cache
 from pathlib import Path
 
-from conformance import catalog, folders
-from conformance.checks import in_worker
-from conformance.checks.case_run import source_of
+from conformance.cases import catalog
+from conformance.cases.case import Case
+from conformance.cases.graphs.subjects import Draw, GeneratedGraph
 from conformance.errors import CheckError
-from conformance.graphs import ids
-from conformance.matrix.case import Case
 from conformance.reference.bundle import Bundle
 from conformance.results import files
 from conformance.runtime import edition
+from conformance.stages import in_worker
+from conformance.stages.case_run import source_of
+from conformance.system import folders
 from conformance.targets.builtin import Builtin
 
 _bundle = cache(Bundle)
 
 
-def bare(bundle: Path, check: str, config_id: str, route: str | None) -> None:
+def bare(bundle: Path, check: str, subject_id: str, route: str | None) -> None:
     """Do the work of one case directly in this process. This is the body of the bare loop."""
     target = Builtin(folders.discover())
-    if graph := ids.parse(config_id):
-        config = ids.config_of(graph, target.folders, _bundle(bundle).manifest.definitions[config_id])
+    if draw := Draw.parse(subject_id):
+        case = Case(GeneratedGraph(draw, _bundle(bundle).manifest.definitions[subject_id]), route)
     else:
-        config = catalog.load(target.folders).config(config_id)
-    case = Case(config, route)
+        case = Case(catalog.load(target.folders).subject(subject_id), route)
     try:
-        reference = _bundle(bundle).get(case.config)
-        source = source_of(case, reference)
+        reference = _bundle(bundle).get(case.subject)
+        source = source_of(case, reference.saved)
         built = target.build(target.convert(source), source)
         if check == "accuracy":
             in_worker.run(target, built.saved, [point.feeds for point in reference.sequence])
@@ -93,7 +93,7 @@ def _workers_memory(ancestor: int) -> list[float]:
     family = {str(ancestor)}
     for _ in range(2):  # under pytest-xdist, a worker is a grandchild
         family |= {pid for pid, parent, *_ in rows if parent in family}
-    return [int(size) / 1024 for pid, _, size, words in rows if pid in family and "-m conformance.workers" in words]
+    return [int(size) / 1024 for pid, _, size, words in rows if pid in family and "conformance.system.serving" in words]
 
 
 def main() -> None:

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 import paddle_trt_pytest
+from conformance.checks.result import Result
 from conformance.errors import BadInput
 from conformance.precision import Array, Shape
 from conformance.report import summary
-from conformance.results.records import Result
-from conformance.session import models
-from conformance.session.settings import Settings
+from conformance.run.models import checking
+from conformance.run.settings import OF_CHECK, Settings, from_keywords
 
 AnyPath = str | os.PathLike[str]
 
@@ -36,70 +36,21 @@ class ModelReport:
 def check_model(
     path: AnyPath,
     *,
-    dtypes: Sequence[str] = (),
-    target: str | Sequence[str] = "builtin",
     inputs: Mapping[str, Array] | Sequence[AnyPath] | AnyPath = (),
     shapes: Mapping[str, Shape | Sequence[Shape]] | None = None,
-    checks: Sequence[str] = (),
-    route: str | None = None,
-    plugins: Sequence[AnyPath] = (),
-    known_failures: Sequence[AnyPath] = (),
-    baseline: AnyPath | None = None,
-    blame: bool = True,
-    require_gpu: bool = False,
-    seed: int = 0,
-    jobs: int = 1,
-    time_limit: float = 3600,
-    paddle_python: AnyPath | None = None,
-    results: AnyPath | None = None,
-    report: AnyPath | None = None,
-    in_parts: bool = False,
-    onnx: AnyPath | None = None,
-    engine: AnyPath | None = None,
-    export: AnyPath | None = None,
-    plugin_libraries: Sequence[AnyPath] = (),
-    custom_ops: Sequence[AnyPath] = (),
-    keep_fp32: str | Sequence[str] = (),
-    max_error: float | None = None,
+    **options: Any,
 ) -> ModelReport:
-    """Check a saved model as `conformance check` does. The arguments are its options.
+    """Check a saved model as `conformance check` does. `options` are its options, as docs/api.md names them.
 
     `inputs` are arrays by name, or files. `shapes` gives an input one shape, or its smallest, optimal and
     largest. No result file or page is written unless `results` or `report` names one. A model or an argument that
     cannot be used raises `conformance.errors.BadInput`.
     """
-    if shapes and inputs:
-        raise BadInput("pass inputs or shapes, not both")
-    settings = Settings(
-        models=[Path(path)],
-        dtypes=_listed(dtypes),
-        targets=[] if (onnx or engine) and target == "builtin" else _listed(target),
-        arrays={name: np.asarray(array) for name, array in inputs.items()} if isinstance(inputs, Mapping) else None,
-        inputs=[] if isinstance(inputs, Mapping) else _paths(inputs),
-        shapes={name: _shape_range(name, shape) for name, shape in (shapes or {}).items()},
-        checks=_listed(checks),
-        route=route,
-        plugin_folders=_paths(plugins),
-        known_failures=_paths(known_failures),
-        baseline=_path(baseline),
-        blame=blame,
-        require_gpu=require_gpu,
-        seed=seed,
-        jobs=jobs,
-        time_limit=time_limit,
-        paddle_python=_path(paddle_python),
-        results=_path(results),
-        report=_path(report),
-        in_parts=in_parts,
-        onnx=_path(onnx),
-        engine=_path(engine),
-        export=_path(export),
-        plugin_libraries=_paths(plugin_libraries),
-        custom_ops=_paths(custom_ops),
-        keep_fp32=_listed(keep_fp32),
-        max_error=max_error,
-    )
-    recording = models.check(settings, write_files=False)
+    arrays = {name: np.asarray(array) for name, array in inputs.items()} if isinstance(inputs, Mapping) else None
+    values = from_keywords({**options, "inputs": inputs if arrays is None else ()}, *OF_CHECK)
+    ranges = tuple((name, _shape_range(name, shape)) for name, shape in (shapes or {}).items())
+    settings = Settings.of_models([Path(path)], arrays=arrays, shapes=ranges, **values)
+    recording = checking.check(settings, write_files=False)
     assessment = recording.assessment
     assert assessment
     all_results = list(recording.run.results.values())
@@ -113,7 +64,7 @@ def assert_conforms(
     layer_or_function: Callable[..., Any],
     inputs: Sequence[Any],
     dtypes: Sequence[str] = ("fp32",),
-    target: str = "builtin",
+    target: str | Sequence[str] = (),
     **options: Any,
 ) -> ModelReport:
     """Save a Paddle layer or function, check it on `inputs`, and raise `AssertionError` unless it conforms.
@@ -123,7 +74,7 @@ def assert_conforms(
     `require_gpu=True` to demand the GPU checks.
     """
     __tracebackhide__ = True  # pytest then shows the caller's line
-    from conformance.reference import export
+    from conformance.reference.in_paddle import export
 
     if not isinstance(inputs, list | tuple) or not inputs:
         raise BadInput("inputs must be a list with one array for each argument")
@@ -138,21 +89,6 @@ def assert_conforms(
     if skipped := next((result for result in accuracy if result.outcome == "not-run"), None):
         paddle_trt_pytest.skip_when_done(f"TensorRT computed nothing for {skipped.case}: {skipped.reason}")
     return report
-
-
-def _listed(given: Any) -> list[Any]:
-    """Take a single name or path for a list of one."""
-    return [given] if isinstance(given, str | os.PathLike) else list(given)
-
-
-def _paths(given: Sequence[AnyPath] | AnyPath) -> list[Path]:
-    if not all(isinstance(item, str | os.PathLike) for item in _listed(given)):
-        raise BadInput("expected paths of files; pass arrays in a dict, by the names of the model's inputs")
-    return [Path(item) for item in _listed(given)]
-
-
-def _path(given: AnyPath | None) -> Path | None:
-    return None if given is None else Path(given)
 
 
 def _shape_range(name: str, given: Any) -> list[Shape]:

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from conformance.errors import BadInput
-from conformance.folders import Folder
 from conformance.precision import DTYPES
+from conformance.system.folders import Folder
 
 __all__ = ["PluginMapping", "maps"]
 

@@ -53,29 +53,37 @@ class CheckError(Exception):
 class Finding(CheckError):
     """The thing under test is wrong. `symptom` is a key of `SYMPTOMS`."""
 
-    def __init__(self, symptom: str, message: str) -> None:
-        super().__init__(symptom, message)
-        self.symptom = symptom
-        self.message = message
+    def __init__(self, symptom: str, summary: str, detail: str = "") -> None:
+        """`detail` is a stack or a log."""
+        super().__init__(symptom, summary, detail)
+        self.symptom, self.summary = symptom, summary
+        self.message = f"{summary}\n{detail}" if detail else summary
 
     @property
     def gist(self) -> str:
-        """Return the message on one line, without the stack traces that Paddle prints around its errors."""
-        after_native_stack = self.message.rpartition("Error Message Summary:")[2]
-        before_python_stack = after_native_stack.partition('\n  File "')[0]
-        return " ".join(before_python_stack.split()).strip("- ")[:300]
+        """Return the summary on one line."""
+        return gist_of(self.summary)
 
     def __str__(self) -> str:
         return self.message
 
 
+class Death(Finding):
+    """A worker process aborted, or was stopped at its time limit."""
+
+    def __init__(self, symptom: str, cause: str, last_words: Sequence[str], stack: Sequence[str]) -> None:
+        super().__init__(symptom, "\n".join([cause, *last_words]), "\n".join(stack))
+        self.args = (symptom, cause, last_words, stack)
+        self.last_words = last_words
+
+
 class Crash(Finding):
     """The code under test raised an ordinary Python exception, such as an `IndexError`."""
 
-    def __init__(self, message: str, type_names: Sequence[str]) -> None:
+    def __init__(self, summary: str, type_names: Sequence[str], stack: str = "") -> None:
         """`type_names` are the names of the exception's class and of its base classes."""
-        super().__init__("error", message)
-        self.args = (message, list(type_names))
+        super().__init__("error", summary, stack)
+        self.args = (summary, list(type_names), stack)
         self.type_names = list(type_names)
 
     @classmethod
@@ -87,7 +95,7 @@ class Crash(Finding):
         if users_frames and users_frames[-1] not in shown:
             shown.insert(0, users_frames[-1])
         stack = "".join(traceback.format_list(shown)).rstrip()
-        return cls(f"{type(error).__name__}: {error}\n{stack}", [base.__name__ for base in type(error).__mro__])
+        return cls(f"{type(error).__name__}: {error}", [base.__name__ for base in type(error).__mro__], stack)
 
 
 class Unsupported(CheckError):
@@ -112,6 +120,12 @@ class NoLoweredForm(NotRun):
 
 class GpuLacksPrecision(NotRun):
     """The GPU works, but cannot compute in the case's precision. `--require-gpu` does not demand such a check."""
+
+
+def gist_of(message: str) -> str:
+    """Return an error's text on one line, without the stack traces that Paddle prints around it."""
+    after_native_stack = message.rpartition("Error Message Summary:")[2]
+    return " ".join(after_native_stack.partition('\n  File "')[0].split()).strip("- ")[:300]
 
 
 def fatal_if_storage(error: BaseException) -> FatalError | None:

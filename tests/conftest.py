@@ -1,81 +1,28 @@
 import os
-import shutil
-import signal
 import subprocess
 import sys
-import textwrap
-from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+from project import BUNDLE, Checkout, InNewProcesses, Project
 
-from conformance import catalog, folders
-from conformance.checks.workers import Workers
+from conformance.cases import catalog
 from conformance.cli import main
 from conformance.reference.bundle import Bundle
 from conformance.reference.store import PaddleStore
-from conformance.results import files
-
-ROOT = Path(__file__).parent.parent
-BUNDLE = os.environ.get("CONFORMANCE_TEST_BUNDLE")
-"""On a GPU host with no Paddle, a bundle of `-m dcnv2` supplies the references."""
-
-
-@dataclass
-class Outcome:
-    status: int
-    output: str
-    results: Path
-
-    @property
-    def run(self):
-        return files.read(self.results)
-
-    def of(self, check, case=""):
-        [result] = [each for each in self.run.results.values() if each.check == check and case in each.case]
-        return result
-
-
-class Checkout:
-    """A copy of the project, to run as a user would and to inject faults into."""
-
-    def __init__(self, path):
-        self.path = path
-        for name in ("conformance", "plugins", "fixtures", "reports/templates", "docs/examples"):
-            shutil.copytree(ROOT / name, path / name)
-        for name in ("conftest.py", "paddle_trt_pytest.py", "pyproject.toml"):
-            shutil.copy(ROOT / name, path)
-        self.environment = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
-
-    def edit(self, file, old, new):
-        text = (self.path / file).read_text()
-        assert old in text, f"{file} no longer holds {old!r}"
-        (self.path / file).write_text(text.replace(old, new))
-
-    def write(self, file, text):
-        """Write a file, with the indentation of a multi-line string removed."""
-        (self.path / file).parent.mkdir(parents=True, exist_ok=True)
-        (self.path / file).write_text(textwrap.dedent(text))
-
-    def pytest(self, *arguments):
-        bundle = [f"--bundle={Path(BUNDLE).absolute()}"] if BUNDLE else []
-        return self.python("-m", "pytest", "-q", "--results", "results.jsonl", *bundle, *arguments)
-
-    def conformance(self, *arguments, **options):
-        return self.python("-m", "conformance", *arguments, **options)
-
-    def python(self, *arguments, **options):
-        command = [sys.executable, *map(str, arguments)]
-        # A shell makes a background job ignore Ctrl-C, and its children inherit that.
-        options.setdefault("preexec_fn", lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
-        done = subprocess.run(command, cwd=self.path, env=self.environment, capture_output=True, text=True, **options)
-        print(done.stdout, done.stderr)
-        return Outcome(done.returncode, done.stdout + done.stderr, self.path / "results.jsonl")
+from conformance.stages.workers import Workers
+from conformance.system import folders
 
 
 @pytest.fixture
-def checkout(tmp_path):
-    return Checkout(tmp_path / "check out")
+def project(request, tmp_path, capfd):
+    kind = InNewProcesses if request.node.get_closest_marker("new_process") else Project
+    return kind(tmp_path / "my project", capfd)
+
+
+@pytest.fixture
+def checkout(tmp_path, capfd):
+    return Checkout(tmp_path / "check out", capfd)
 
 
 @pytest.fixture(scope="session")
@@ -98,13 +45,13 @@ def save_in_both_formats(name, folder):
 
 
 @pytest.fixture
-def cli(capsys, tmp_path, monkeypatch):
+def cli(capfd, tmp_path, monkeypatch):
     """Run a `conformance` command in this process, in an empty folder. It returns the status and the output."""
     monkeypatch.chdir(tmp_path)
 
     def call(*arguments):
         status = main(list(map(str, arguments)))
-        return status, "".join(capsys.readouterr())
+        return status, "".join(capfd.readouterr())
 
     return call
 

@@ -1,9 +1,11 @@
 """Made-up runs, for the tests of history, gates and reports."""
 
 import contextlib
+from types import SimpleNamespace
 
+from conformance.checks.result import Result
 from conformance.results.files import Writer
-from conformance.results.records import Result, Run
+from conformance.results.runs import Run
 
 ENVIRONMENT = {
     "edition": "tensorrt-rtx",
@@ -37,3 +39,8 @@ def save(folder, made, name=None):
             writer.add(each)
         writer.finish(made)
     return writer.path
+
+
+def case(name="op-fp16-a", definition=None):
+    """As much of a case as a store of plans reads."""
+    return SimpleNamespace(id=name, subject=SimpleNamespace(definition=definition or result().definition))

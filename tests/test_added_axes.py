@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from conformance import catalog, folders
-from conformance.matrix import covering
-from conformance.session import fixed_cases
+from conformance.cases import catalog, covering
+from conformance.explain import fixed_cases
+from conformance.system import folders
 
 RELEASED_LERP = Path(__file__).with_name("released") / "examples" / "lerp"
 AXES = '"share": [0.25, -1.5], '
@@ -30,7 +30,7 @@ def load(folder):
 
 
 def definitions(folder, op="lerp"):
-    return {name: config.definition for name, config in load(folder).configs(op).items()}
+    return {name: config.definition for name, config in load(folder).subjects(op).items()}
 
 
 def lock(folder, op="lerp"):

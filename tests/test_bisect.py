@@ -3,11 +3,11 @@ import subprocess
 import zipfile
 
 import pytest
+from project import ROOT
 from runs import result, timed
 
-from conformance.history.gates import Change
-from conformance.session.bisecting.trial import judge
-from conftest import ROOT
+from conformance.explain.bisecting.trial import judge
+from conformance.results.history.gates import Change
 
 
 def git(folder, *arguments):

@@ -7,12 +7,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from conformance.cases.point import Point
 from conformance.errors import Finding
 from conformance.oracle import budget, sensitivity
 from conformance.oracle.budget import FP32, Arithmetic
 from conformance.oracle.compare import check_dtypes, compare
+from conformance.oracle.expected import Expected
 from conformance.precision import PRECISIONS
-from conformance.reference.data import Expected, Point
 
 FP16 = PRECISIONS["fp16"]
 LENGTHS = [36, 576, 4608]
@@ -82,7 +83,7 @@ def test_fp16_sums_fail_where_fp32_sums_were_promised():
 
 def test_paddles_own_reference_rejects_both_faults(workers, records):
     for name, spoil in (("fp16", lambda values: values * 1.01), ("fp32", tf32)):
-        reference = workers.store.get(records.config(f"dcnv2-{name}-sum4608"))
+        reference = workers.store.get(records.subject(f"dcnv2-{name}-sum4608"))
         [expected], precision = reference.points[0].outputs, PRECISIONS[name]
         right, arithmetic = expected.values.reshape(expected.shape), Arithmetic(precision, reference.terms, precision)
         assert reference.terms == 4608

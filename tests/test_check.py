@@ -11,22 +11,22 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from conformance import limits
 from conformance.cli import main
 from conformance.program import locating, pir
 from conformance.results import files
+from conformance.system import limits
 
 SMALL = "模型 one"
 
 
 @pytest.fixture
-def check(saved_models, tmp_path, monkeypatch, capsys):
+def check(saved_models, tmp_path, monkeypatch, capfd):
     shutil.copytree(saved_models, tmp_path / "models")
     monkeypatch.chdir(tmp_path / "models")
 
     def run(*arguments):
         status = main(["check", *arguments, "--results", "out.jsonl"])
-        return status, "".join(capsys.readouterr())
+        return status, "".join(capfd.readouterr())
 
     return run
 
@@ -42,15 +42,16 @@ def test_a_model_is_found_by_its_folder_prefix_or_either_file(saved_models, give
         assert (place.name, locating.locate(place.path)) == (SMALL, saved_models / SMALL / "inference.json")
 
 
-def test_both_formats_pass_with_dynamic_shapes_and_again_from_a_bundle_with_no_paddle(check, checkout):
+@pytest.mark.new_process
+def test_both_formats_pass_with_dynamic_shapes_and_again_from_a_bundle_with_no_paddle(check, project):
     status, output = check(
         SMALL, "old", "--dtype=fp16", "--shape=image=1x3x4x8:2x3x5x8:3x3x9x8", "--write-bundle=b.zip"
     )
     passed = {key for key, each in results().items() if each.outcome == "passed"}
     assert status == 0 and Path("out.html").is_file() and "image=3x3x9x8" in output
     assert {(f"model-{name}-fp16", c) for name in ("模型_one", "old") for c in ("convert", "build")} <= passed
-    (checkout.path / "paddle.py").write_text("raise SystemExit('Paddle was imported')")
-    elsewhere = checkout.conformance("check", Path("b.zip").absolute(), "--results=results.jsonl")
+    (project.path / "paddle.py").write_text("raise SystemExit('Paddle was imported')")
+    elsewhere = project.conformance("check", Path("b.zip").absolute(), "--results=results.jsonl")
     assert elsewhere.status == 0
     assert {(r.case, r.definition) for r in elsewhere.run.results.values()} == {
         (r.case, r.definition) for r in results().values()
@@ -89,13 +90,10 @@ def test_paddle2onnxs_pad3d_is_blamed_in_a_deep_model(check):
     assert name.startswith("pad3d number 1") and alone == {"pad3d", "full_int_array"}
 
 
-def test_one_layer_that_is_slightly_wrong_is_blamed_in_fp16(saved_models, checkout):
-    wrong = "return graph.term(x) * multiplier + addend"
-    checkout.edit(
-        "conformance/convert/ops/layers.py", wrong, wrong + ' + 0.02 * mean.name.startswith("batch_norm2d_11.")'
-    )
-    outcome = checkout.conformance(
-        "check", saved_models / "deep", "--dtype=fp16", "--shape=image=1x3x6x8", "--results=results.jsonl"
+def test_one_layer_that_is_slightly_wrong_is_blamed_in_fp16(saved_models, project):
+    wrong = project.spoil("batch_norm", 'result + 0.02 * node.inputs[1].name.startswith("batch_norm2d_11.")')
+    outcome = project.conformance(
+        "check", wrong, saved_models / "deep", "--dtype=fp16", "--shape=image=1x3x6x8", "--results=results.jsonl"
     )
     name, alone = blamed(outcome.of("convert"))
     assert outcome.status == 1 and name.startswith("batch_norm_ number 11") and alone == {"batch_norm_"}

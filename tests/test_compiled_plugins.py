@@ -10,17 +10,17 @@ from pathlib import Path
 import numpy as np
 import onnx.parser
 import pytest
+from project import ROOT
 
-from conformance.contract import RULES, broken_by_crash
 from conformance.errors import Finding
+from conformance.plugin.contract import RULES, broken_by_crash
 from conformance.precision import PRECISIONS
 from conformance.results import files
 from conformance.runtime import edition
 from conformance.runtime.compiled import toolchain
+from conformance.system.workers import Worker
 from conformance.targets.base import Source
 from conformance.targets.builtin import Builtin
-from conformance.workers import Worker
-from conftest import ROOT
 
 LACK = toolchain.obstacle() or (None if shutil.which("nvcc") else "there is no nvcc")
 pytestmark = pytest.mark.skipif(bool(LACK), reason=f"not-run: {LACK}")

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from conformance.contract import RULES
+from conformance.plugin.contract import RULES
 from conformance.runtime.bindings import EDITION
 
 EXAMPLE = "docs/examples/lerp"
@@ -120,8 +120,8 @@ ON_GPU = {
 }
 
 
-def run_kit(checkout, check):
-    outcome = checkout.pytest("--plugins", EXAMPLE, DYNAMIC, "--case=lerp-invalid-*", "-m", check, "--hosted")
+def run_kit(project, check):
+    outcome = project.pytest("--plugins", EXAMPLE, DYNAMIC, "--case=lerp-invalid-*", "-m", check, "--hosted")
     failed = [each for each in outcome.run.results.values() if each.outcome == "failed"]
     assert outcome.status == 1 and {each.symptom for each in failed} == {"contract"}
     return "\n".join(each.reason for each in failed)
@@ -132,44 +132,44 @@ def run_kit(checkout, check):
     [(name, "contract and not contract_gpu") for name in ON_CPU]
     + [pytest.param(name, "contract_gpu", marks=pytest.mark.gpu) for name in ON_GPU],
 )
-def test_a_broken_rule_is_named(checkout, name, check):
+def test_a_broken_rule_is_named(project, name, check):
     if name.startswith("shape-functions") and not EDITION.takes_plugins:
         pytest.skip("only a TensorRT that takes plugins can call get_output_shapes")
     faulty = f"{IMPORTS}\nclass Faulty(Lerp):{(ON_CPU | ON_GPU)[name]}\n\nCREATORS = [Creator(Faulty)]"
-    checkout.edit(f"{EXAMPLE}/plugin.py", "CREATORS = [Creator(Lerp)]", faulty)
-    assert f"broken rule {name.partition(':')[0]} " in run_kit(checkout, check)
+    project.edit(f"{EXAMPLE}/plugin.py", "CREATORS = [Creator(Lerp)]", faulty)
+    assert f"broken rule {name.partition(':')[0]} " in run_kit(project, check)
 
 
-def test_a_creator_that_only_the_converter_registers(checkout):
-    checkout.edit(f"{EXAMPLE}/plugin.py", "CREATORS = [Creator(Lerp)]", "CREATOR = Creator(Lerp)")
+def test_a_creator_that_only_the_converter_registers(project):
+    project.edit(f"{EXAMPLE}/plugin.py", "CREATORS = [Creator(Lerp)]", "CREATOR = Creator(Lerp)")
     registering = "from conformance.runtime.bindings import trt\nfrom .plugin import CREATOR\n"
     registering += "trt.get_plugin_registry().register_creator(CREATOR, '')\n"
-    checkout.edit(f"{EXAMPLE}/convert.py", "@converter(", registering + "@converter(")
-    assert "broken rule new-process " in run_kit(checkout, "contract and not contract_gpu")
+    project.edit(f"{EXAMPLE}/convert.py", "@converter(", registering + "@converter(")
+    assert "broken rule new-process " in run_kit(project, "contract and not contract_gpu")
 
 
-def test_a_payload_with_no_checksum(checkout):
-    checkout.edit(
+def test_a_payload_with_no_checksum(project):
+    project.mutate(
         "conformance/plugin/payload.py", "if _CHECKSUM.unpack_from(data, end)[0] != zlib.crc32(data[:end])", "if False"
     )
-    assert "broken rule damaged-payload " in run_kit(checkout, "contract and not contract_gpu")
+    assert "broken rule damaged-payload " in run_kit(project, "contract and not contract_gpu")
 
 
-def test_every_rule_has_a_fault_and_is_documented(checkout, pytestconfig):
+def test_every_rule_has_a_fault_and_is_documented(project, pytestconfig):
     assert {name.partition(":")[0] for name in ON_CPU | ON_GPU} | {"new-process", "damaged-payload"} == set(RULES)
     page = (pytestconfig.rootpath / "docs/plugins.md").read_text()
     assert all(f"| `{rule}` |" in page for rule in RULES)
 
 
-def test_the_example_passes_from_a_folder_of_the_users(checkout, tmp_path):
-    folder = shutil.copytree(checkout.path / EXAMPLE, tmp_path / "my plugins" / "lerp")
-    outcome = checkout.pytest(f"--plugins={folder.parent}", "-m", "lerp")
+def test_the_example_passes_from_a_folder_of_the_users(project, tmp_path):
+    folder = shutil.copytree(project.path / EXAMPLE, tmp_path / "my plugins" / "lerp")
+    outcome = project.pytest(f"--plugins={folder.parent}", "-m", "lerp")
     passed = {each.check for each in outcome.run.results.values() if each.outcome == "passed"}
     assert outcome.status == 0 and passed >= {"convert", "build", "contract"}
     assert set(outcome.run.counts()) <= {"passed", "not-run"} and not outcome.run.notes
 
 
-def test_a_folder_that_does_not_import_is_reported_with_the_line(checkout):
-    checkout.edit(f"{EXAMPLE}/op.py", 'dtypes=["fp32", "fp16"]', 'dtypes=["fp8"]')
-    outcome = checkout.conformance("list", "--plugins", EXAMPLE)
+def test_a_folder_that_does_not_import_is_reported_with_the_line(project):
+    project.edit(f"{EXAMPLE}/op.py", 'dtypes=["fp32", "fp16"]', 'dtypes=["fp8"]')
+    outcome = project.conformance("list", "--plugins", EXAMPLE)
     assert outcome.status == 2 and "op.py:6: " in outcome.output and "unknown dtype 'fp8'" in outcome.output

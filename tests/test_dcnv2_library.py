@@ -10,17 +10,17 @@ from pathlib import Path
 
 import pytest
 from cuda.pathfinder import find_nvidia_header_directory
+from project import ROOT
 
-from conformance import paths
 from conformance.cli import main
-from conformance.folders import Folder
 from conformance.plugin import kernels
 from conformance.runtime import edition
 from conformance.runtime.compiled import toolchain
 from conformance.runtime.plan import Payload
+from conformance.system import paths
+from conformance.system.folders import Folder
+from conformance.system.workers import Worker
 from conformance.targets.builtin import Builtin
-from conformance.workers import Worker
-from conftest import ROOT
 
 pytestmark = pytest.mark.skipif(bool(toolchain.obstacle()), reason=f"not-run: {toolchain.obstacle()}")
 DEVICES = [
@@ -114,13 +114,13 @@ def test_it_reads_a_released_payload_and_saves_the_same_bytes(library):
         worker.close()
 
 
-def test_it_takes_the_place_of_the_python_plugin(library, checkout):
+def test_it_takes_the_place_of_the_python_plugin(library, project):
     cases = (
         "--case=dcnv2-invalid-*-plugin",
         "--case=dcnv2-fp16-wide_groups-plugin",
         "--case=dcnv2-bf16-ragged_tiles_nhwc-plugin",
     )
-    outcome = checkout.pytest(f"--plugin-library={library}", *cases)
+    outcome = project.pytest(f"--plugin-library={library}", *cases)
     assert outcome.status == 0 and f"DCNv2 version 1 comes from {library}" in outcome.output
     assert {each.outcome for each in outcome.run.results.values() if each.check in ("build", "contract")} == {"passed"}
 

@@ -7,14 +7,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from conformance import folders, paths
-from conformance.checks.case_run import CaseRun
+from conformance.cases.case import Case
 from conformance.errors import Finding, Unsupported
-from conformance.matrix.case import Case
 from conformance.oracle.compare import compare
 from conformance.plugin import payload
 from conformance.plugin.kernels import Device, compile_cubin
 from conformance.runtime.plan import Payload
+from conformance.stages.case_run import CaseRun
+from conformance.system import folders, paths
 from conformance.targets.builtin import Builtin
 from plugins.dcnv2 import launch, tiling
 from plugins.dcnv2.problem import Problem, Settings, workspace_bytes
@@ -100,7 +100,7 @@ def test_every_cut_and_every_flipped_bit_is_refused():
 
 @pytest.mark.parametrize("route", ["plugin", "lowered"])
 def test_a_weight_that_fp16_cannot_hold_is_reported(workers, records, route):
-    case_run = CaseRun(workers, Builtin(folders.discover()), Case(records.config("dcnv2-fp16-batch2"), route))
+    case_run = CaseRun(workers, Builtin(folders.discover()), Case(records.subject("dcnv2-fp16-batch2"), route))
     weights = {**case_run.source.weights, "weight": np.full((8, 8, 3, 3), 1e5, np.float32)}
     with pytest.raises(Unsupported, match="'weight' holds 100000, which is outside the range of float16"):
         case_run.builder.call(case_run.target.convert, dataclasses.replace(case_run.source, weights=weights))
@@ -123,7 +123,7 @@ def run_with_portable_kernels(target, saved, runs):
 def test_the_tilings_of_other_gpus_are_right_on_this_one(workers, records, dtype):
     for name in ("ragged_tiles", "ragged_tiles_nhwc", "wide_groups", "sum4608"):
         case_run = CaseRun(
-            workers, Builtin(folders.discover(), hosted=True), Case(records.config(f"dcnv2-{dtype}-{name}"), "plugin")
+            workers, Builtin(folders.discover(), hosted=True), Case(records.subject(f"dcnv2-{dtype}-{name}"), "plugin")
         )
         runs = case_run.builder.call(run_with_portable_kernels, case_run.target, case_run.built.saved, case_run.feeds)
         assert compare(runs, case_run.reference.sequence, case_run.arithmetic).finding is None

@@ -1,6 +1,9 @@
 """Some of the defect benchmark's faults, each with one case that must show it."""
 
+import shutil
+
 import pytest
+from project import ROOT
 
 from benchmarks.defects.faults import FAULTS
 from conformance.errors import NotRun
@@ -31,38 +34,43 @@ ON_GPU = {
 }
 
 
-@pytest.mark.parametrize(
-    ("fault", "case", "check", "symptoms"),
-    [
-        pytest.param(name, *where, id=f"{name}: {where[1]}", marks=marks)
-        for table, marks in ((ON_CPU, ()), (ON_GPU, pytest.mark.gpu))
-        for name, where in table.items()
-    ],
-)
-def test_the_suite_fails(checkout, fault, case, check, symptoms):
+@pytest.mark.parametrize("fault", ON_CPU)
+def test_the_suite_fails(project, fault):
+    for edit in FAULTS[fault].edits:
+        project.mutate(*edit)
+    assert_fails(project, *ON_CPU[fault])
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("fault", ON_GPU)
+def test_the_suite_fails_on_a_gpu(checkout, fault):
     FAULTS[fault].inject(checkout.path)
-    outcome = checkout.pytest("--case", case, "-m", check)
+    assert_fails(checkout, *ON_GPU[fault])
+
+
+def assert_fails(project, case, check, symptoms):
+    outcome = project.pytest("--case", case, "-m", check)
     result = outcome.of(check)
     assert (outcome.status, result.outcome) == (1, "failed") and result.symptom in symptoms.split()
     assert f"replay: pytest --case {case} -m {check}" in outcome.output
 
 
-def test_those_cases_are_in_the_pr_tier_and_pass_with_no_fault(checkout, records):
+def test_those_cases_are_in_the_pr_tier_and_pass_with_no_fault(project, records):
     cases = {case for table in (ON_CPU, ON_GPU) for case, _, _ in table.values()}
-    assert all(records.config(case.removesuffix("-plugin").removesuffix("-lowered")).in_tier("pr") for case in cases)
-    outcome = checkout.pytest(*(f"--case={case}" for case in cases))
+    assert all(records.subject(case.removesuffix("-plugin").removesuffix("-lowered")).in_tier("pr") for case in cases)
+    outcome = project.pytest(*(f"--case={case}" for case in cases))
     assert outcome.status == 0
     assert {each.case for each in outcome.run.results.values() if each.outcome == "passed"} == cases
 
 
-def test_every_fault_of_the_benchmark_still_applies(checkout):
+def test_every_fault_of_the_benchmark_still_applies(tmp_path):
     for fault in FAULTS.values():
-        before = {file: (checkout.path / file).read_text() for file, _, _ in fault.edits}
-        fault.inject(checkout.path)
-        for file, text in before.items():
-            if file.endswith(".py"):
-                compile((checkout.path / file).read_text(), file, "exec")
-            (checkout.path / file).write_text(text)
+        for file, _, _ in fault.edits:
+            (tmp_path / file).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(ROOT / file, tmp_path / file)
+        fault.inject(tmp_path)
+        for file in (file for file, _, _ in fault.edits if file.endswith(".py")):
+            compile((tmp_path / file).read_text(), file, "exec")
 
 
 def test_a_crash_of_the_baseline_is_not_counted_as_a_miss(tmp_path):

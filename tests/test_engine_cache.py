@@ -2,10 +2,10 @@ import dataclasses
 
 import pytest
 
-from conformance import archive, outputs
 from conformance.errors import FatalError
-from conformance.outputs import kinds
 from conformance.runtime.cache import EngineCache, Key, platform
+from conformance.system import archive, outputs
+from conformance.system.outputs import kinds
 
 KEY = Key(b"graph", {"x": ((1,), (2,), (3,))}, {"tf32": False}, ("tensorrt-rtx", "1.6", "GPU A"))
 CHANGES = {"graph": b"other", "shapes": {"x": ((1,), (2,), (4,))}, "settings": {"tf32": True}, "platform": ("GPU B",)}

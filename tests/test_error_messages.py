@@ -34,40 +34,44 @@ def limit_file_size(size):
         ("CONFORMANCE_CACHE", "/proc/cache", "cannot write to the cache /proc/cache"),
     ],
 )
-def test_a_bad_setting(checkout, saved_models, variable, value, words):
-    checkout.environment[variable] = value
-    assert_stopped_with(checkout.pytest(*ROLL), words)
-    assert_stopped_with(checkout.conformance("check", saved_models / "overflow"), words)
+def test_a_bad_setting(project, saved_models, variable, value, words):
+    project.environment[variable] = value
+    assert_stopped_with(project.pytest(*ROLL), words)
+    assert_stopped_with(project.conformance("check", saved_models / "overflow"), words)
 
 
-def test_a_bad_setting_under_xdist(checkout):
-    checkout.environment["CONFORMANCE_CACHE"] = "/proc/cache"
-    outcome = checkout.pytest(*ROLL, "-n2")
+@pytest.mark.new_process
+def test_a_bad_setting_under_xdist(project):
+    project.environment["CONFORMANCE_CACHE"] = "/proc/cache"
+    outcome = project.pytest(*ROLL, "-n2")
     assert outcome.status == 2 and outcome.output.count("cannot write to the cache") == 1
     assert "Traceback" not in outcome.output
 
 
-def test_a_full_cache(checkout):
-    checkout.environment["CONFORMANCE_CACHE"] = str(checkout.path / "cache")
-    outcome = checkout.conformance("run", "-q", "--case=conv2d-fp16-sum4608", preexec_fn=limit_file_size(10_000))
+@pytest.mark.new_process
+def test_a_full_cache(project):
+    project.environment["PYTHONDONTWRITEBYTECODE"] = "1"  # or it would leave bytecode that is cut off
+    project.environment["CONFORMANCE_CACHE"] = str(project.path / "cache")
+    outcome = project.conformance("run", "-q", "--case=conv2d-fp16-sum4608", preexec_fn=limit_file_size(10_000))
     assert_stopped_with(outcome, "cannot write to the cache")
 
 
-def test_a_working_folder_that_cannot_be_written(checkout):
-    (checkout.path / ".conformance").symlink_to("/proc")
-    outcome = checkout.conformance("run", "-q", "-p", "no:cacheprovider", *ROLL)
+def test_a_working_folder_that_cannot_be_written(project):
+    (project.path / ".conformance").symlink_to("/proc")
+    outcome = project.conformance("run", "-q", "-p", "no:cacheprovider", *ROLL)
     assert_stopped_with(outcome, "cannot write .conformance")
 
 
 @pytest.mark.parametrize(
     ("size", "words"), [(600, "cannot write results.jsonl"), (20_000, "cannot write results.html")]
 )
-def test_a_full_disk_leaves_nothing_green(checkout, size, words):
+@pytest.mark.new_process
+def test_a_full_disk_leaves_nothing_green(project, size, words):
     arguments = "run", "-q", *ROLL[:2], "convert", "--results=results.jsonl"
-    assert checkout.conformance(*arguments).status == 0
-    outcome = checkout.conformance(*arguments, preexec_fn=limit_file_size(size))
+    assert project.conformance(*arguments).status == 0
+    outcome = project.conformance(*arguments, preexec_fn=limit_file_size(size))
     assert outcome.status == 2 and words in outcome.output and "Traceback" not in outcome.output
-    assert outcome.run.gaps and not (checkout.path / "results.html").exists()
+    assert outcome.run.gaps and not (project.path / "results.html").exists()
 
 
 def test_a_damaged_compressed_npz(cli, saved_models, tmp_path):
@@ -87,20 +91,20 @@ def test_a_deeply_nested_result_file(cli, tmp_path, depth):
     assert status == 2 and "day1.jsonl:2: " in output
 
 
-def test_a_bundle_that_declares_a_huge_tensor(checkout):
-    checkout.conformance("bundle", *ROLL, "-j1", "-o", "b.zip")
-    with zipfile.ZipFile(checkout.path / "b.zip") as good, zipfile.ZipFile(checkout.path / "huge.zip", "w") as bad:
+def test_a_bundle_that_declares_a_huge_tensor(project):
+    project.conformance("bundle", *ROLL, "-j1", "-o", "b.zip")
+    with zipfile.ZipFile(project.path / "b.zip") as good, zipfile.ZipFile(project.path / "huge.zip", "w") as bad:
         bad.writestr("manifest.json", good.read("manifest.json"))
         reference = Reference.unpack(good.read("roll-fp32-past_extent"), "it")
         inputs = reference.points[0].inputs
         inputs[0] = dataclasses.replace(inputs[0], shape=(2_000_000, 80_000))
         bad.writestr("roll-fp32-past_extent", reference.pack())
-    assert_stopped_with(checkout.pytest(*ROLL, "--bundle=huge.zip"), "160,000,000,000 elements, and the limit is")
+    assert_stopped_with(project.pytest(*ROLL, "--bundle=huge.zip"), "160,000,000,000 elements, and the limit is")
 
 
-def test_a_failing_model_with_a_long_name_gets_its_reproduction(checkout, saved_models):
-    model = shutil.copytree(saved_models / "overflow", checkout.path / ("模" * 80))
-    outcome = checkout.conformance("check", model, "--dtype=fp16", "--shape=image=1x3x4x8", "--results=results.jsonl")
+def test_a_failing_model_with_a_long_name_gets_its_reproduction(project, saved_models):
+    model = shutil.copytree(saved_models / "overflow", project.path / ("模" * 80))
+    outcome = project.conformance("check", model, "--dtype=fp16", "--shape=image=1x3x4x8", "--results=results.jsonl")
     assert outcome.status == 1 and outcome.of("convert").reproduction
 
 
@@ -113,23 +117,23 @@ def test_a_failing_model_with_a_long_name_gets_its_reproduction(checkout, saved_
         ("plugin.py", "return [shapes[0]]", "return [shapes[7]]", ['plugin.py", line 24', "IndexError"]),
     ],
 )
-def test_an_authors_slip(checkout, file, old, new, words):
-    checkout.edit(f"{LERP}/{file}", old, new)
-    outcome = checkout.pytest(f"--plugins={LERP}", "--case=lerp-fp32-static-*", "-m", "build", "-x")
+def test_an_authors_slip(project, file, old, new, words):
+    project.edit(f"{LERP}/{file}", old, new)
+    outcome = project.pytest(f"--plugins={LERP}", "--case=lerp-fp32-static-*", "-m", "build", "-x")
     reason = next(iter(outcome.run.results.values())).reason
     assert outcome.status == 1 and all(each in reason for each in words)
 
 
-def test_a_converter_that_is_registered_with_its_dialect(checkout):
-    checkout.edit(f"{LERP}/convert.py", '"lerp", route', '"pd_op.lerp", route')
-    assert_stopped_with(checkout.pytest(f"--plugins={LERP}", "-m", "lerp"), "convert.py:8: name the op 'lerp'")
+def test_a_converter_that_is_registered_with_its_dialect(project):
+    project.edit(f"{LERP}/convert.py", '"lerp", route', '"pd_op.lerp", route')
+    assert_stopped_with(project.pytest(f"--plugins={LERP}", "-m", "lerp"), "convert.py:8: name the op 'lerp'")
 
 
-def test_settings_keep_their_types_under_postponed_annotations(checkout):
-    checkout.edit(f"{LERP}/plugin.py", "import math\n", "from __future__ import annotations\nimport math\n")
+def test_settings_keep_their_types_under_postponed_annotations(project):
+    project.edit(f"{LERP}/plugin.py", "import math\n", "from __future__ import annotations\nimport math\n")
     line = "        if shapes[0] !="
-    checkout.edit(f"{LERP}/plugin.py", line, "        assert self.settings.share in (0.25, -1.5)\n" + line)
-    assert checkout.pytest(f"--plugins={LERP}", "--case=lerp-fp32-static-*", "-m", "build").status == 0
+    project.edit(f"{LERP}/plugin.py", line, "        assert self.settings.share in (0.25, -1.5)\n" + line)
+    assert project.pytest(f"--plugins={LERP}", "--case=lerp-fp32-static-*", "-m", "build").status == 0
 
 
 def build(graph):

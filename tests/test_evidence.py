@@ -8,12 +8,13 @@ from types import SimpleNamespace
 
 import pytest
 
-from conformance import folders
-from conformance.checks.case_run import CaseRun
+from conformance.cases.case import Case
 from conformance.checks.registry import perform
 from conformance.errors import Finding
-from conformance.matrix.case import Case
 from conformance.runtime.machine import Machine
+from conformance.stages.case_run import CaseRun
+from conformance.system import folders
+from conformance.targets.base import Built
 from conformance.targets.builtin import Builtin
 
 LERP = "docs/examples/lerp"
@@ -21,9 +22,9 @@ LERP_CASE = f"--plugins={LERP}", "--case=lerp-fp16-dyn_n-*"
 CPU_CONTRACT = "-m", "contract and not contract_gpu"
 
 
-def subclass_the_plugin(checkout, body):
+def subclass_the_plugin(project, body):
     faulty = f"from conformance.runtime.bindings import trt\nclass Faulty(Lerp):{body}\nCREATORS = [Creator(Faulty)]"
-    checkout.edit(f"{LERP}/plugin.py", "CREATORS = [Creator(Lerp)]", faulty)
+    project.edit(f"{LERP}/plugin.py", "CREATORS = [Creator(Lerp)]", faulty)
 
 
 def only(outcome, field):
@@ -31,8 +32,9 @@ def only(outcome, field):
     return value
 
 
-def test_a_users_converter_replaces_ours_and_the_run_says_so(checkout):
-    checkout.write(
+@pytest.mark.new_process
+def test_a_users_converter_replaces_ours_and_the_run_says_so(project):
+    project.write(
         "mine/convert.py",
         """
         from conformance.convert.registry import converter
@@ -42,7 +44,7 @@ def test_a_users_converter_replaces_ours_and_the_run_says_so(checkout):
             raise ValueError("mine ran")
         """,
     )
-    outcome = checkout.pytest("--plugins=mine", "--case=pad3d-fp32-static-*-lowered", "-m", "convert", "-n1", "-x")
+    outcome = project.pytest("--plugins=mine", "--case=pad3d-fp32-static-*-lowered", "-m", "convert", "-n1", "-x")
     assert outcome.status == 1 and "ValueError: mine ran" in outcome.output
     assert "mine/convert.py:4 replaces the built-in one" in outcome.run.notes[0]
 
@@ -55,8 +57,9 @@ def test_fp16_on_paddle2onnx_overflows_as_fp16_does(cli, saved_models):
     assert status == 1 and "outside its budget" in output
 
 
-def test_no_target_passes_fp16_in_fp32_between_casts(checkout, saved_models):
-    checkout.write(
+@pytest.mark.new_process
+def test_no_target_passes_fp16_in_fp32_between_casts(project, saved_models):
+    project.write(
         "theirs.py",
         """
         import dataclasses, onnx
@@ -72,12 +75,12 @@ def test_no_target_passes_fp16_in_fp32_between_casts(checkout, saved_models):
                 return with_ends_in(onnx.load_from_string(wide), "float32", "float16").SerializeToString()
         """,
     )
-    checkout.write("theirs-1.dist-info/METADATA", "Name: theirs\nVersion: 1\n")
-    checkout.write("theirs-1.dist-info/entry_points.txt", "[conformance.targets]\ntheirs = theirs:Theirs\n")
+    project.write("theirs-1.dist-info/METADATA", "Name: theirs\nVersion: 1\n")
+    project.write("theirs-1.dist-info/entry_points.txt", "[conformance.targets]\ntheirs = theirs:Theirs\n")
     model = saved_models / "overflow", "--shape=image=1x3x4x8", "--dtype=fp16", "--results=results.jsonl"
-    outcome = checkout.conformance("check", *model, "--target=theirs")
+    outcome = project.conformance("check", *model, "--target=theirs")
     assert [outcome.of(check).symptom for check in ("convert", "build")] == ["dtype", "dtype"]
-    outcome = checkout.conformance("check", *model, "--target=paddle-trt", f"--paddle-python={sys.executable}")
+    outcome = project.conformance("check", *model, "--target=paddle-trt", f"--paddle-python={sys.executable}")
     assert (outcome.status, outcome.of("convert").outcome) == (1, "unsupported")
 
 
@@ -85,44 +88,44 @@ def test_no_target_passes_fp16_in_fp32_between_casts(checkout, saved_models):
     ("exception", "declared", "outcome"),
     [("IndexError", "", "failed"), ("ValueError", "", "failed"), ("ValueError", ", raises=ValueError", "passed")],
 )
-def test_a_refusal_counts_only_with_a_declared_type(checkout, exception, declared, outcome):
-    checkout.edit(f"{LERP}/convert.py", "raise Unsupported(", f"raise {exception}(")
-    checkout.edit(f"{LERP}/op.py", "(2, 3, 4, 7)}", "(2, 3, 4, 7)}" + declared)
+def test_a_refusal_counts_only_with_a_declared_type(project, exception, declared, outcome):
+    project.edit(f"{LERP}/convert.py", "raise Unsupported(", f"raise {exception}(")
+    project.edit(f"{LERP}/op.py", "(2, 3, 4, 7)}", "(2, 3, 4, 7)}" + declared)
     assert (
-        checkout.pytest(f"--plugins={LERP}", "--case=lerp-invalid-*", "-m", "convert").of("convert").outcome == outcome
+        project.pytest(f"--plugins={LERP}", "--case=lerp-invalid-*", "-m", "convert").of("convert").outcome == outcome
     )
 
 
-def test_a_plugin_that_crashes_on_bad_shapes_has_not_refused_them(checkout):
-    checkout.edit(f"{LERP}/plugin.py", 'raise ValueError(f"x and y differ in shape: {shapes}")', "shapes[9]")
-    reason = checkout.pytest(f"--plugins={LERP}", "--case=lerp-invalid-*", *CPU_CONTRACT).of("contract").reason
+def test_a_plugin_that_crashes_on_bad_shapes_has_not_refused_them(project):
+    project.edit(f"{LERP}/plugin.py", 'raise ValueError(f"x and y differ in shape: {shapes}")', "shapes[9]")
+    reason = project.pytest(f"--plugins={LERP}", "--case=lerp-invalid-*", *CPU_CONTRACT).of("contract").reason
     assert "broken rule refuses-shapes" in reason and "IndexError" in reason
 
 
-def test_a_creator_that_crashes_on_a_damaged_payload_has_not_refused_it(checkout):
-    checkout.edit("conformance/plugin/payload.py", "class BadPayload(ValueError)", "class Refusal(ValueError)")
-    checkout.edit("conformance/plugin/payload.py", "def seal(", "BadPayload = Refusal\ndef seal(")
-    checkout.edit(
+def test_a_creator_that_crashes_on_a_damaged_payload_has_not_refused_it(project):
+    project.mutate("conformance/plugin/payload.py", "class BadPayload(ValueError)", "class Refusal(ValueError)")
+    project.mutate("conformance/plugin/payload.py", "def seal(", "BadPayload = Refusal\ndef seal(")
+    project.mutate(
         "conformance/plugin/payload.py", 'raise BadPayload("the payload was not', 'raise KeyError("it was not'
     )
-    assert "broken rule damaged-payload" in checkout.pytest(*LERP_CASE, *CPU_CONTRACT).output
+    assert "broken rule damaged-payload" in project.pytest(*LERP_CASE, *CPU_CONTRACT).output
 
 
-def test_refuses_shapes_is_not_run_when_no_bad_shape_reaches_the_plugin(checkout):
-    checkout.edit(f"{LERP}/op.py", '{"y": (2, 3, 4, 7)}', '{"y": (2, 3, 4, 8)}')  # the valid shape
-    outcome = checkout.pytest(f"--plugins={LERP}", "--case=lerp-invalid-*", *CPU_CONTRACT)
+def test_refuses_shapes_is_not_run_when_no_bad_shape_reaches_the_plugin(project):
+    project.edit(f"{LERP}/op.py", '{"y": (2, 3, 4, 7)}', '{"y": (2, 3, 4, 8)}')  # the valid shape
+    outcome = project.pytest(f"--plugins={LERP}", "--case=lerp-invalid-*", *CPU_CONTRACT)
     assert (outcome.status, outcome.of("contract").outcome) == (1, "not-run")
 
 
-def test_damaged_payload_is_left_unproved_for_a_plugin_that_saves_nothing(checkout):
-    subclass_the_plugin(checkout, "\n    def get_fields_to_serialize(self): return trt.PluginFieldCollection([])")
+def test_damaged_payload_is_left_unproved_for_a_plugin_that_saves_nothing(project):
+    subclass_the_plugin(project, "\n    def get_fields_to_serialize(self): return trt.PluginFieldCollection([])")
     stateless = "class Stateless(Creator):\n    def create_plugin(self, *_): return Faulty(Settings(0.0))\n"
-    checkout.edit(f"{LERP}/plugin.py", "CREATORS = [Creator(", stateless + "CREATORS = [Stateless(")
-    outcome = checkout.pytest(*LERP_CASE, *CPU_CONTRACT)
+    project.edit(f"{LERP}/plugin.py", "CREATORS = [Creator(", stateless + "CREATORS = [Stateless(")
+    outcome = project.pytest(*LERP_CASE, *CPU_CONTRACT)
     assert outcome.status == 0 and "still unproved: damaged-payload was not tried" in outcome.output
 
 
-def test_a_clone_that_needs_its_original_breaks_the_rule(checkout):
+def test_a_clone_that_needs_its_original_breaks_the_rule(project):
     body = """
     def __init__(self, settings, shared=None):
         super().__init__(settings)
@@ -135,12 +138,12 @@ def test_a_clone_that_needs_its_original_breaks_the_rule(checkout):
     def get_fields_to_serialize(self):
         self.settings = self.shared[0]
         return super().get_fields_to_serialize()"""
-    subclass_the_plugin(checkout, body)
-    assert "once its original is destroyed" in checkout.pytest(*LERP_CASE, *CPU_CONTRACT, "--hosted").output
+    subclass_the_plugin(project, body)
+    assert "once its original is destroyed" in project.pytest(*LERP_CASE, *CPU_CONTRACT, "--hosted").output
 
 
 def test_the_gpu_kit_fails_a_graph_with_no_plugin(workers, records):
-    run = CaseRun(workers, Builtin(folders.discover()), Case(records.config("dcnv2-fp32-batch2"), "lowered"))
+    run = CaseRun(workers, Builtin(folders.discover()), Case(records.subject("dcnv2-fp32-batch2"), "lowered"))
     with pytest.raises(Finding, match="has no plugin"):
         run.builder.call(run.target.broken_rules_on_gpu, run.converted, run.source, run.feeds)
 
@@ -155,16 +158,16 @@ def test_the_gpu_kit_fails_a_graph_with_no_plugin(workers, records):
         ("plugins/dcnv2/plugin.py", "inputs[0].dtype", '"bfloat16"', "kernel is for bfloat16, not float16"),
     ],
 )
-def test_kernels_are_compiled_without_a_gpu(checkout, file, old, new, words):
-    checkout.edit(file, old, new)
+def test_kernels_are_compiled_without_a_gpu(project, file, old, new, words):
+    (project.edit if file.startswith(LERP) else project.mutate)(file, old, new)
     cases = LERP_CASE if file.startswith(LERP) else ["--case=dcnv2-fp16-stride2-plugin"]
-    outcome = checkout.pytest(*cases, "-m", "build", "-x")
+    outcome = project.pytest(*cases, "-m", "build", "-x")
     assert outcome.status == 1 and words in only(outcome, "reason")
 
 
 def test_latency_fails_if_the_worker_lost_its_engines(workers, records):
-    answers = {"convert": b"graph", "read_timers": []}  # a new worker has no timers
-    worker = SimpleNamespace(call=lambda function, *arguments: answers.get(function.__name__, (None, None)))
+    answers = {"convert": b"graph", "build": Built(b"plan", 4, ()), "read_timers": []}  # a new worker has no timers
+    worker = SimpleNamespace(call=lambda function, *arguments: answers.get(function.__name__))
     scripted = SimpleNamespace(
         builder=lambda _: worker,
         loader=lambda _: worker,
@@ -172,7 +175,7 @@ def test_latency_fails_if_the_worker_lost_its_engines(workers, records):
         machine=Machine(),
         store=workers.store,
     )
-    result = perform(CaseRun(scripted, Builtin(), Case(records.config("fc-fp32-shared_weight"))), "latency")
+    result = perform(CaseRun(scripted, Builtin(), Case(records.subject("fc-fp32-shared_weight"))), "latency")
     assert (result.outcome, result.symptom) == ("failed", "abort")
 
 
@@ -200,26 +203,10 @@ def test_the_cache_key_covers_the_code_that_computes_references(pytestconfig):
     from conformance.reference.store import REFERENCE_CODE
 
     package = pytestconfig.rootpath / "conformance"
-    modules = ", ".join(f"conformance.reference.{name}" for name in ("compute", "deep", "legacy"))
+    modules = "conformance.reference.in_paddle.calls, conformance.reference.in_paddle.deep"
     code = f"import sys, {modules}; print(*(m.__file__ for n, m in sys.modules.items() if n.startswith('conformance')))"
     imported = subprocess.check_output([sys.executable, "-c", code], text=True, cwd=pytestconfig.rootpath).split(".py ")
     names = {name.strip().removesuffix(".py").rpartition("conformance/")[2] for name in imported}
     covered = {str(path.relative_to(package))[:-3] for pattern in REFERENCE_CODE for path in package.glob(pattern)}
-    # These compute nothing. Definitions cover `ops/families` and `graphs`.
-    assert names - covered == {
-        "__init__",
-        "archive",
-        "catalog",
-        "compat/__init__",
-        "compat/names",
-        "errors",
-        "folders",
-        "graphs/__init__",
-        "graphs/recipe",
-        "limits",
-        "ops/families",
-        "outputs/__init__",
-        "outputs/kinds",
-        "outputs/ledger",
-        "paths",
-    }
+    others = {name for name in names - covered if not name.startswith("system/")}
+    assert others == {"__init__", "errors", "ops/families"}  # definitions cover the last, and the rest compute nothing

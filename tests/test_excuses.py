@@ -10,11 +10,11 @@ import runs
 import yaml
 from small_models import write
 
-from conformance import paths
-from conformance.checks import provenance
 from conformance.errors import VALUE_SYMPTOMS
-from conformance.history import gates
-from conformance.session import known_failures
+from conformance.results import known_failures
+from conformance.results.history import gates
+from conformance.stages import provenance
+from conformance.system import paths
 
 CASE = "relu-fp32-static-shape37-usual"
 OTHER = runs.result("op-fp16-b", budget_used=0.1)

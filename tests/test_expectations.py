@@ -6,22 +6,23 @@ import numpy as np
 import pytest
 from runs import result, run
 
-from conformance import folders
-from conformance.checks.case_run import CaseRun
+from conformance.cases.case import Case
+from conformance.cases.models import Model
+from conformance.cases.point import FedProgram, Point, Tensor
 from conformance.checks.registry import perform
 from conformance.errors import Finding
-from conformance.history import gates
-from conformance.matrix import inputs, programs
-from conformance.matrix.case import Case, ProgramSubject
-from conformance.matrix.point import Tensor
+from conformance.inputs import arrays
 from conformance.oracle import sensitivity
 from conformance.oracle.budget import Arithmetic
 from conformance.oracle.compare import compare
 from conformance.precision import PRECISIONS
-from conformance.program import saved
-from conformance.reference.data import Point, Reference
+from conformance.reference import saved_model
+from conformance.reference.data import Reference
+from conformance.results.history import gates
+from conformance.results.verdict import decide
+from conformance.stages.case_run import CaseRun
+from conformance.system import folders
 from conformance.targets.builtin import Builtin
-from conformance.verdict import decide
 
 paddle = pytest.importorskip("paddle", reason="not-run: Paddle is not installed")
 F = paddle.nn.functional
@@ -62,14 +63,14 @@ class Checked:
 
 @pytest.fixture
 def check(workers, tmp_path):
-    from conformance.reference import export
+    from conformance.reference.in_paddle import export
 
-    def make(function, *arrays, dtype="fp16"):
-        named = {f"x{index}": array for index, array in enumerate(arrays)}
-        model = saved.load(export.save(function, named, tmp_path), workers.store)
+    def make(function, *given, dtype="fp16"):
+        named = {f"x{index}": array for index, array in enumerate(given)}
+        model = saved_model.load(export.save(function, named, tmp_path), workers.store)
         weights = [Tensor.holding(name, array) for name, array in model.weights.items()]
-        points = [inputs.from_arrays(model.inputs, named, PRECISIONS[dtype], "inputs")]
-        config = programs.config_of(f"model-small-{dtype}", ProgramSubject(model.program, weights, points))
+        points = [arrays.from_arrays(model.inputs, named, PRECISIONS[dtype], "inputs")]
+        config = Model("small", dtype, FedProgram(model.program, weights, points))
         return Checked(CaseRun(workers, Builtin(folders.discover()), Case(config)))
 
     return make
@@ -224,7 +225,7 @@ def test_no_element_of_a_pointwise_op_can_be_zeroed_for_its_neighbours_size(op, 
 
 
 def test_the_matrix_sees_small_squares_beside_large_ones(workers, records):
-    reference = workers.store.get(records.config("square-bf16-static-shape37-large"))
+    reference = workers.store.get(records.subject("square-bf16-static-shape37-large"))
     [expected] = reference.points[0].outputs
     for at in range(37):
         zeroed = np.where(np.arange(37) == at, 0, expected.values)
@@ -437,7 +438,7 @@ def test_an_op_with_other_evidence_is_only_partly_unproved():
 
 
 def test_a_case_of_the_matrix_is_drawn_until_its_answer_shows_something(workers, records):
-    scalars = [config for config in records.configs("relu").values() if config.values["shape"] == ()]
+    scalars = [config for config in records.subjects("relu").values() if config.axes["shape"] == ()]
     assert len(scalars) > 5
     for config in scalars:
         assert workers.store.get(config).points[0].outputs[0].values.item() != 0

@@ -12,12 +12,13 @@ import numpy as np
 import onnx
 import pytest
 
-from conformance.program import pir, saved
+from conformance.program import parameters
+from conformance.reference import saved_model
 from conformance.reference.store import PaddleStore
 from conformance.results import files
-from conformance.session import models
-from conformance.session.model_selection import ModelSelection
-from conformance.session.settings import Settings
+from conformance.run.models import checking
+from conformance.run.models.preparing import PreparedModels
+from conformance.run.settings import Settings
 
 SMALL = "--shape=image=1x3x32x32"
 
@@ -45,32 +46,37 @@ def test_nms_rnns_loops_and_branches_pass_in_both_dtypes(check):
 
 
 @pytest.mark.parametrize(
-    ("model", "file", "old", "new", "named"),
+    ("model", "op", "fault", "named"),
     [
-        ("detector", "suppression.py", "(worst <= limit)", "(worst <= limit + 0.3)", "multiclass_nms3 number 1"),
-        ("lstm", "recurrent.py", "[0, 3, 1, 2]", "[0, 3, 2, 1]", "rnn number 1"),
+        ("detector", "multiclass_nms3", {"before": "node.attributes['nms_threshold'] += 0.3"}, " number 1"),
+        ("lstm", "rnn", {"result": "result * 0.9"}, " number 1"),
+        ("loop", "silu", {"result": "result * 1.1"}, " number 1.*, in the body of while"),
         (
             "loop",
-            "unary.py",
-            '"silu": lambda x, node: x *',
-            '"silu": lambda x, node: 1.1 * x *',
-            "silu number 1.*, in the body of while",
+            "while",
+            {"before": "node.inputs[0] = type(node.inputs[0])('no', 'bool', (), __import__('numpy').array(False))"},
+            " number 1",
         ),
-        ("loop", "control.py", "[goes_on.reshape(), ", "[~goes_on.reshape() & goes_on.reshape(), ", "while number 1"),
-        ("ramp", "../fold.py", "np.linspace(*", "1.5 * np.linspace(*", "linspace number 1"),
+        ("ramp", "linspace", None, " number 1"),
     ],
 )
-def test_a_fault_in_one_converter_fails_and_names_its_op(exported_models, checkout, model, file, old, new, named):
-    checkout.edit(f"conformance/convert/ops/{file}", old, new)
-    outcome = checkout.conformance("check", exported_models / model, "--checks=convert", "--results=results.jsonl")
-    assert outcome.status == 1 and re.match(f"the first op at fault is {named}", outcome.of("convert").reason)
+def test_a_fault_in_one_converter_fails_and_names_its_op(exported_models, project, model, op, fault, named):
+    if fault is None:  # the op is folded into a constant
+        project.mutate("conformance/convert/fold.py", "np.linspace(*", "1.5 * np.linspace(*")
+    wrong = [project.spoil(op, **fault)] if fault else []
+    outcome = project.conformance(
+        "check", exported_models / model, *wrong, "--checks=convert", "--results=results.jsonl"
+    )
+    assert outcome.status == 1 and re.match(f"the first op at fault is {op}{named}", outcome.of("convert").reason)
 
 
-def test_the_search_keeps_to_one_failure_and_needs_no_reference_for_a_crash(exported_models, checkout):
-    checkout.edit("conformance/convert/ops/recurrent.py", "    cell, hidden =", "    1 / 0\n    cell, hidden =")
-    checkout.edit("conformance/convert/ops/binary.py", '"add": "Add"', '"add": "Sub"')  # an earlier, wrong answer
-    checkout.edit("conformance/reference/deep.py", "    points = []\n", "    raise SystemExit\n")
-    outcome = checkout.conformance("check", exported_models / "lstm", "--checks=convert", "--results=results.jsonl")
+def test_the_search_keeps_to_one_failure_and_needs_no_reference_for_a_crash(exported_models, project, monkeypatch):
+    project.spoil("rnn", before="1 / 0")
+    wrong = project.spoil("add", "result + 1")  # an earlier, wrong answer
+    monkeypatch.delattr(PaddleStore, "of_program")
+    outcome = project.conformance(
+        "check", exported_models / "lstm", wrong, "--checks=convert", "--results=results.jsonl"
+    )
     assert outcome.of("convert").reason.startswith("the first op at fault is rnn number 1")
 
 
@@ -96,10 +102,10 @@ def test_ops_that_convert_only_apart_are_checked_apart_and_a_whole_model_stays_w
     assert status == 0 and "Passed" in output and set(results()) == {("model-classifier-fp32", "convert")}
 
 
-def test_a_fault_in_a_later_part_fails(exported_models, checkout):
-    checkout.edit("conformance/convert/ops/binary.py", '"add": "Add"', '"add": "Sub"')
-    arguments = exported_models / "gap", SMALL, "--in-parts", "--checks=convert", "--results=results.jsonl"
-    outcome = checkout.conformance("check", *arguments)
+def test_a_fault_in_a_later_part_fails(exported_models, project):
+    wrong = project.spoil("add", "result + 1")
+    arguments = exported_models / "gap", wrong, SMALL, "--in-parts", "--checks=convert", "--results=results.jsonl"
+    outcome = project.conformance("check", *arguments)
     assert outcome.status == 1 and outcome.of("convert", "part2").symptom == "mismatch"
 
 
@@ -159,10 +165,10 @@ def test_a_custom_op_is_named_in_either_format(check):
 
 
 def test_weights_that_are_stored_as_int8_belong_to_their_program(check):
-    weights = saved.load(Path("classifier/model"), None).weights
+    weights = saved_model.load(Path("classifier/model"), None).weights
     stored = {name: (array * 50).astype("int8") if array.ndim == 4 else array for name, array in weights.items()}
-    Path("classifier/model.pdiparams").write_bytes(pir.pack_parameters(stored))
-    loaded = saved.load(Path("classifier/model"), None).weights
+    Path("classifier/model.pdiparams").write_bytes(parameters.pack(stored))
+    loaded = saved_model.load(Path("classifier/model"), None).weights
     assert all(loaded[name].dtype == np.float32 and np.array_equal(loaded[name], stored[name]) for name in weights)
 
 
@@ -175,15 +181,17 @@ def test_a_slow_step_shows_progress(exported_models, monkeypatch, tmp_path):
         return of_program(*arguments)
 
     monkeypatch.setattr(PaddleStore, "of_program", waiting)
-    monkeypatch.setattr(models, "_FIRST_PAUSE", 0.01)
-    monkeypatch.setattr(models, "_LONGEST_PAUSE", 0.05)
-    models.check(Settings(models=[exported_models / "classifier"], checks=["convert"]), lines.append, write_files=False)
+    monkeypatch.setattr(checking, "_FIRST_PAUSE", 0.01)
+    monkeypatch.setattr(checking, "_LONGEST_PAUSE", 0.05)
+    checking.check(
+        Settings.of(paths=[exported_models / "classifier"], checks=["convert"]), lines.append, write_files=False
+    )
     assert any(re.fullmatch(r"model-classifier-fp32: Paddle is computing the reference \(\d+ s\)", x) for x in lines)
 
 
 def digest(path):
-    selection = ModelSelection(Settings(models=[Path(path)]))
-    return selection.jobs[0].case.id, selection.jobs[0].case.config.subject.digest
+    selection = PreparedModels(Settings.of(paths=[Path(path)]))
+    return selection.jobs[0].case.id, selection.jobs[0].case.subject.saved.digest
 
 
 def test_a_model_is_the_same_in_an_archive_one_folder_down_or_beside_macos_files(check):

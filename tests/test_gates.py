@@ -4,7 +4,7 @@ from runs import result, run, timed
 from scipy import stats as scipy_stats
 
 from conformance.errors import BadInput
-from conformance.history import accepted, assess, gates, stats
+from conformance.results.history import accepted, assess, gates, stats
 
 
 def regressions(old, new):

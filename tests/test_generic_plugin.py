@@ -8,16 +8,16 @@ from functools import cache
 import numpy as np
 import onnx
 import pytest
+from project import ROOT
 
-from conformance import folders
-from conformance.checks.case_run import CaseRun
-from conformance.matrix.case import Case
-from conformance.matrix.variants import Variant
+from conformance.cases.case import Case
+from conformance.cases.variants import Variant
 from conformance.oracle.compare import compare
 from conformance.plugin.kernels import Kernel, compile_cubin
 from conformance.runtime.plan import Payload
+from conformance.stages.case_run import CaseRun
+from conformance.system import folders
 from conformance.targets.builtin import Builtin
-from conftest import ROOT
 
 FOLDER = folders.Folder(ROOT / "plugins/generic")
 ONE_THREAD = """
@@ -66,7 +66,7 @@ def test_the_kernels_logic_gives_paddles_answer(on_the_host, workers, records, o
     from conformance.runtime import host
 
     host.register(FOLDER)
-    configs = [c for c in records.configs(op).values() if c.in_tier("pr") and not c.invalid and "bf16" not in c.id]
+    configs = [c for c in records.subjects(op).values() if c.in_tier("pr") and not c.invalid and "bf16" not in c.id]
     # The other variants put further ops around the plugin, or run it several times.
     configs = [c for c in configs if type(c.variant) in (type(None), Variant) and not (c.variant and c.variant.call)]
     assert len(configs) > 15
@@ -94,13 +94,13 @@ def test_a_kept_payload_loads():
     assert host.output_shapes(plugin, [(1, 2, 3, 4, 5)]) == [(1, 2, 5, 5, 8)]
 
 
-def test_the_documented_example_needs_no_plugin_code(checkout):
-    outcome = checkout.pytest("--plugins=docs/examples/softshrink", "-m", "softshrink and fp16 and dynamic")
+def test_the_documented_example_needs_no_plugin_code(project):
+    outcome = project.pytest("--plugins=docs/examples/softshrink", "-m", "softshrink and fp16 and dynamic")
     passed = {each.check for each in outcome.run.results.values() if each.outcome == "passed"}
     assert outcome.status == 0 and {"build", "contract"} <= passed
 
 
 @pytest.mark.gpu
-def test_fp16_cases_run_their_kernel_in_fp16(checkout):
-    results = checkout.pytest("-m", "generic_plugin and fp16 and accuracy").run.results.values()
+def test_fp16_cases_run_their_kernel_in_fp16(project):
+    results = project.pytest("-m", "generic_plugin and fp16 and accuracy").run.results.values()
     assert {(each.outcome, each.kernel_dtype) for each in results} == {("passed", "float16")}

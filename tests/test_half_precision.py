@@ -67,8 +67,10 @@ def test_a_layer_is_kept_by_its_name_and_exported_so(models, tmp_path):
         convert(models / "two_norms", keep_fp32="Nrom")
 
 
-def test_a_converters_fault_is_not_put_down_to_fp16_and_no_set_helps(models, checkout):
-    checkout.edit("conformance/convert/ops/unary.py", "factor = numbers[0] if", "factor = numbers[0] * 1e5 if")
-    checked = checkout.conformance("check", models / "sound", "--dtype=fp16", "--checks=convert", "--keep-fp32=auto")
+def test_a_converters_fault_is_not_put_down_to_fp16_and_no_set_helps(models, project):
+    wrong = project.spoil("scale", "result * 1e5")
+    checked = project.conformance(
+        "check", models / "sound", wrong, "--dtype=fp16", "--checks=convert", "--keep-fp32=auto"
+    )
     assert checked.status == 1 and "no set helps" in checked.output
     assert "a fault of builtin, not of fp16" in checked.output

@@ -9,9 +9,9 @@ from xml.etree import ElementTree
 import pytest
 from runs import result, run, save, timed
 
-from conformance.history import assess, sources
-from conformance.history.store import History
-from conformance.results.records import fresh_id
+from conformance.results.history import assess, sources
+from conformance.results.history.store import History
+from conformance.results.runs import fresh_id
 
 
 def dump(path):
@@ -102,14 +102,15 @@ def test_writers_at_once_lose_nothing(tmp_path):
     assert [len(history.load(each.id).results) for each in history.runs()] == [500] * 12
 
 
-def test_a_killed_run_is_read_and_marked_incomplete_and_its_file_is_never_shared(checkout, cli):
-    path = checkout.path / "killed.jsonl"
-    command = [sys.executable, "-m", "pytest", "-m", "dcnv2", "--results", path.name]
-    with subprocess.Popen(command, cwd=checkout.path, env=checkout.environment, stdout=subprocess.DEVNULL) as process:
+@pytest.mark.new_process
+def test_a_killed_run_is_read_and_marked_incomplete_and_its_file_is_never_shared(project, cli):
+    path = project.path / "killed.jsonl"
+    command = [sys.executable, "-m", "conformance", "run", "-m", "dcnv2", "--results", path.name]
+    with subprocess.Popen(command, cwd=project.path, env=project.environment, stdout=subprocess.DEVNULL) as process:
         while process.poll() is None and not (path.exists() and path.read_text().count("\n") > 5):
             time.sleep(0.1)
         process.send_signal(signal.SIGSTOP)
-        second = checkout.conformance("run", "--results", path)
+        second = project.conformance("run", "--results", path)
         process.kill()
     assert second.status == 2 and "another run is writing" in second.output
     path.write_bytes(path.read_bytes()[:-20])
@@ -122,9 +123,9 @@ def test_a_killed_run_is_read_and_marked_incomplete_and_its_file_is_never_shared
     ("old", "new", "message"),
     [
         ('"format": 2', '"format": 99', "day1.jsonl has format 99"),
-        ('"passed"', '"fine"', 'day1.jsonl:2: outcome cannot be "fine"'),
-        ('"check": "accuracy", ', "", "day1.jsonl:2: check is missing"),
-        ("0.25", "NaN", "day1.jsonl:2: budget_used cannot be NaN"),
+        ('"passed"', '"fine"', "day1.jsonl:2: Invalid enum value 'fine' - at `$.outcome`"),
+        ('"check": "accuracy", ', "", "day1.jsonl:2: Object missing required field `check`"),
+        ("0.25", "NaN", "day1.jsonl:2: Expected `float` >= 0.0 - at `$.budget_used`"),
         ('{"case"', '"case"', "day1.jsonl:2: the line is not a JSON object"),
         ('"format"', '"other"', "day1.jsonl:1: this is not a result file"),
     ],
@@ -156,16 +157,16 @@ def test_compare_exits_1_on_a_regression_only(cli, tmp_path):
     assert cli("compare", new, old)[0] == cli("compare", old, old)[0] == 0
 
 
-def test_the_baseline_option_gates_a_pytest_run(checkout):
+def test_the_baseline_option_gates_a_pytest_run(project):
     case = "--case=dcnv2-fp16-groups2-lowered"
-    first = checkout.pytest(case)
+    first = project.pytest(case)
     text = first.results.read_text()
-    (checkout.path / "old.jsonl").write_text(text)
-    assert checkout.pytest(case, "--baseline=old.jsonl").status == 0
-    (checkout.path / "old.jsonl").write_text(
+    (project.path / "old.jsonl").write_text(text)
+    assert project.pytest(case, "--baseline=old.jsonl").status == 0
+    (project.path / "old.jsonl").write_text(
         text.replace(f'"plan_bytes": {first.of("build").plan_bytes}', '"plan_bytes": 9')
     )
-    gated = checkout.pytest(case, "--baseline=old.jsonl")
+    gated = project.pytest(case, "--baseline=old.jsonl")
     assert gated.status == 1 and "regression: plan size (1)" in gated.output
 
 

@@ -100,7 +100,7 @@ def test_an_exception_inside_an_engine_build_keeps_its_text_and_line(worker, met
 def test_a_cuda_error_inside_an_engine_replaces_the_worker(worker):
     with pytest.raises(Finding) as caught:
         worker.call(build, False, "configure_plugin", RuntimeError("cuLaunchKernel: CUDA_ERROR_ILLEGAL_ADDRESS"))
-    assert caught.value.symptom == "cuda-error" and worker._process is None
+    assert caught.value.symptom == "cuda-error" and worker.pid is None
 
 
 def test_a_field_that_the_parser_would_cut_to_32_bits_is_refused():

@@ -6,11 +6,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from conformance.checks.workers import Workers
 from conformance.errors import Finding
 from conformance.runtime import cuda, machine
 from conformance.runtime.edition import Edition
-from conformance.workers import Worker
+from conformance.stages.workers import Workers
+from conformance.system.workers import Worker
 
 CASES = ["--case=dcnv2-fp16-groups2-plugin", "--case=dcnv2-fp16-stride2-plugin", "--case=dcnv2-fp16-batch2-plugin"]
 
@@ -27,17 +27,17 @@ def assert_only_stride2_failed(outcome, symptom):
 @pytest.mark.parametrize(
     ("statement", "symptom"), [("os.abort()", "abort"), ("time.sleep(600)", "hang"), ("sys.exit(3)", "error")]
 )
-def test_a_converter_that_dies_costs_one_case(checkout, statement, symptom):
-    line = "    x, offset, weight, mask, bias = node.inputs\n"
-    death = f"    import os, sys, time\n    if node.attributes['strides'] == [2, 2]:\n        {statement}\n"
-    checkout.edit("plugins/dcnv2/convert.py", line, line + death)
-    assert_only_stride2_failed(checkout.pytest(*CASES, "--time-limit=20"), symptom)
+def test_a_converter_that_dies_costs_one_case(project, statement, symptom):
+    wrong = project.spoil(
+        "deformable_conv", before=f"import os, sys, time; node['strides'] != [2, 2] or {statement}", route="plugin"
+    )
+    assert_only_stride2_failed(project.pytest(*CASES, wrong, "-m", "convert", "--time-limit=8"), symptom)
 
 
 @pytest.mark.gpu
-def test_a_kernel_that_poisons_its_context_costs_one_case(checkout):
-    checkout.edit("plugins/dcnv2/common.cuh", "  Sample s;\n", "  if (p.sh == 2) __trap();\n  Sample s;\n")
-    outcome = checkout.pytest(*CASES, "-m", "accuracy")
+def test_a_kernel_that_poisons_its_context_costs_one_case(project):
+    project.mutate("plugins/dcnv2/common.cuh", "  Sample s;\n", "  if (p.sh == 2) __trap();\n  Sample s;\n")
+    outcome = project.pytest(*CASES, "-m", "accuracy")
     assert_only_stride2_failed(outcome, "cuda-error")
 
 

@@ -1,8 +1,8 @@
 import pytest
 
+from conformance.checks.result import Result
 from conformance.errors import BadInput
-from conformance.results.records import Result
-from conformance.session import known_failures
+from conformance.results import known_failures
 
 WRONG_RELU = """
 from conformance.convert.registry import converter
@@ -102,15 +102,15 @@ def test_a_rule_for_a_small_error_excuses_no_gross_one(tmp_path, pair, symptom, 
     assert result.outcome == outcome
 
 
-def test_a_line_narrows_a_rule_to_ops_with_certain_attributes(checkout):
+def test_a_line_narrows_a_rule_to_ops_with_certain_attributes(project):
     rule = "  - {{name: r, cases: graph-*, target: builtin, checks: convert, symptom: mismatch, reason: x, "
     rule += "most_error: 10, line: '{}'}}"
-    checkout.edit("conformance/convert/ops/unary.py", "factor = numbers[0] if", "factor = numbers[0] * 1.5 if")
+    wrong = project.spoil("scale", "result * 1.5")
 
     def run(line):
-        (checkout.path / "mine.yaml").write_text("format: 1\nrules:\n" + rule.format(line))
-        chosen = ("--case=graph-fp32-unsqueezed_gather", "-m", "convert", "--no-reduce")
-        return checkout.pytest(*chosen, "--known-failures=mine.yaml")
+        (project.path / "mine.yaml").write_text("format: 1\nrules:\n" + rule.format(line))
+        chosen = ("--case=graph-fp32-unsqueezed_gather", wrong, "-m", "convert", "--no-reduce")
+        return project.pytest(*chosen, "--known-failures=mine.yaml")
 
     assert run(r"scale\(t2, 0\.6").of("convert").outcome == "known"
     assert run(r"scale\(t2, 0\.7").of("convert").outcome == "failed"
@@ -118,18 +118,18 @@ def test_a_line_narrows_a_rule_to_ops_with_certain_attributes(checkout):
 
 
 @pytest.mark.parametrize("from_bundle", [False, True])
-def test_a_line_may_ask_for_the_extents_of_the_first_run(checkout, from_bundle):
+def test_a_line_may_ask_for_the_extents_of_the_first_run(project, from_bundle):
     rule = "  - {{name: r, cases: graph-*, target: builtin, checks: convert, symptom: mismatch, reason: x, "
     rule += "most_error: 10, line: '{}'}}"
-    checkout.write("mine/convert.py", WRONG_RELU)
+    project.write("mine/convert.py", WRONG_RELU)
     chosen = ["--case=graph-fp16-dynamic_gate", "--plugins=mine", "-m", "convert"]
     if from_bundle:
-        checkout.conformance("bundle", *chosen, "-j1", "-o", "b.zip")
+        project.conformance("bundle", *chosen, "-j1", "-o", "b.zip")
         chosen.append("--bundle=b.zip")
 
     def outcome(line):
-        (checkout.path / "mine.yaml").write_text("format: 1\nrules:\n" + rule.format(line))
-        return checkout.pytest(*chosen, "--no-reduce", "--known-failures=mine.yaml").of("convert").outcome
+        (project.path / "mine.yaml").write_text("format: 1\nrules:\n" + rule.format(line))
+        return project.pytest(*chosen, "--no-reduce", "--known-failures=mine.yaml").of("convert").outcome
 
     assert outcome(r"\[2, 20, 8\] = matmul") == "known"
     assert outcome(r"\[3, 21, 8\] = matmul") == "failed"  # those are the second run's
@@ -143,12 +143,12 @@ def test_a_fault_that_depends_on_the_data_may_be_absent(tmp_path):
     assert result.outcome == "passed"
 
 
-def test_a_run_reports_known_unexpected_and_stale_rules(checkout):
+def test_a_run_reports_known_unexpected_and_stale_rules(project):
     rule = "  - {{name: {}, cases: {}, target: builtin, checks: convert, symptom: mismatch, reason: injected}}\n"
     rules = [("wrong", "dcnv2-fp32-batch2-*"), ("passes", "dcnv2-fp16-batch2-*"), ("stale", "dcnv2-gone")]
-    (checkout.path / "mine.yaml").write_text("format: 1\nrules:\n" + "".join(rule.format(*each) for each in rules))
-    checkout.edit("conformance/convert/ops/unary.py", "factor = numbers[0] if", "factor = numbers[0] * 1.0001 if")
-    outcome = checkout.pytest("--case=dcnv2-fp*-batch2-lowered", "-m", "convert", "--known-failures", "mine.yaml")
+    (project.path / "mine.yaml").write_text("format: 1\nrules:\n" + "".join(rule.format(*each) for each in rules))
+    wrong = project.spoil("scale", "result * 1.0001")
+    outcome = project.pytest("--case=dcnv2-fp*-batch2-lowered", wrong, "-m", "convert", "--known-failures", "mine.yaml")
     assert outcome.of("convert", "fp32").outcome == "known"
     assert outcome.of("convert", "fp16").symptom == "unexpected-pass"
     assert "mine.yaml:5) matches no case" in outcome.output

@@ -9,9 +9,9 @@ import pytest
 from runs import result, run
 
 from conformance.checks import latency
-from conformance.checks.workers import Workers
-from conformance.history import gates
+from conformance.results.history import gates
 from conformance.runtime.machine import Machine
+from conformance.stages.workers import Workers
 
 
 @pytest.fixture
@@ -31,7 +31,7 @@ def sample(monkeypatch):
             return microseconds
 
         monkeypatch.setattr(latency, "time", SimpleNamespace(monotonic=lambda: clock.now, sleep=sleep))
-        monkeypatch.setattr(latency, "_timers", [timer] * latency.REBUILDS)
+        monkeypatch.setattr(latency, "_timers", [timer] * latency.SAMPLES)
         return latency.read_timers(), clock.timings
 
     return take
@@ -65,7 +65,7 @@ def test_a_slowdown_that_spares_one_round_is_a_regression(sample, spared):
 
 
 def test_a_slow_model_is_timed_only_once(sample):
-    assert sample(lambda now: 13704) == ([13704] * latency.REBUILDS, latency.REBUILDS)
+    assert sample(lambda now: 13704) == ([13704] * latency.SAMPLES, latency.SAMPLES)
 
 
 @pytest.mark.parametrize("uses_gpu", [True, False])
@@ -81,7 +81,7 @@ def test_workers_that_used_the_gpu_end_under_its_lock(monkeypatch, tmp_path, use
             except BlockingIOError:
                 could_be_alone.append(False)
 
-    monkeypatch.setattr("conformance.checks.workers.Worker", lambda *arguments: SimpleNamespace(close=close))
+    monkeypatch.setattr("conformance.stages.workers.Worker", lambda *arguments: SimpleNamespace(close=close))
     monkeypatch.setattr("conformance.runtime.machine.probe", lambda worker: Machine(devices=["GPU-0"]))
     workers = Workers(SimpleNamespace(close=lambda: None), 10)
     assert workers.machine.devices

@@ -10,16 +10,17 @@ import pytest
 from packaging.version import Version
 from runs import result, run, save, timed
 
-from conformance import folders
-from conformance.checks.case_run import CaseRun
+from conformance.cases.case import Case
 from conformance.checks.registry import perform
 from conformance.errors import NotRun
-from conformance.matrix.case import Case
+from conformance.results.verdict import decide
 from conformance.runtime import driver, edition, install, machine, tactics
 from conformance.runtime.bindings import trt
 from conformance.runtime.machine import Machine
+from conformance.stages.case_run import CaseRun
+from conformance.system import folders
+from conformance.targets.base import Built
 from conformance.targets.builtin import Builtin
-from conformance.verdict import decide
 
 T4 = Machine("tensorrt", "10.3", True, "Tesla T4", "535", ["GPU-0"], capability=(7, 5), driver_cuda=(12, 2))
 
@@ -82,7 +83,7 @@ def on(described, workers, locks=None):
 @pytest.mark.parametrize("dtype", ["bf16", "tf32"])
 def test_a_dtype_that_the_gpu_lacks_is_not_run_and_not_required(workers, records, dtype):
     case_run = CaseRun(
-        on(T4, workers), Builtin(folders.discover()), Case(records.config(f"dcnv2-{dtype}-batch2"), "lowered")
+        on(T4, workers), Builtin(folders.discover()), Case(records.subject(f"dcnv2-{dtype}-batch2"), "lowered")
     )
     results = [perform(case_run, check) for check in ("convert", "build", "accuracy", "serialization")]
     assert [each.outcome for each in results] == ["passed", "not-run", "not-run", "not-run"]
@@ -96,7 +97,7 @@ def test_a_dtype_that_the_gpu_lacks_is_not_run_and_not_required(workers, records
 @pytest.mark.no_gpu
 def test_rtx_is_asked_to_build_for_turing_and_what_it_lacks_there_is_not_run(monkeypatch, workers, records):
     def build(case):
-        source = CaseRun(workers, Builtin(), Case(records.config(case))).source
+        source = CaseRun(workers, Builtin(), Case(records.subject(case))).source
         return Builtin().build(Builtin().convert(source), source).engines
 
     default = build("conv2d-fp16-sum4608")
@@ -121,7 +122,7 @@ def build_with_tuning(target, converted, source, inspect):
 def test_a_build_has_the_gpu_alone_until_its_timings_are_cached(workers, records, tmp_path):
     locks = []
     target = Builtin(timing_cache=tmp_path, max_workspace=64)
-    case_run = CaseRun(on(T4, workers, locks), target, Case(records.config("fc-fp32-shared_weight")))
+    case_run = CaseRun(on(T4, workers, locks), target, Case(records.subject("fc-fp32-shared_weight")))
 
     def build():
         with case_run.building():
@@ -141,7 +142,7 @@ def test_a_build_has_the_gpu_alone_until_its_timings_are_cached(workers, records
 @pytest.mark.gpu
 def test_the_inspector_names_the_tactics(workers, records, tmp_path):
     target = Builtin(timing_cache=tmp_path)
-    case_run = CaseRun(workers, target, Case(records.config("fc-fp32-shared_weight")))
+    case_run = CaseRun(workers, target, Case(records.subject("fc-fp32-shared_weight")))
     assert case_run.builder.call(build_with_tuning, target, case_run.converted, case_run.source, True).tactics
 
 
@@ -158,12 +159,14 @@ def test_each_build_of_a_latency_check_has_a_time_limit_of_its_own(workers, reco
 
     def call(function, *arguments):
         calls.append(function.__name__)
-        return {"convert": b"graph", "read_timers": [1.0] * 5}.get(function.__name__, (None, ["gemm"]))
+        return {"convert": b"graph", "read_timers": [1.0] * 5}.get(
+            function.__name__, Built(b"", 0, [], tactics=["gemm"])
+        )
 
     scripted = on(Machine(), workers)
     scripted.builder = scripted.loader = lambda precision: SimpleNamespace(call=call)
-    latency = perform(CaseRun(scripted, Builtin(), Case(records.config("fc-fp32-shared_weight"))), "latency")
-    assert calls.count("_add_timer") == 5 and (latency.outcome, latency.tactics) == ("passed", ["gemm"])
+    latency = perform(CaseRun(scripted, Builtin(), Case(records.subject("fc-fp32-shared_weight"))), "latency")
+    assert calls.count("build") == 5 and (latency.outcome, latency.tactics) == ("passed", ["gemm"])
 
 
 def test_a_gate_names_a_change_of_tactic_as_the_cause(cli, tmp_path):
@@ -179,6 +182,6 @@ def test_a_gate_names_a_change_of_tactic_as_the_cause(cli, tmp_path):
 
 @pytest.mark.parametrize(("case", "route"), [("dcnv2-fp32-batch2", "lowered"), ("conv2d-fp16-sum4608", None)])
 def test_a_convolution_names_its_kernel_shape_as_the_parser_of_10_3_needs(workers, records, case, route):
-    graph = onnx.load_from_string(CaseRun(workers, Builtin(), Case(records.config(case), route)).converted).graph
+    graph = onnx.load_from_string(CaseRun(workers, Builtin(), Case(records.subject(case), route)).converted).graph
     [convolution] = [node for node in graph.node if node.op_type == "Conv"]
     assert "kernel_shape" in [attribute.name for attribute in convolution.attribute]

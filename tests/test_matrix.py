@@ -4,10 +4,10 @@ import json
 
 import pytest
 
+from conformance.cases import covering
+from conformance.cases.ops import subjects
+from conformance.cases.record import label
 from conformance.errors import BadInput
-from conformance.matrix import covering
-from conformance.matrix.case import configs
-from conformance.matrix.record import label
 from conformance.ops import Fixed, op
 
 
@@ -51,7 +51,7 @@ def test_the_coverage_check_can_fail(records):
 def test_locks_are_current_and_ids_distinct(records):
     for name, record in records.ops.items():
         assert covering.is_current(record, records.locks[name]), "run `conformance lock`"
-        assert len(list(configs(record, records.locks[name]))) == len(records.configs(name))
+        assert len(list(subjects(record, records.locks[name]))) == len(records.subjects(name))
 
 
 @pytest.mark.parametrize("position", [1, 99])
@@ -60,8 +60,8 @@ def test_adding_a_value_keeps_every_id_tier_and_definition(records, position):
     kernels = list(old.axes["kernel"])
     kernels.insert(position, (2, 2))
     new = dataclasses.replace(old, axes={**old.axes, "kernel": kernels})
-    grown = {config.id: config for config in configs(new, lock)}
-    for config in configs(old, lock):
+    grown = {config.id: config for config in subjects(new, lock)}
+    for config in subjects(old, lock):
         assert grown[config.id].definition == config.definition
         assert grown[config.id].in_tier(config.tier)
     assert any("kernel2x2" in name and config.in_tier("pr") for name, config in grown.items())
@@ -81,7 +81,7 @@ def test_the_definition_follows_what_is_computed_and_not_comments(checkout):
 
 
 def test_shards_split_the_matrix(records):
-    assert all(sum(each.in_shard(i, 3) for i in (1, 2, 3)) == 1 for each in records.configs("dcnv2").values())
+    assert all(sum(each.in_shard(i, 3) for i in (1, 2, 3)) == 1 for each in records.subjects("dcnv2").values())
 
 
 def test_labels():

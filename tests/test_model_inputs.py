@@ -5,8 +5,8 @@ import pytest
 from PIL import Image
 
 from conformance.errors import BadInput
-from conformance.matrix import inputs
-from conformance.matrix.deployment import Deployment
+from conformance.inputs import arrays
+from conformance.inputs.deployment import Deployment
 from conformance.precision import PRECISIONS
 
 FP32 = PRECISIONS["fp32"]
@@ -56,7 +56,7 @@ def photo(tmp_path):
 
 
 def feeds(path, declared, text=""):
-    return inputs.from_files(declared, [path], FP32, Deployment("inference.yml", text.encode()))[0].feeds
+    return arrays.from_files(declared, [path], FP32, Deployment("inference.yml", text.encode()))[0].feeds
 
 
 def test_the_steps_of_each_toolkit(photo):
@@ -133,18 +133,18 @@ def test_an_array_needs_no_name_and_a_detector_no_description(tmp_path):
 
 
 def test_drawn_inputs_describe_the_image():
-    points = inputs.drawn(DETECTOR, {"": [(1, 3, 32, 64), (1, 3, 64, 64), (3, 3, 64, 96)]}, FP32, 0)
+    points = arrays.drawn(DETECTOR, {"": [(1, 3, 32, 64), (1, 3, 64, 64), (3, 3, 64, 96)]}, FP32, 0)
     assert [point.feeds["im_shape"].tolist() for point in points] == [[[32, 64]], [[64, 64]], [[64, 96]] * 3]
     assert all((point.feeds["scale_factor"] == 1).all() for point in points)
-    assert len(inputs.drawn(DETECTOR, {"image": [(1, 3, 32, 32)]}, FP32, 0)) == 1
+    assert len(arrays.drawn(DETECTOR, {"image": [(1, 3, 32, 32)]}, FP32, 0)) == 1
 
 
 def test_the_models_own_file_gives_the_default_shapes():
-    usual = inputs.usual_shapes(CLASSIFIER, Deployment("inference.yml", CLASSES.encode()))
+    usual = arrays.usual_shapes(CLASSIFIER, Deployment("inference.yml", CLASSES.encode()))
     assert usual == {"x": [(1, 3, 16, 16), (1, 3, 16, 24), (2, 3, 16, 24)]}
-    assert inputs.usual_shapes(CLASSIFIER, Deployment("inference.yml", b"a: [")) == {}
+    assert arrays.usual_shapes(CLASSIFIER, Deployment("inference.yml", b"a: [")) == {}
 
 
 @pytest.mark.parametrize("text", ["1,3,8,8", "x=[1, 3, 8, 8]", "x = (1,3,8,8)", "1X3X8X8", "x=1 3 8 8", "1*3*8*8"])
 def test_a_shape_in_the_usual_spellings(text):
-    assert inputs.parse_shape(text) == ("x" if "=" in text else "", [(1, 3, 8, 8)])
+    assert arrays.parse_shape(text) == ("x" if "=" in text else "", [(1, 3, 8, 8)])

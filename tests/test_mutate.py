@@ -11,11 +11,11 @@ from pathlib import Path
 
 import pytest
 
-from conformance import folders, paths
 from conformance.errors import Finding
 from conformance.mutate import cuda_rules, equivalents, python_rules, sources
 from conformance.mutate.cuda_source import CudaSource
 from conformance.mutate.mutant import SourceFile
+from conformance.system import folders, paths
 from conformance.targets.builtin import Builtin
 
 ROOT = Path(__file__).parent.parent

@@ -44,35 +44,35 @@ def test_each_event_of_sixty_synthetic_nights_is_told_once_with_its_night_and_ca
     }
 
 
-def test_a_new_failure_is_run_again_and_traced_to_the_plugin_folders_commit(checkout):
+def test_a_new_failure_is_run_again_and_traced_to_the_plugin_folders_commit(project):
     def commit(converter):
-        checkout.write("mine/convert.py", converter)
-        git = ["git", "-C", checkout.path / "mine", "-c", "user.name=test", "-c", "user.email="]
+        project.write("mine/convert.py", converter)
+        git = ["git", "-C", project.path / "mine", "-c", "user.name=test", "-c", "user.email="]
         for command in (["init", "-q"], ["add", "op.py", "convert.py"], ["commit", "-qm", "A change"]):
             subprocess.run([*git, *command], check=True)
         return subprocess.check_output([*git, "rev-parse", "HEAD"], text=True)[:7]
 
-    checkout.write("mine/op.py", RECORD)
+    project.write("mine/op.py", RECORD)
     chosen = ("--plugins=mine", "-m", "shrunk and convert", "--case=shrunk-fp32-static")
     commit(FAILS_ONCE.replace("else 0", "else 1"))
-    checkout.pytest(*chosen).results.rename(checkout.path / "good.jsonl")
+    project.pytest(*chosen).results.rename(project.path / "good.jsonl")
 
-    (checkout.path / "mine/has failed").unlink()
+    (project.path / "mine/has failed").unlink()
     commit(FAILS_ONCE)
-    flaky = checkout.pytest(*chosen, "--baseline=good.jsonl", "--only-new")
+    flaky = project.pytest(*chosen, "--baseline=good.jsonl", "--only-new")
     assert (flaky.status, flaky.of("convert").attempts, flaky.of("convert").failed_attempts) == (0, 2, 1)
     assert "1 flaky" in flaky.output
 
     bad = commit(FAILS_ONCE.replace("= 1 if", "= 0 if"))
-    broken = checkout.pytest(*chosen, "--baseline=good.jsonl", "--only-new")
+    broken = project.pytest(*chosen, "--baseline=good.jsonl", "--only-new")
     assert broken.status == 1 and "in all 3 attempts" in broken.output and f"→ {bad}" in broken.output
-    broken.results.rename(checkout.path / "bad.jsonl")
-    assert checkout.pytest(*chosen, "--baseline=bad.jsonl", "--only-new", "--retries=0").status == 0
+    broken.results.rename(project.path / "bad.jsonl")
+    assert project.pytest(*chosen, "--baseline=bad.jsonl", "--only-new", "--retries=0").status == 0
 
 
-def test_a_shard_with_no_cases_leaves_the_run_complete(checkout):
+def test_a_shard_with_no_cases_leaves_the_run_complete(project):
     for shard in (1, 2):
         chosen = ("--case=roll-fp32-past_extent", "-m", "convert", f"--shard={shard}/2", "--run-id=night")
-        checkout.pytest(*chosen, f"--results=shards/{shard}.jsonl")
-    published = checkout.conformance("publish", "shards", "--history=history", "-o", "out", "--first-run")
+        project.pytest(*chosen, f"--results=shards/{shard}.jsonl")
+    published = project.conformance("publish", "shards", "--history=history", "-o", "out", "--first-run")
     assert published.status == 0 and "1 passed" in published.output

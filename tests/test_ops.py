@@ -7,26 +7,26 @@ import re
 import numpy as np
 import onnx
 import pytest
+from project import ROOT
 
-from conformance import folders
-from conformance.checks.case_run import CaseRun
+from conformance.cases.case import Case
 from conformance.checks.registry import perform
 from conformance.cli import main
-from conformance.convert import registry
+from conformance.convert import whole
 from conformance.errors import Unsupported
-from conformance.matrix.case import Case
 from conformance.precision import PRECISIONS
 from conformance.program import pir
 from conformance.program.model import Node, Program, Value
 from conformance.reference.store import PaddleStore
+from conformance.stages.case_run import CaseRun
+from conformance.system import folders
 from conformance.targets.builtin import Builtin
-from conftest import ROOT
 
 
 def test_one_case_of_every_op_converts_and_builds_and_holds_that_op(workers, records):
     for name, record in records.ops.items():
         if not record.deep:
-            config = next(iter(records.configs(name).values()))
+            config = next(iter(records.subjects(name).values()))
             case_run = CaseRun(workers, Builtin(folders.discover()), Case(config, "lowered" if record.routes else None))
             for check in ("convert", "build"):
                 assert (result := perform(case_run, check)).outcome == "passed", f"{result.case}: {result.reason}"
@@ -38,7 +38,7 @@ def test_one_refusal_names_every_op_and_its_reason():
     x, a, b, c, d = (Value(name, "int32", (2,)) for name in "xabcd")
     nodes = [Node("array_length", [x], [a]), Node("lgamma", [a], [b]), Node("lgamma", [b], [c])]
     with pytest.raises(Unsupported) as refusal:
-        registry.to_onnx(Program([x], [*nodes, Node("bitwise_or", [c, x], [d])], [d]), PRECISIONS["fp32"])
+        whole.to_onnx(Program([x], [*nodes, Node("bitwise_or", [c, x], [d])], [d]), PRECISIONS["fp32"])
     assert str(refusal.value) == (
         "array_length: TensorRT has no list of tensors that grows as it runs; lgamma: there is no converter (2 ops); "
         "bitwise_or: TensorRT has no layer for the bits of integers"
@@ -46,10 +46,10 @@ def test_one_refusal_names_every_op_and_its_reason():
 
 
 def trace_resnet50():
-    from conformance import catalog
-    from conformance.reference import tracing
+    from conformance.cases import catalog
+    from conformance.reference.in_paddle import tracing
 
-    config = catalog.load(folders.discover()).config("resnet50-fp16-nhwc")
+    config = catalog.load(folders.discover()).subject("resnet50-fp16-nhwc")
     return tracing.save(config, [tracing.declarations(config, "opt")[1]])
 
 
@@ -63,7 +63,7 @@ def test_resnet50_in_nhwc_has_two_transposes_and_dozens_without_add(workers, mon
     weights = {name: np.ones(shape, np.float16) for name, (_, shape) in pir.parameters(text).items()}
 
     def transposes():
-        model: onnx.ModelProto = registry.to_onnx(program.read(text, weights), PRECISIONS["fp16"])
+        model: onnx.ModelProto = whole.to_onnx(program.read(text, weights), PRECISIONS["fp16"])
         return sum(node.op_type == "Transpose" for node in model.graph.node)
 
     assert transposes() == 2
@@ -112,7 +112,7 @@ def test_a_second_run_imports_no_paddle_until_the_record_changes(checkout):
 
 
 def test_a_users_record_replaces_one_of_the_same_name(tmp_path):
-    from conformance import catalog
+    from conformance.cases import catalog
 
     (tmp_path / "op.py").write_text(
         "from conformance.ops import op\nmine = op('gelu', dtypes=['fp16'])(lambda case: 0)"

@@ -14,9 +14,9 @@ import runs
 import small_models
 from small_models import write
 
-from conformance import outputs
 from conformance.errors import BadInput
-from conformance.outputs import kinds
+from conformance.system import outputs
+from conformance.system.outputs import kinds
 
 CASE = "--case=relu-fp32-static-shape37-usual"
 EARLIER = Path(__file__).parent / "stored" / "outputs"

@@ -19,19 +19,20 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from project import ROOT
 
-from conformance import archive, folders
-from conformance.checks.case_run import CaseRun
+from conformance.cases.case import Case
+from conformance.cases.ops import subjects
 from conformance.checks.registry import perform
 from conformance.errors import BadInput, Crash, Finding, Unsupported, fatal_if_storage
-from conformance.matrix.case import Case, configs
 from conformance.program import pir
+from conformance.stages.case_run import CaseRun
+from conformance.system import archive, folders
 from conformance.targets import paddle_trt
 from conformance.targets.builtin import Builtin
 from conformance.targets.in_paddle import environment
 from conformance.targets.paddle_trt import PaddleTrt
 from conformance.targets.paddle_trt_runner import count
-from conftest import ROOT
 
 PYTHON = os.environ.get("CONFORMANCE_TEST_PADDLE_PYTHON")
 needs_2_6 = pytest.mark.skipif(not PYTHON, reason="not-run: CONFORMANCE_TEST_PADDLE_PYTHON names no interpreter")
@@ -45,8 +46,8 @@ CASES = ["conv2d-fp32-same_with_dilation", "pool2d-fp16-ceil_dynamic", "dcnv2-fp
 STAND_IN = f"sys.path.append({str(ROOT / 'tests')!r}); import paddle_converter; paddle_converter.install()"
 
 
-def outcomes(checkout, python, cases=CASES):
-    run = checkout.pytest("--target=paddle-trt", f"--paddle-python={python}", *(f"--case={case}" for case in cases)).run
+def outcomes(project, python, cases=CASES):
+    run = project.pytest("--target=paddle-trt", f"--paddle-python={python}", *(f"--case={case}" for case in cases)).run
     return run, {(each.check, each.outcome, each.reason) for each in run.results.values()}
 
 
@@ -67,15 +68,15 @@ def target_in(monkeypatch):
 
 @pytest.fixture
 def run_of(workers, records):
-    return lambda target, case: CaseRun(workers, target, Case(records.config(case)))
+    return lambda target, case: CaseRun(workers, target, Case(records.subject(case)))
 
 
 @pytest.fixture(scope="module")
 def integer_divisions(records):
     """The cases that divide by zero if their inputs are zeros."""
-    every = (each for op in ("floor_divide", "remainder") for each in configs(records.ops[op], lock_of(op)))
+    every = (each for op in ("floor_divide", "remainder") for each in subjects(records.ops[op], lock_of(op)))
     plain = (each for each in every if each.in_tier("pr") and not each.variant)
-    cases = [each.id for each in plain if each.values["dtype"] in ("int32", "int64")]
+    cases = [each.id for each in plain if each.axes["dtype"] in ("int32", "int64")]
     assert len(cases) > 10
     return cases
 
@@ -107,8 +108,8 @@ def op_of(ops, kind):
 # What keeps the target from building
 
 
-def test_a_paddle_without_tensorrt_runs_only_convert(checkout):
-    _, seen = outcomes(checkout, sys.executable, CASES[1:3])
+def test_a_paddle_without_tensorrt_runs_only_convert(project):
+    _, seen = outcomes(project, sys.executable, CASES[1:3])
     assert {(check, outcome) for check, outcome, _ in seen if check == "convert"} == {("convert", "passed")}
     assert all("built without TensorRT" in reason for check, _, reason in seen if check != "convert")
 
@@ -209,7 +210,7 @@ def test_only_paddles_own_errors_count_as_refusals(target_in, records, failure, 
         python.ask("run")
     assert raised.value.symptom == symptom and text in raised.value.message
     assert isinstance(raised.value, Crash) == bool(crash)
-    assert records.config("dcnv2-invalid-weight_range").invalid.is_refusal(raised.value) == (not crash)
+    assert records.subject("dcnv2-invalid-weight_range").invalid.is_refusal(raised.value) == (not crash)
     assert not crash or crash in raised.value.type_names
 
 
@@ -305,7 +306,7 @@ def test_3_warms_up_integer_divisions_with_their_own_inputs(target_in, run_of, i
     target = target_in(python, STAND_IN)
     for case in integer_divisions:
         run = run_of(target, case)
-        assert target.build(run.converted, run.source).output_dtypes == [run.case.config.values["dtype"]]
+        assert target.build(run.converted, run.source).output_dtypes == [run.case.subject.axes["dtype"]]
     with pytest.raises(Finding, match="division by zero"):
         target.build(run.converted, dataclasses.replace(run.source, samples=()))
 
@@ -441,8 +442,8 @@ COLLECT_SHAPES = """
 
 @needs_2_6
 @pytest.mark.no_gpu
-def test_2_6_reads_the_programs_and_gives_the_same_answers(checkout):
-    run, seen = outcomes(checkout, PYTHON)
+def test_2_6_reads_the_programs_and_gives_the_same_answers(project):
+    run, seen = outcomes(project, PYTHON)
     lack = "no GPU: Paddle 2.6.2 in --paddle-python sees none"
     assert run.environment["paddle-trt"] == "2.6.2"
     assert seen == {
@@ -486,7 +487,7 @@ def test_2_6_collects_shapes_of_integer_divisions_with_their_own_inputs(target_i
 
     for case in integer_divisions:
         run = run_of(target, case)
-        assert collect(run.converted, run.source) == [run.case.config.values["dtype"]]
+        assert collect(run.converted, run.source) == [run.case.subject.axes["dtype"]]
     with pytest.raises(Finding, match="division by zero"):
         collect(run.converted, dataclasses.replace(run.source, samples=()))
 

@@ -7,13 +7,14 @@ import signal
 import subprocess
 import sys
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import pytest
+from project import ROOT
 from runs import result, run, save, timed
 
 from conformance.results import files
-from conformance.results.records import timestamp
-from conftest import ROOT
+from conformance.results.runs import timestamp
 
 KILLED_AT_A_WRITE = """
 import os, signal, sys
@@ -145,3 +146,12 @@ def test_thinning_keeps_steps_promoted_runs_and_a_run_of_each_week(publish, cli,
     left = {int(line.split()[0][1:]) for line in cli("history", "list", "--history", "history")[1].splitlines()}
     assert left == {0, 7, 14, 21, 28} | {3} | {8, 9, 10, 11} | set(range(34, 40))
     assert steps.startswith("n10 ") and cli("history", "steps", "--history", "history")[1] == steps
+
+
+def test_an_sqlite_history_and_a_folder_give_the_same_verdicts(cli, tmp_path):
+    nights = [save(tmp_path, run(day, result(budget_used=used))) for day, used in enumerate((0.1, 0.1, 0.9), 1)]
+    Path("folder").mkdir()
+    for history in ("h.sqlite", "folder"):
+        assert cli("history", "add", nights[0], "--db", history)[0] == 0
+        assert [cli("publish", night, "--history", history, "-o", "out")[0] for night in nights[1:]] == [0, 1]
+    assert cli("history", "--db=h.sqlite") == cli("history", "--db=folder")

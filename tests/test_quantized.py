@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from conformance.run.models.preparing import PreparedModels
+from conformance.run.settings import Settings
 from conformance.runtime.tactics import in_eight_bits
 from conftest import save_in_both_formats
 
@@ -25,22 +27,26 @@ FAULTS = {
 }
 
 
-def test_a_model_from_paddles_own_quantizer_passes_in_both_formats(cli, tmp_path):
-    save_in_both_formats("quantized_models.py", tmp_path)
-    status, said = cli("check", "new", "old", "--dtype=fp32", "--dtype=fp16", "--checks=convert")
+@pytest.fixture(scope="module")
+def models(tmp_path_factory):
+    return save_in_both_formats("quantized_models.py", tmp_path_factory.mktemp("quantized"))
+
+
+def test_a_model_from_paddles_own_quantizer_passes_in_both_formats(cli, models):
+    status, said = cli("check", models / "new", models / "old", "--dtype=fp32", "--dtype=fp16", "--checks=convert")
     assert status == 0 and "Passed: 4 passed" in said
 
 
 @pytest.mark.parametrize("fault", FAULTS)
-def test_an_injected_fault_is_caught(checkout, fault):
+def test_an_injected_fault_is_caught(project, fault):
     cases, old, new = FAULTS[fault]
-    checkout.edit(CONVERTERS, old, new)
-    results = checkout.pytest(f"--case={cases}", "-m", "convert", "-x").run.results.values()
+    project.mutate(CONVERTERS, old, new)
+    results = project.pytest(f"--case={cases}", "-m", "convert", "-x").run.results.values()
     assert {each.symptom for each in results} & {"mismatch", "bias", "noise"}
 
 
-def test_a_bad_scale_is_refused_by_name(checkout):
-    results = checkout.pytest("--case=*8_*quantize-invalid-*").run.results.values()
+def test_a_bad_scale_is_refused_by_name(project):
+    results = project.pytest("--case=*8_*quantize-invalid-*").run.results.values()
     assert len(results) == 12
     assert all(each.outcome == "passed" and "the scale 'scale'" in each.reason for each in results)
 
@@ -51,3 +57,9 @@ def test_the_inspector_tells_which_layers_read_eight_bits():
 
     layers = [layer("gemm", "Int8"), layer("kgen", "Int8"), layer("CaskConvolution", "Half"), layer("gemm", "FP8")]
     assert in_eight_bits(json.dumps({"Layers": layers})) == [True, False, True]
+
+
+def test_a_quantized_model_has_the_limit_of_eight_bits_and_any_other_that_of_its_dtype(saved_models, models):
+    prepared = PreparedModels(Settings.of_models([models / "new", saved_models / "deep"], checks=["convert"]))
+    prepared.open_store().close()
+    assert [job.case.subject.max_error for job in prepared.jobs] == [0.05, 0.001]

@@ -1,21 +1,35 @@
 """The cases and the stored files of earlier releases stay as they were."""
 
-import importlib
-import inspect
+import hashlib
 import json
 import lzma
-import re
 import shlex
 import shutil
 from pathlib import Path
 
 import pytest
 
-from conformance import catalog, folders
-from conformance.matrix.record import TIERS
+from conformance.cases import catalog
+from conformance.cases.record import TIERS
 from conformance.results import files
+from conformance.results.migration import ADDED
+from conformance.system import folders
 
 RELEASED = Path(__file__).with_name("released")
+
+
+def add_examples(project):
+    """Copy the examples of the first release, with the changelog's one upgrade step."""
+    shutil.copytree(RELEASED / "examples", project.path / "examples")
+    project.edit("examples/lerp/convert.py", "conformance.convert.program", "conformance.program.model")
+
+
+def test_every_op_of_the_second_release_keeps_its_cases(records):
+    """To add cases to an op, first put its present ones into a list like that of the first release."""
+    for line in (RELEASED.with_name("stored") / "v2/definitions.txt").read_text().splitlines():
+        op = line.split()[0]
+        cases = sorted((each.id, each.tier, each.definition) for each in records.subjects(op).values())
+        assert f"{op} {len(cases)} {hashlib.sha256(repr(cases).encode()).hexdigest()[:12]}" == line
 
 
 def test_every_case_keeps_its_id_tier_routes_and_definition():
@@ -23,7 +37,7 @@ def test_every_case_keeps_its_id_tier_routes_and_definition():
     changed = []
     for line in lzma.decompress((RELEASED / "cases.txt.xz").read_bytes()).decode().splitlines():
         case, tier, definition, *routes = line.split()
-        config = records.config(case)
+        config = records.subject(case)
         same_tier = TIERS.index(config.tier) <= TIERS.index(tier)
         if not (same_tier and config.definition.startswith(definition) and set(routes) <= set(config.op.routes)):
             changed.append(case)
@@ -37,30 +51,32 @@ def test_every_case_keeps_its_id_tier_routes_and_definition():
 def test_a_result_file_opens_whole_and_gets_a_verdict(cli, name, verdict):
     path = RELEASED / f"{name}.jsonl"
     lines = [json.loads(line) for line in path.read_text().splitlines()]
-    assert [each.to_json() for each in files.read(path).results.values()] == lines[1:-1]
+    opened = [each.to_json() for each in files.read(path).results.values()]
+    assert [{name: each[name] for name in each.keys() - ADDED} for each in opened] == lines[1:-1]
     assert cli("report", path, "-o", "r.html")[1].startswith(verdict)
 
 
 @pytest.mark.no_gpu
-def test_a_history_goes_on_without_a_break(checkout):
-    shutil.copytree(RELEASED / "examples", checkout.path / "examples")
-    history = shutil.copy(RELEASED / "history.sqlite", checkout.path)
+def test_a_history_goes_on_without_a_break(project):
+    add_examples(project)
+    history = shutil.copy(RELEASED / "history.sqlite", project.path)
     first = files.read(RELEASED / "night-1.jsonl")
-    assert "already in" in checkout.conformance("history", "add", RELEASED / "night-1.jsonl", "--db", history).output
-    second = checkout.pytest(*shlex.split(first.selection), "--plugins=examples", f"--baseline={history}")
+    assert "already in" in project.conformance("history", "add", RELEASED / "night-1.jsonl", "--db", history).output
+    second = project.pytest(*shlex.split(first.selection), "--plugins=examples", f"--baseline={history}")
     assert "baseline night-1" in second.output and "new definition" not in second.output
     assert second.run.selection == first.selection
     assert {key: (each.definition, each.outcome) for key, each in second.run.results.items()} == {
         key: (each.definition, each.outcome) for key, each in first.results.items()
     }
-    assert checkout.conformance("history", "add", second.results, "--db", history).status == 0
+    assert project.conformance("history", "add", second.results, "--db", history).status == 0
 
 
 @pytest.mark.no_gpu
-def test_the_examples_run_unchanged_from_paddle_and_from_their_bundle(checkout):
-    examples = f"--plugins={RELEASED / 'examples'}", "-m", "lerp or softshrink"
+def test_the_examples_run_from_paddle_and_from_their_bundle(project):
+    add_examples(project)
+    examples = "--plugins=examples", "-m", "lerp or softshrink"
     for arguments in ([], [f"--bundle={RELEASED / 'examples.zip'}"]):
-        outcome = checkout.pytest(*examples, *arguments)
+        outcome = project.pytest(*examples, *arguments)
         passed = {(each.op, each.check) for each in outcome.run.results.values() if each.outcome == "passed"}
         assert outcome.status == 0
         assert passed >= {(op, check) for op in ("lerp", "softshrink") for check in ("build", "contract")}
@@ -73,11 +89,12 @@ def test_a_model_keeps_its_definition_and_its_bundle_opens(cli):
         assert {key: each.definition for key, each in files.read(Path("r.jsonl")).results.items()} == released
 
 
-def test_a_third_party_target_runs_unchanged(checkout):
-    checkout.write(
+@pytest.mark.new_process
+def test_a_third_party_target_runs_unchanged(project):
+    project.write(
         "theirs.py",
         """
-        from conformance.convert import registry
+        from conformance.convert import whole
         from conformance.program import model
         from conformance.targets.base import CHECKS, Target
         from conformance.targets.builtin import Builtin
@@ -88,7 +105,7 @@ def test_a_third_party_target_runs_unchanged(checkout):
 
             def convert(self, source):
                 parsed = model.read(source.program, source.weights)
-                return registry.to_onnx(parsed, source.precision).SerializeToString()
+                return whole.to_onnx(parsed, source.precision).SerializeToString()
 
         class Bare(Target):
             name = "bare"
@@ -104,10 +121,10 @@ def test_a_third_party_target_runs_unchanged(checkout):
                 return Builtin().load(saved)
         """,
     )
-    checkout.write("theirs-1.dist-info/METADATA", "Name: theirs\nVersion: 1\n")
+    project.write("theirs-1.dist-info/METADATA", "Name: theirs\nVersion: 1\n")
     entry_points = "[conformance.targets]\nvia-onnx = theirs:ViaOnnx\nbare = theirs:Bare\n"
-    checkout.write("theirs-1.dist-info/entry_points.txt", entry_points)
-    outcome = checkout.pytest(
+    project.write("theirs-1.dist-info/entry_points.txt", entry_points)
+    outcome = project.pytest(
         "--target=via-onnx", "--target=bare", "--case=roll-fp32-past_extent", "-m", "convert or build"
     )
     assert outcome.status == 0

@@ -6,11 +6,11 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from conformance.checks import in_worker
-from conformance.checks.case_run import CaseRun
+from conformance.cases.case import Case
 from conformance.checks.registry import perform
-from conformance.matrix.case import Case
 from conformance.runtime.machine import Machine
+from conformance.stages import in_worker
+from conformance.stages.case_run import CaseRun
 from conformance.targets.base import Built
 from conformance.targets.builtin import Builtin
 
@@ -62,7 +62,7 @@ def reload(workers, config, loads, outputs_in_builder="same"):
     ],
 )
 def test_only_a_right_result_that_moved_once_is_let_pass(workers, records, loads, outcome, words):
-    result, loader = reload(workers, records.config("fc-fp32-shared_weight"), loads)
+    result, loader = reload(workers, records.subject("fc-fp32-shared_weight"), loads)
     assert (result.outcome, result.symptom) == (outcome, "reload" if outcome == "failed" else None)
     assert words in result.reason if words else result.reason is None
     assert not loader.answers and loader.restarts == len(loads) - 1
@@ -70,11 +70,11 @@ def test_only_a_right_result_that_moved_once_is_let_pass(workers, records, loads
 
 @pytest.mark.parametrize(("tier", "kernels"), [("smoke", {}), ("pr", {0: b"kernels"})])
 def test_the_loader_compiles_smoke_cases_itself(workers, records, tier, kernels):
-    cases = records.configs("fc").values()
+    cases = records.subjects("fc").values()
     config = next(c for c in cases if c.tier == tier and c.id.startswith("fc-fp32-static"))
     assert reload(workers, config, ["same same"])[1].asked[0][-1] == kernels
 
 
 def test_a_retry_whose_outputs_agree_but_are_wrong_fails(workers, records):
-    result, _ = reload(workers, records.config("fc-fp32-shared_weight"), ["nudged same", "wrong wrong"], "wrong")
+    result, _ = reload(workers, records.subject("fc-fp32-shared_weight"), ["nudged same", "wrong wrong"], "wrong")
     assert (result.outcome, result.symptom) == ("failed", "reload") and "outside its budget" in result.reason

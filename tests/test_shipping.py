@@ -14,11 +14,11 @@ from onnx import TensorProto
 from small_models import WEIGHT, save, save_onnx
 
 from conformance.errors import Finding
+from conformance.inputs import ranges
 from conformance.oracle import blocks
 from conformance.oracle.budget import FP32, Arithmetic
 from conformance.oracle.compare import compare
 from conformance.oracle.expected import Choices, Expected
-from conformance.program import ranges
 from conformance.reference.bundle import Bundle
 from conformance.results import files
 from conformance.runtime import edition
@@ -257,7 +257,7 @@ def test_a_reproduction_fails_as_the_check_did(cli, factor, is_alone):
 
 
 def test_paddles_saved_program_may_round_a_tie_the_other_way(cli):
-    from conformance.reference.compute import _check_saved
+    from conformance.reference.in_paddle.compute import _check_saved
 
     case = "fp8_quantize-fp16-dyn_nd-shape6x40-tensor-saturating-dequantize"
     assert cli("run", "--case", case, "-m", "convert", "--seed=4242")[0] == 0
@@ -274,3 +274,13 @@ def test_the_sign_of_an_int64_does_not_rest_on_onnx_runtimes_kernel(tmp_path):
     assert [node.op_type for node in onnx_cpu.runnable(converted)[0].graph.node] == ["Cast", "Sign", "Cast"]
     [[signs]], _ = onnx_cpu.evaluate(converted, [{"x": np.array([2**62 + 2**31, -(2**40), 2**32, 0])}])
     assert signs.tolist() == [1, -1, 1, 0]
+
+
+@pytest.mark.parametrize(
+    ("body", "status"),
+    [(lambda x: (x - 16).sigmoid(), 0), (lambda x: (x - 16).exp(), 1), (lambda x: ((x + 300) * 9 - 2700).sigmoid(), 1)],
+)
+def test_a_probability_that_is_nearly_zero_everywhere_is_not_judged_on_its_digits(cli, body, status):
+    words = ["check", save("m/model", body, (16, 64)), "--dtype=fp16", "--checks=convert", "--results=run.jsonl"]
+    cli(*words)
+    assert (results()[0].symptom == "inaccurate") == bool(status)

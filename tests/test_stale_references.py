@@ -32,8 +32,8 @@ CONVERTER = """
 """
 
 
-def build_library(checkout, factor):
-    command = ["cc", "-shared", "-x", "c", "-", "-o", checkout.path / "library.so"]
+def build_library(project, factor):
+    command = ["cc", "-shared", "-x", "c", "-", "-o", project.path / "library.so"]
     subprocess.run(command, input=f"int factor() {{ return {factor}; }}", text=True, check=True)
 
 
@@ -46,15 +46,15 @@ EDITS = {
 
 
 @pytest.fixture
-def plugin(checkout):
-    checkout.write("mine/op.py", RECORD)
-    checkout.write("mine/convert.py", CONVERTER)
-    checkout.write("mine/helper.py", "FACTOR = 1")
-    checkout.write("mine/deeper/nested.py", "def factor(): return 1")
-    checkout.write("mine/data.txt", "1")
-    build_library(checkout, 1)
-    assert checkout.conformance("bundle", *CASE, "-j1", "-o", "b.zip").status == 0  # which also fills the cache
-    return checkout
+def plugin(project):
+    project.write("mine/op.py", RECORD)
+    project.write("mine/convert.py", CONVERTER)
+    project.write("mine/helper.py", "FACTOR = 1")
+    project.write("mine/deeper/nested.py", "def factor(): return 1")
+    project.write("mine/data.txt", "1")
+    build_library(project, 1)
+    assert project.conformance("bundle", *CASE, "-j1", "-o", "b.zip").status == 0  # which also fills the cache
+    return project
 
 
 @pytest.mark.parametrize("file", EDITS)
@@ -83,5 +83,5 @@ def test_an_edit_to_what_all_records_call_changes_the_definition(checkout, file,
         return checkout.conformance("list", "--json", "--case=dcnv2-fp16-wide_groups").output
 
     before = definition()
-    checkout.edit(f"conformance/matrix/{file}", old, new)
+    checkout.edit(f"conformance/cases/{file}", old, new)
     assert '"definition"' in before and definition() != before

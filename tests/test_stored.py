@@ -4,13 +4,13 @@ import json
 from pathlib import Path
 
 import pytest
-from runs import result
+from runs import case
 
-from conformance.checks.plan_store import PlanStore
-from conformance.history import sources
-from conformance.results import files
+from conformance.results import files, known_failures
+from conformance.results.history import sources
+from conformance.results.migration import ADDED
 from conformance.runtime.plan import Plan
-from conformance.session import known_failures
+from conformance.stages.plan_store import PlanStore
 
 
 def each_version_of(name):
@@ -24,14 +24,15 @@ def each_version_of(name):
 def test_results_and_history(folder):
     lines = [json.loads(line) for line in (folder / "results.jsonl").read_text().splitlines()]
     run = files.read(folder / "results.jsonl")
-    assert [each.to_json() for each in run.results.values()] == lines[1:-1] and not run.gaps
+    opened = [each.to_json() for each in run.results.values()]
+    assert [{name: each[name] for name in each.keys() - ADDED} for each in opened] == lines[1:-1] and not run.gaps
     kept = sources.gather([folder / "history.sqlite"], []).load("stored")
     assert (kept.results, kept.environment, kept.passed) == (run.results, run.environment, True)
 
 
 @each_version_of("bundle.zip")
-def test_bundle(folder, checkout):
-    outcome = checkout.pytest(f"--bundle={folder / 'bundle.zip'}", "-m", "convert")
+def test_bundle(folder, project):
+    outcome = project.pytest(f"--bundle={folder / 'bundle.zip'}", "-m", "convert")
     assert outcome.status == 0 and outcome.run.counts() == {"passed": 2}
 
 
@@ -43,6 +44,6 @@ def test_known_failures(folder):
 
 @each_version_of("plans")
 def test_kept_plan(folder):
-    engine, plugin = (plan := Plan.unpack(PlanStore(old=folder / "plans").fetch(result("a-case")).saved)).steps
+    engine, plugin = (plan := Plan.unpack(PlanStore(old=folder / "plans").fetch("builtin", case("a-case")).saved)).steps
     assert (engine.engine, plugin.workspace, plan.constants["w"].tolist()) == (b"an engine's bytes", 64, [0, 1, 2, 3])
     assert plugin.shapes == (None if folder.name == "v1" else [[["sum", ["extent", 0, 0], 1], 4]])

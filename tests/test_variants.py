@@ -6,21 +6,21 @@ import itertools
 import numpy as np
 import pytest
 
-from conformance import catalog, folders
-from conformance.checks.case_run import CaseRun
+from conformance.cases import catalog, covering, triples
+from conformance.cases.case import Case
 from conformance.checks.registry import perform
-from conformance.convert import fold, layout, registry, table
+from conformance.convert import assumptions, fold, layout, registry
 from conformance.convert.graph import Graph, known
 from conformance.convert.ops import movement
 from conformance.errors import BadInput
-from conformance.matrix import covering, triples
-from conformance.matrix.case import Case
 from conformance.ops import PAST_FP32, PAST_UINT16, TensorAttributes, Variant, op
 from conformance.oracle.expected import Expected
 from conformance.plugin.kernels import Device
 from conformance.precision import PRECISIONS
 from conformance.reference.store import PaddleStore
-from conformance.session.matrix_selection import may_select
+from conformance.run.select.matrix import may_select
+from conformance.stages.case_run import CaseRun
+from conformance.system import folders
 from conformance.targets.builtin import Builtin
 from plugins.dcnv2 import tiling
 from plugins.dcnv2.problem import Problem, Settings
@@ -41,7 +41,7 @@ def convert(workers, config):
 
 def replace_converter(monkeypatch, kind, function):
     registry.converters()
-    monkeypatch.setitem(table._CONVERTERS, (kind, "lowered"), function)
+    monkeypatch.setitem(registry._CONVERTERS, (kind, "lowered"), function)
 
 
 def computed_repeats_are_reversed(monkeypatch):
@@ -82,7 +82,7 @@ def slices_end_at_16_bits(monkeypatch):
 
 
 def squeeze_trusts_the_saved_rank(monkeypatch):
-    monkeypatch.setattr(registry.assumptions, "check", lambda *arguments: None)
+    monkeypatch.setattr(assumptions, "check", lambda *arguments: None)
 
 
 @pytest.mark.parametrize(
@@ -99,8 +99,8 @@ def squeeze_trusts_the_saved_rank(monkeypatch):
     ],
 )
 def test_a_variant_shows_a_fault_that_the_plain_case_misses(workers, records, monkeypatch, inject, case, symptom):
-    config = records.config(case)
-    plain = next(iter(records.configs(config.op.name).values()))
+    config = records.subject(case)
+    plain = next(iter(records.subjects(config.op.name).values()))
     assert config.in_tier("pr") and convert(workers, config).outcome == "passed"
     inject(monkeypatch)
     assert convert(workers, plain).outcome == "passed"
@@ -109,13 +109,13 @@ def test_a_variant_shows_a_fault_that_the_plain_case_misses(workers, records, mo
 
 
 def test_a_squeeze_whose_rank_would_change_is_refused_and_one_that_is_always_1_is_not(workers, records):
-    refused = convert(workers, records.config("squeeze-excluded-fp32-dyn_n-axis0x1"))
+    refused = convert(workers, records.subject("squeeze-excluded-fp32-dyn_n-axis0x1"))
     assert "depends on whether a dynamic extent is 1, and axis 0 can be 2" in refused.reason
-    converted = convert(workers, records.config("squeeze-dynamic_one-fp32-dyn_nd"))
+    converted = convert(workers, records.subject("squeeze-dynamic_one-fp32-dyn_nd"))
     assert (converted.outcome, converted.reason) == ("passed", None)
 
 
-def test_a_users_record_gets_the_usual_variants(checkout):
+def test_a_users_record_gets_the_usual_variants(project):
     record = """
         from conformance.ops import op, paddle, undefined
 
@@ -129,8 +129,8 @@ def test_a_users_record_gets_the_usual_variants(checkout):
         def mine(case):
             return paddle.flip(case.input("x", case.dims((2, 3, 4))) + case.weight("bias", (3, 1)), case.axis)
         """
-    checkout.write("mine/op.py", record)
-    outcome = checkout.pytest("--plugins=mine", "-m", "mine and convert")
+    project.write("mine/op.py", record)
+    outcome = project.pytest("--plugins=mine", "-m", "mine and convert")
     outcomes = {each.case: each.outcome for each in outcome.run.results.values() if "mine-fp32" not in each.case}
     assert outcome.status == 0
     assert outcomes == {
@@ -143,22 +143,22 @@ def test_a_users_record_gets_the_usual_variants(checkout):
 
 
 def test_a_plugins_record_also_gets_tails_and_a_long_batch(pytestconfig):
-    configs = catalog.load(folders.discover([pytestconfig.rootpath / "docs/examples/lerp"])).configs("lerp")
+    configs = catalog.load(folders.discover([pytestconfig.rootpath / "docs/examples/lerp"])).subjects("lerp")
     assert len(configs["lerp-tails-fp32-dyn_n"].points) == 9
     assert configs["lerp-long_batch-fp32-static"].in_tier("pr")
 
 
 def attributes_that_may_be_tensors():
     """In the reference worker, return those of each record's own op, by the record's name."""
-    from conformance.matrix.variants.tensor_attributes import constant_attributes
-    from conformance.reference import tracing
+    from conformance.cases.variants.tensor_attributes import constant_attributes
+    from conformance.reference.in_paddle import tracing
 
     records = catalog.load(folders.discover())
     found = {}
     for name, record in records.ops.items():
         if not record.deep:
             with tracing.static() as (program, _):
-                config = next(iter(records.configs(name).values()))
+                config = next(iter(records.subjects(name).values()))
                 config.call("opt", lambda declared: tracing._placeholder(declared, declared.shape))
                 own_ops = [each for each in program.global_block().ops if each.name().rstrip("_") == f"pd_op.{name}"]
                 found[name] = {operand for each in own_ops for operand, _ in constant_attributes(each)}
@@ -200,9 +200,9 @@ def test_a_bundles_sample_of_a_long_axis_reaches_past_the_limit(length, limit):
 
 def test_on_hopper_pr_reaches_every_tiling_of_the_shortlist(records):
     chosen = set()
-    for config in records.configs("dcnv2").values():
+    for config in records.subjects("dcnv2").values():
         if config.in_tier("pr") and not (config.variant and config.variant.call):
-            values = config.values
+            values = config.axes
             geometry = [values[axis] for axis in ("stride", "pad", "dilation", "groups", "dgroups", "mask", "bias")]
             settings = Settings(*geometry, values["layout"] == "NHWC", values["dtype"] == "tf32")
             inputs, outputs = values["channels"]
@@ -215,9 +215,9 @@ def test_on_hopper_pr_reaches_every_tiling_of_the_shortlist(records):
 
 
 def test_a_variants_marker_selects_only_the_records_that_have_it(records):
-    assert may_select("tensor_attributes", records.ops["tile"], records.ops)
-    assert not may_select("tensor_attributes", records.ops["relu"], records.ops)
-    assert "nhwc_pass" in Case(records.config("flip-nhwc_region-fp32-static")).markers
+    assert may_select("tensor_attributes", "tile", records.ops["tile"].all_marks, records.ops)
+    assert not may_select("tensor_attributes", "relu", records.ops["relu"].all_marks, records.ops)
+    assert "nhwc_pass" in Case(records.subject("flip-nhwc_region-fp32-static")).markers
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ import re
 from xml.etree import ElementTree
 
 import pytest
+from project import PYTEST_PID
 from runs import result, run, save
 
 ROLL = "--case=roll-fp32-past_extent"
@@ -51,24 +52,28 @@ def in_markdown(path):
         ("partial", [], None),
         ("inconclusive", ["-m", "accuracy"], None),
         ("failed", ["-m", "convert"], "return graph.term(node.inputs[0])"),
-        # The converter runs in a worker, whose parent is pytest.
-        ("incomplete", [], "import os, time; os.kill(os.getppid(), 2); time.sleep(60)"),
+        pytest.param(
+            "incomplete",
+            [],
+            f"import os, time; os.kill({PYTEST_PID}, 2); time.sleep(60)",
+            marks=pytest.mark.new_process,
+        ),
     ],
 )
-def test_all_outputs_agree(checkout, verdict, arguments, converter):
+def test_all_outputs_agree(project, verdict, arguments, converter):
     if converter:
-        checkout.write("mine/convert.py", WRONG_ROLL.format(converter))
+        project.write("mine/convert.py", WRONG_ROLL.format(converter))
         arguments = [*arguments, "--plugins=mine"]
-    outcome = checkout.pytest(ROLL, *arguments, "--junit=ours.xml", "--junitxml=pytests.xml", "--markdown=run.md")
-    again = checkout.conformance(
+    outcome = project.pytest(ROLL, *arguments, "--junit=ours.xml", "--junitxml=pytests.xml", "--markdown=run.md")
+    again = project.conformance(
         "report", "results.jsonl", "-o", "again.html", "--junit=again.xml", "--markdown=again.md"
     )
     shown = [
         *map(in_terminal, (outcome.output, again.output)),
         in_result_file(outcome.results),
-        *(in_page(checkout.path / name) for name in ("results.html", "again.html")),
-        *(in_junit(checkout.path / name) for name in ("ours.xml", "pytests.xml", "again.xml")),
-        *(in_markdown(checkout.path / name) for name in ("run.md", "again.md")),
+        *(in_page(project.path / name) for name in ("results.html", "again.html")),
+        *(in_junit(project.path / name) for name in ("ours.xml", "pytests.xml", "again.xml")),
+        *(in_markdown(project.path / name) for name in ("run.md", "again.md")),
     ]
     assert set(shown) == {verdict} and outcome.status == STATUS[verdict]
     assert ("still unproved: accuracy of 1 case, serialization of 1 case" in outcome.output) == (verdict == "partial")
@@ -93,41 +98,44 @@ def test_a_first_run_in_which_nothing_ran_is_no_pass_and_no_baseline(cli, tmp_pa
     assert "no baseline" in cli("publish", save(tmp_path, run(2, result())), "--history=h", "-o", "out")[1]
 
 
-def test_our_converter_that_refuses_a_valid_case_fails(checkout):
-    checkout.edit("conformance/convert/registry.py", "if node.kind not in by_kind:", "if True:")
-    outcome = checkout.pytest(ROLL, "-m", "convert")
+def test_our_converter_that_refuses_a_valid_case_fails(project):
+    refusing = project.spoil("roll", before="from conformance.errors import Unsupported; raise Unsupported('no')")
+    outcome = project.pytest(ROLL, refusing, "-m", "convert")
     assert (outcome.status, outcome.of("convert").symptom) == (1, "refused")
 
 
 @pytest.mark.no_gpu
-def test_an_unmet_require_gpu_stays_failed_in_every_later_report(checkout):
-    assert checkout.pytest(ROLL, "--require-gpu").status == 1
-    checkout.conformance("history", "add", "results.jsonl", "--db=h.sqlite")
+def test_an_unmet_require_gpu_stays_failed_in_every_later_report(project):
+    assert project.pytest(ROLL, "--require-gpu").status == 1
+    project.conformance("history", "add", "results.jsonl", "--db=h.sqlite")
     for source in ("results.jsonl", "h.sqlite"):
-        assert in_terminal(checkout.conformance("report", source, "-o", "r.html").output) == "failed"
+        assert in_terminal(project.conformance("report", source, "-o", "r.html").output) == "failed"
 
 
-def test_a_regression_stays_failed_in_a_report_without_the_baseline(checkout):
-    first = checkout.pytest(ROLL, "-m", "build")
+def test_a_regression_stays_failed_in_a_report_without_the_baseline(project):
+    first = project.pytest(ROLL, "-m", "build")
     size = first.of("build").plan_bytes
-    checkout.write("old.jsonl", first.results.read_text().replace(f'"plan_bytes": {size}', '"plan_bytes": 9'))
-    gated = checkout.pytest(ROLL, "-m", "build", "--baseline=old.jsonl")
+    project.write("old.jsonl", first.results.read_text().replace(f'"plan_bytes": {size}', '"plan_bytes": 9'))
+    gated = project.pytest(ROLL, "-m", "build", "--baseline=old.jsonl")
     assert (gated.status, in_result_file(gated.results)) == (1, "failed")
-    assert "1 regression against" in checkout.conformance("report", "results.jsonl", "-o", "r.html").output
+    assert "1 regression against" in project.conformance("report", "results.jsonl", "-o", "r.html").output
 
 
-def test_a_killed_xdist_process_makes_the_run_incomplete(checkout):
-    kill_once = "import os; os.path.exists('k') or (open('k', 'w'), os.kill(os.getppid(), 9)); return ours(graph, node)"
+@pytest.mark.new_process
+def test_a_killed_xdist_process_makes_the_run_incomplete(project):
+    kill_once = (
+        f"import os; os.path.exists('k') or (open('k', 'w'), os.kill({PYTEST_PID}, 9)); return ours(graph, node)"
+    )
     ours = "    from conformance.convert.ops.movement import roll as ours\n"
-    checkout.write("mine/convert.py", ours + WRONG_ROLL.format(kill_once))
-    outcome = checkout.pytest(ROLL, "-m", "convert", "--plugins=mine", "-n1")
-    assert (outcome.status, in_page(checkout.path / "results.html")) == (1, "incomplete")
+    project.write("mine/convert.py", ours + WRONG_ROLL.format(kill_once))
+    outcome = project.pytest(ROLL, "-m", "convert", "--plugins=mine", "-n1")
+    assert (outcome.status, in_page(project.path / "results.html")) == (1, "incomplete")
     assert "a pytest process died" in outcome.output
 
 
-def test_stopping_at_the_first_failure_is_failed_and_no_baseline(checkout):
-    checkout.write("mine/convert.py", WRONG_ROLL.format("return graph.term(node.inputs[0])"))
-    outcome = checkout.pytest(ROLL, "--plugins=mine", "-x")
+def test_stopping_at_the_first_failure_is_failed_and_no_baseline(project):
+    project.write("mine/convert.py", WRONG_ROLL.format("return graph.term(node.inputs[0])"))
+    outcome = project.pytest(ROLL, "--plugins=mine", "-x")
     assert (outcome.status, in_result_file(outcome.results)) == (1, "failed") and outcome.run.gaps
 
 
@@ -155,20 +163,20 @@ def test_compare_refuses_three_runs_and_takes_shards(cli, tmp_path):
     assert cli("compare", files[0], *shards)[0] == 0
 
 
-def test_a_finished_run_is_not_resumed_under_other_versions(checkout):
-    finished = checkout.pytest(ROLL, "-m", "convert")
+def test_a_finished_run_is_not_resumed_under_other_versions(project):
+    finished = project.pytest(ROLL, "-m", "convert")
     text = re.sub(r'"tensorrt": "[^"]*"', '"tensorrt": "0.1"', finished.results.read_text())
     finished.results.write_text(text)
-    outcome = checkout.pytest(ROLL, "-m", "convert", "--resume")
+    outcome = project.pytest(ROLL, "-m", "convert", "--resume")
     [line] = outcome.output.splitlines()
     assert outcome.status == 2 and "its tensorrt has changed from 0.1" in line and finished.results.read_text() == text
 
 
-def test_an_earlier_green_result_is_moved_aside_and_not_lost(checkout):
-    green = checkout.pytest(ROLL, "-m", "convert").results.read_text()
-    checkout.environment["CONFORMANCE_TENSORRT"] = "trt"
-    outcome = checkout.pytest(ROLL, "-m", "convert")
-    assert not outcome.results.exists() and not (checkout.path / "results.html").exists()
-    assert (checkout.path / "results.jsonl.previous").read_text() == green
-    del checkout.environment["CONFORMANCE_TENSORRT"]
-    assert checkout.pytest(ROLL, "-m", "convert").status == 0 and not list(checkout.path.glob("*.previous"))
+def test_an_earlier_green_result_is_moved_aside_and_not_lost(project):
+    green = project.pytest(ROLL, "-m", "convert").results.read_text()
+    project.environment["CONFORMANCE_TENSORRT"] = "trt"
+    outcome = project.pytest(ROLL, "-m", "convert")
+    assert not outcome.results.exists() and not (project.path / "results.html").exists()
+    assert (project.path / "results.jsonl.previous").read_text() == green
+    del project.environment["CONFORMANCE_TENSORRT"]
+    assert project.pytest(ROLL, "-m", "convert").status == 0 and not list(project.path.glob("*.previous"))

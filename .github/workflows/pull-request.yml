@@ -15,12 +15,21 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        python: ["3.11", "3.12"]
+        python: ["3.11", "3.12", "3.13"]
     steps:
       - uses: actions/checkout@v6
       - uses: actions/setup-python@v6
         with:
           python-version: ${{ matrix.python }}
+      - uses: actions/checkout@v6
+        with:
+          repository: NVIDIA/TensorRT
+          sparse-checkout: include
+          path: tensorrt
+      - name: Install what the tests of C++ plugins need
+        run: |
+          sudo cp tensorrt/include/*.h /usr/local/include && rm -rf tensorrt
+          sudo apt-get update && sudo apt-get install --yes --no-install-recommends cmake g++ nvidia-cuda-toolkit
       - run: bash .ci/run
       - if: ${{ !cancelled() }}
         uses: actions/upload-artifact@v7

@@ -56,7 +56,9 @@ OTHERS = [
         "engine_op",
         (CACHE, "hashlib.sha256(self.graph)", "hashlib.sha256(self.graph[:200] + self.graph[-100:])"),
     ),
-    shipped("elementwise_add is not in the NHWC pass", "nhwc_pass", (LAYOUT, '    "add",\n', "")),
+    shipped(
+        "elementwise_add is not in the NHWC pass", "nhwc_pass", ("conformance/convert/kinds.py", '    "add",\n', "")
+    ),
     shipped(
         "a computed filter is treated as an activation",
         "nhwc_pass",

@@ -12,14 +12,15 @@ from typing import Any
 
 import numpy as np
 
-from conformance import catalog, folders
-from conformance.checks import in_worker
-from conformance.checks.case_run import CaseRun
-from conformance.checks.workers import Workers
+from conformance.cases import catalog
+from conformance.cases.case import Case
 from conformance.errors import Finding, InvalidProgram, Unsupported
-from conformance.matrix.case import Case
 from conformance.reference.bundle import Bundle
 from conformance.reference.store import PaddleStore
+from conformance.stages import in_worker
+from conformance.stages.case_run import CaseRun
+from conformance.stages.workers import Workers
+from conformance.system import folders
 from conformance.targets import onnx_cpu
 from conformance.targets.builtin import Builtin
 
@@ -51,7 +52,7 @@ def main(routes: list[str], bundle: str | None) -> int:
     plugins = folders.discover([RECORD])
     store = Bundle(Path(bundle)) if bundle else PaddleStore(plugins, 0, 300)
     with contextlib.closing(Workers(store, 300)) as workers:
-        configs = catalog.load(plugins).configs("paddles_own").values()
+        configs = catalog.load(plugins).subjects("paddles_own").values()
         try:
             return int(not all(passes(CaseRun(workers, Builtin(plugins), Case(c, r))) for r in routes for c in configs))
         except (Finding, InvalidProgram, Unsupported):  # not `NotRun`, which says nothing of the fault

@@ -1,9 +1,10 @@
 """The `accuracy` check: on the GPU, the engine's outputs are within budget."""
 
-from conformance.checks import plan_store
+from conformance.checks import judging
 from conformance.checks.base import Check
-from conformance.checks.case_run import CaseRun
-from conformance.results.records import Result
+from conformance.checks.result import Result
+from conformance.stages import plan_store
+from conformance.stages.case_run import CaseRun
 
 
 def accuracy(run: CaseRun, result: Result) -> None:
@@ -11,12 +12,12 @@ def accuracy(run: CaseRun, result: Result) -> None:
     result.device_bytes = ran.device_bytes
     result.execution = run.built.execution
     result.tactics = list(run.built.tactics) or None
-    run.note_eight_bits(result)
-    run.check_kernel_dtypes(ran.kernel_dtypes, result)
-    run.record(run.compare(ran.outputs), result)
-    run.check_precision(result)
+    judging.note_eight_bits(run, result)
+    judging.check_kernel_dtypes(run, ran.kernel_dtypes, result)
+    judging.record(run, judging.compared(run, ran.outputs), result)
+    judging.check_precision(run, result)
     if plan_store.is_kept(run.case):
-        run.workers.plans.keep(result, run.built.saved, run.workers.machine.description, ran.outputs)
+        run.workers.plans.keep(run.target.name, run.case, run.built.saved, run.workers.machine.description, ran.outputs)
 
 
 CHECK = Check(

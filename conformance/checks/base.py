@@ -4,9 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
-from conformance.checks.case_run import CaseRun
-from conformance.matrix.case import Case
-from conformance.results.records import Result
+from conformance.cases.case import Case
+from conformance.checks.result import Result
+from conformance.stages.case_run import CaseRun
 from conformance.targets.base import Target
 
 
@@ -21,8 +21,8 @@ class Check:
     applies: Callable[[Target, Case], bool]
     """Says whether the check applies to a valid case."""
     applies_to_invalid: Callable[[Target, Case], bool] = lambda target, case: False
-    setting: str | None = None
-    """The name of the setting that turns the check on, if it does not run by default."""
+    option: str | None = None
+    """The option that turns the check on, if it does not run by default."""
     runs_first: bool = False
     exclusive: bool = False
     """Whether it needs the GPU to itself while it measures. Such checks are scheduled last."""
@@ -36,8 +36,8 @@ class Check:
 
 def has_one_plugin_op(target: Target, case: Case) -> bool:
     """Return whether the case tests a plugin by itself, and not as a part of a larger program."""
-    return case.route == "plugin" and not {"model", "engine_op"}.intersection(case.config.op.marks)
+    return case.route == "plugin" and not {"model", "engine_op"}.intersection(case.subject.marks)
 
 
 def has_several_engines(target: Target, case: Case) -> bool:
-    return case.route == "plugin" and "engine_op" in case.config.op.marks
+    return case.route == "plugin" and "engine_op" in case.subject.marks

@@ -1,9 +1,10 @@
 """The `build` check: TensorRT builds the engine in the dtype asked for, and its plugins' kernels compile."""
 
+from conformance.checks import judging
 from conformance.checks.base import Check
-from conformance.checks.case_run import CaseRun
+from conformance.checks.result import Result
 from conformance.errors import Finding, NotRun, Unsupported
-from conformance.results.records import Result
+from conformance.stages.case_run import CaseRun
 from conformance.targets.protocols import CompilesKernels, supports
 
 
@@ -15,9 +16,9 @@ def build(run: CaseRun, result: Result) -> None:
     if built.engine_ops is not None:
         result.engine_ops = built.engine_ops
         result.fallback_ops = len(built.fallbacks)
-    run.check_output_dtypes(built.output_dtypes)
-    run.check_precision(result)
-    run.note_eight_bits(result)
+    judging.check_output_dtypes(run, built.output_dtypes)
+    judging.check_precision(run, result)
+    judging.note_eight_bits(run, result)
     # With a GPU, `accuracy` compiles and runs the kernels. Full TensorRT cannot even infer shapes without one.
     if built.execution and run.workers.machine.no_gpu and not run.workers.machine.times_tactics:
         _compile_kernels(run, result)
@@ -35,7 +36,7 @@ def _compile_kernels(run: CaseRun, result: Result) -> None:
             raise
         result.leave_unproved("no kernel could be compiled: without a GPU, the plugin's enqueue ends the process")
     else:
-        run.check_kernel_dtypes(dtypes, result)
+        judging.check_kernel_dtypes(run, dtypes, result)
 
 
 CHECK = Check("build", build, needs="builder", applies=lambda target, case: "build" in target.checks, reproducible=True)

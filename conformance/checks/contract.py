@@ -1,19 +1,19 @@
 """The `contract` check: a plugin keeps those rules of the contract kit that need no GPU."""
 
+from conformance.cases.case import Case
 from conformance.checks.base import Check, has_one_plugin_op
-from conformance.checks.case_run import CaseRun
-from conformance.contract import NothingToTry, broken_by_crash, describe
+from conformance.checks.result import Result
 from conformance.errors import Finding, NotRun
-from conformance.matrix.case import Case
+from conformance.plugin.contract import NothingToTry, broken_by_crash, describe
 from conformance.reference.data import Reference
-from conformance.results.records import Result
+from conformance.stages.case_run import CaseRun
 from conformance.targets.base import Target
 from conformance.targets.protocols import HasPythonPlugins, supports
 
 
 def contract(run: CaseRun, result: Result) -> None:
     run.need_builder()
-    target, invalid = run.target, run.case.config.invalid
+    target, invalid = run.target, run.case.subject.invalid
     if not supports(target, HasPythonPlugins):
         raise NotRun(f"the plugins of {run.target.name} cannot be called from Python")
     if run.reference.unspoiled:  # the converter would refuse the invalid program before the plugin saw it
@@ -28,12 +28,14 @@ def contract(run: CaseRun, result: Result) -> None:
             raise
         result.leave_unproved(str(reason))
     except Finding as finding:
-        broken = broken_by_crash(run.builder.progress, finding)
+        if len(broken := broken_by_crash(run.builder.progress, finding)) == 1:
+            run.excuse(finding)
     if not (broken or invalid):
         payloads = run.built.payloads
         try:
             run.loader.call(target.check_payloads, payloads)
         except Finding as finding:
+            run.excuse(finding)
             broken = [describe("new-process", finding)]
     if broken:
         if run.has_compiled_plugins:
@@ -42,7 +44,7 @@ def contract(run: CaseRun, result: Result) -> None:
 
 
 def _has_invalid_shapes(target: Target, case: Case) -> bool:
-    return case.route == "plugin" and bool(case.config.invalid and case.config.invalid.shapes)
+    return case.route == "plugin" and bool(case.subject.invalid and case.subject.invalid.shapes)
 
 
 CHECK = Check("contract", contract, needs="builder", applies=has_one_plugin_op, applies_to_invalid=_has_invalid_shapes)

@@ -1,10 +1,10 @@
 """The `contract_gpu` check: a plugin keeps those rules of the contract kit that need a GPU."""
 
 from conformance.checks.base import Check, has_one_plugin_op
-from conformance.checks.case_run import CaseRun
-from conformance.contract import broken_by_crash
+from conformance.checks.result import Result
 from conformance.errors import Finding, NotRun
-from conformance.results.records import Result
+from conformance.plugin.contract import broken_by_crash
+from conformance.stages.case_run import CaseRun
 from conformance.targets.protocols import HasPythonPlugins, supports
 
 

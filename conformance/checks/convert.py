@@ -2,30 +2,31 @@
 
 import dataclasses
 
+from conformance.cases.record import Invalid
+from conformance.checks import judging
 from conformance.checks.base import Check
-from conformance.checks.case_run import CaseRun
+from conformance.checks.result import Result
 from conformance.errors import Crash, Finding, InvalidProgram, NotRun, Unreadable, Unsupported
-from conformance.matrix.record import Invalid
 from conformance.oracle.budget import FP32
 from conformance.oracle.compare import compare
-from conformance.results.records import Result
+from conformance.stages.case_run import CaseRun
 from conformance.targets.protocols import CountsTransposes, RunsOnCpu, StartsPlugins, supports
 
 
 def convert(run: CaseRun, result: Result) -> None:
-    if run.case.config.invalid:
-        _expect_refusal(run, run.case.config.invalid, result)
+    if run.case.subject.invalid:
+        _expect_refusal(run, run.case.subject.invalid, result)
         return
-    if run.case.config.may_refuse and _is_refused(run, result):
+    if run.case.subject.may_refuse and _is_refused(run, result):
         return
     target, converted = run.target, run.converted
     if not supports(target, RunsOnCpu):
         raise NotRun(f"{run.target.name} has no graph that runs on a CPU")
     outputs, dtypes = run.builder.call(target.evaluate, converted, run.feeds)
-    run.check_output_dtypes(dtypes)
+    judging.check_output_dtypes(run, dtypes)
     arithmetic = dataclasses.replace(run.arithmetic, accumulator=FP32)  # as on a CPU
-    run.record(compare(outputs, run.reference.sequence, arithmetic), result)
-    run.check_precision(result)
+    judging.record(run, compare(outputs, run.reference.sequence, arithmetic), result)
+    judging.check_precision(run, result)
     _count_transposes(run, result)
 
 
@@ -37,7 +38,7 @@ def _is_refused(run: CaseRun, result: Result) -> bool:
         result.reason = f"refused: {refusal}"
         return True
     except Finding as finding:
-        if finding.symptom == "reference" and run.case.config.is_excluded:
+        if finding.symptom == "reference" and run.case.subject.is_excluded:
             raise NotRun("Paddle rejects what a `require` rule excludes: wrap the rule in `undefined`") from None
         raise
     return False
@@ -63,7 +64,7 @@ def _expect_refusal(run: CaseRun, invalid: Invalid, result: Result) -> None:
         if not invalid.is_refusal(error):
             how = "crashed" if isinstance(error, Crash) else f"raised {type(error).__name__}"
             raise Finding("accepted", f"the target {how}, which is not a declared way to refuse: {error}") from None
-        without_stack = str(error).partition('\n  File "')[0]
+        without_stack = error.summary if isinstance(error, Finding) else str(error)
         # A C++ plugin refuses with a status, which has no text.
         is_status = run.has_compiled_plugins and isinstance(error, Finding) and run.failed_stage != "convert"
         if invalid.mentions.lower() not in without_stack.lower() and not is_status:

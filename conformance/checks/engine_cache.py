@@ -5,10 +5,10 @@ import tempfile
 from pathlib import Path
 
 from conformance.checks.base import Check, has_several_engines
-from conformance.checks.case_run import CaseRun
+from conformance.checks.result import Result
 from conformance.errors import Finding
 from conformance.precision import PRECISIONS, is_float
-from conformance.results.records import Result
+from conformance.stages.case_run import CaseRun
 from conformance.targets.base import Built, Source, Target
 
 

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from conformance.checks.base import Check, has_several_engines
-from conformance.checks.case_run import CaseRun
 from conformance.checks.engine_cache import convert_and_build
-from conformance.checks.plan_store import digest
+from conformance.checks.result import Result
 from conformance.errors import Finding
-from conformance.results.records import Result
+from conformance.stages.case_run import CaseRun
+from conformance.stages.plan_store import digest
 from conformance.targets.base import Feeds, Target
 
 _ROUNDS = 20

@@ -4,11 +4,11 @@ import gc
 import itertools
 import statistics
 
-from conformance.checks import in_worker
 from conformance.checks.base import Check, has_several_engines
-from conformance.checks.case_run import CaseRun
+from conformance.checks.result import Result
 from conformance.errors import Finding
-from conformance.results.records import Result
+from conformance.stages import in_worker
+from conformance.stages.case_run import CaseRun
 from conformance.targets.base import Feeds, Kernels, Target
 
 _WINDOWS = 10
@@ -48,6 +48,6 @@ CHECK = Check(
     "engine_memory",
     engine_memory,
     needs="gpu",
-    applies=lambda target, case: has_several_engines(target, case) and case.config.timed,
+    applies=lambda target, case: has_several_engines(target, case) and case.subject.is_timed,
     exclusive=True,
 )

@@ -5,16 +5,18 @@ import statistics
 import time
 from collections.abc import Callable
 
-from conformance.checks import in_worker
+from conformance.cases.models import Model
 from conformance.checks.base import Check
-from conformance.checks.case_run import CaseRun
+from conformance.checks.result import Result
 from conformance.errors import CheckError, Finding
 from conformance.program import keeping
-from conformance.results.records import Result
-from conformance.targets.base import Feeds, Source, Target
+from conformance.stages import in_worker
+from conformance.stages.case_run import CaseRun
+from conformance.targets.base import Feeds, Target
 
-REBUILDS = 5
-"""The number of samples. Each comes from its own engine, since two builds differ more than two runs of one."""
+SAMPLES = 5
+"""Each comes from its own engine, since two engines differ more than two runs of one. A user's model takes long to
+build, so its one plan is loaded that many times."""
 _SPAN_SECONDS = 0.75
 """The least time that a case's timings are spread over. A GPU can run a few percent slow for a quarter of a second."""
 _LONG_SPAN_SECONDS, _DISTURBED = 2.0, 1.02
@@ -30,7 +32,7 @@ _kernels: dict[int, bytes] = {}
 
 def latency(run: CaseRun, result: Result) -> None:
     _measure(run, result)
-    subject = run.case.config.subject
+    subject = run.case.subject.saved
     if subject and (names := keeping.kept_names(subject.program)):
         result.kept_fp32, result.reason = names, _cost_of_fp32(run, result)
 
@@ -52,13 +54,18 @@ def _measure(run: CaseRun, result: Result) -> None:
     feeds = next(point.feeds for point in run.reference.points if point.name == "opt")
     target = dataclasses.replace(run.target, engine_cache=None)
     converted = run.converted
-    for index in range(REBUILDS):  # each build is a call of its own, and so has its own time limit
-        with run.building():
-            prepared = run.builder.call(_add_timer, target, converted, run.source, feeds, index == 0)
-        result.execution, result.tactics = prepared
+    for index in range(SAMPLES):  # each build is a call of its own, and so has its own time limit
+        if isinstance(run.case.subject, Model):
+            built = run.built
+        else:
+            with run.building():
+                built = run.builder.call(target.build, converted, run.source)
+        with run.workers.gpu():
+            run.builder.call(_add_timer, target, built.saved, feeds, index == 0)
+        result.execution, result.tactics = built.execution, list(built.tactics) or None
     with run.workers.gpu(alone=True):
         samples = run.builder.call(read_timers)
-    if len(samples) != REBUILDS:
+    if len(samples) != SAMPLES:
         raise Finding("abort", "the worker died between loading the engines and timing them")
     result.latency_us = [round(sample, 3) for sample in samples]
     if not all(sample > 0 for sample in result.latency_us):
@@ -66,23 +73,19 @@ def _measure(run: CaseRun, result: Result) -> None:
         raise Finding("error", f"the timer gave {samples} microseconds, so no work was timed")
 
 
-def _add_timer(
-    target: Target, converted: bytes, source: Source, feeds: Feeds, is_first: bool
-) -> tuple[str | None, list[str] | None]:
-    """In a worker, build and load one more engine. Return how its plugins run, and its tactics."""
+def _add_timer(target: Target, saved: bytes, feeds: Feeds, is_first: bool) -> None:
+    """In a worker, load one more engine."""
     if is_first:
         _timers.clear()
         _kernels.clear()
-    built = target.build(converted, source)
-    loaded = in_worker.load(target, built.saved, _kernels)
+    loaded = in_worker.load(target, saved, _kernels)
     _timers.append(loaded.timer(feeds))
     if is_first:
         _kernels.update(in_worker.compiled(target, loaded))
-    return built.execution, list(built.tactics) or None
 
 
 def read_timers() -> list[float]:
-    """In a worker, take one sample of each engine that `prepare_timers` loaded, and unload them.
+    """In a worker, take one sample of each engine that `_add_timer` loaded, and unload them.
 
     The engines are timed in rounds, and a sample is its engine's median round. One round can be so short that a
     disturbance slows all of its timings alike, which the gate would take for a significant change.
@@ -107,7 +110,7 @@ CHECK = Check(
     "latency",
     latency,
     needs="gpu",
-    applies=lambda target, case: "latency" in target.checks and case.config.timed,
+    applies=lambda target, case: "latency" in target.checks and case.subject.is_timed,
     exclusive=True,
     timed=True,
 )

@@ -2,18 +2,19 @@
 
 from collections.abc import Sequence
 
+from conformance.checks import judging
 from conformance.checks.base import Check
-from conformance.checks.case_run import CaseRun
-from conformance.checks.in_worker import Runs
-from conformance.checks.plan_store import digest, is_kept
+from conformance.checks.result import Result
 from conformance.errors import Crash, Finding
-from conformance.results.records import Result
+from conformance.stages.case_run import CaseRun
+from conformance.stages.in_worker import Runs
+from conformance.stages.plan_store import digest, is_kept
 from conformance.targets.base import Feeds, Target
 
 
 def old_plan(run: CaseRun, result: Result) -> None:
     run.need_gpu()
-    kept = run.workers.plans.fetch(result)
+    kept = run.workers.plans.fetch(run.target.name, run.case)
     with run.workers.gpu():
         outputs = run.loader.call(run_unless_refused, run.target, kept.saved, run.feeds)
     if isinstance(outputs, str):
@@ -22,7 +23,7 @@ def old_plan(run: CaseRun, result: Result) -> None:
         result.old_plan = "refused"
         result.reason = f"built by {kept.maker}; {outputs}"
         return
-    run.record(run.compare(outputs), result)
+    judging.record(run, judging.compared(run, outputs), result)
     result.old_plan = "same bits" if digest(outputs) == kept.outputs else "within budget"
     result.reason = "; ".join(filter(None, [f"built by {kept.maker}", result.reason]))
 
@@ -43,6 +44,6 @@ CHECK = Check(
     old_plan,
     needs="gpu",
     applies=lambda target, case: "serialization" in target.checks and is_kept(case),
-    setting="old_plans",
+    option="--old-plans",
     runs_first=True,  # `accuracy` overwrites the plan if `--keep-plans` names the same folder
 )

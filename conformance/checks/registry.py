@@ -4,11 +4,14 @@ import importlib
 from collections import Counter
 from collections.abc import Sequence
 
-from conformance import catalog, compiled
+from conformance import compiled
+from conformance.cases import catalog
+from conformance.cases.ops import OpSubject
 from conformance.checks.base import Check
-from conformance.checks.case_run import CaseRun
+from conformance.checks.result import Result
 from conformance.errors import (
     BadInput,
+    Death,
     FatalError,
     Finding,
     GpuLacksPrecision,
@@ -18,9 +21,7 @@ from conformance.errors import (
     Unsupported,
     fatal_if_storage,
 )
-from conformance.graphs import ids
-from conformance.results.records import Result
-from conformance.runtime.plugin_errors import NEEDS_GPU
+from conformance.stages.case_run import CaseRun
 from conformance.targets.builtin import Builtin
 
 _MODULES = [
@@ -52,15 +53,19 @@ def position(name: str) -> int:
 
 
 def needs_gpu(name: str) -> bool:
-    """Return whether `--require-gpu` demands the check. One that a setting turns on may lack other things too."""
-    return name in CHECKS and CHECKS[name].needs == "gpu" and not CHECKS[name].setting
+    """Return whether `--require-gpu` demands the check. One that an option turns on may lack other things too."""
+    return name in CHECKS and CHECKS[name].needs == "gpu" and not CHECKS[name].option
 
 
 def perform(run: CaseRun, check: str) -> Result:
     """Run one check and return its result. Only a `FatalError` is raised."""
-    result = _new_result(run, check)
+    result = Result.of(run.case, run.target.name, check)
     try:
-        CHECKS[check].function(run, result)
+        try:
+            CHECKS[check].function(run, result)
+        except Death as death:
+            run.excuse(death)
+            raise
         if CHECKS[check].needs != "cpu" and run.fallbacks:
             result.outcome = "unsupported"
             result.reason = f"nothing is wrong, but these ops fell back to Paddle: {_counted(run.fallbacks)}"
@@ -69,11 +74,7 @@ def perform(run: CaseRun, check: str) -> Result:
     except OSError as error:
         raise fatal_if_storage(error) or FatalError(str(error)) from error
     except Finding as finding:
-        if lack := _died_for_want_of_a_gpu(run, finding):
-            result.outcome = "not-run"
-            result.reason = f"the plugin library ends the process when there is no GPU: {lack}"
-        else:
-            result.fail(finding.symptom, finding.message)
+        result.fail(finding.symptom, finding.message)
     except BadInput as error:  # for example, a record whose fill function gives the wrong shape
         result.fail("error", str(error))
     except (InvalidProgram, Unsupported) as refusal:
@@ -92,31 +93,11 @@ def perform(run: CaseRun, check: str) -> Result:
     return result
 
 
-def _new_result(run: CaseRun, check: str) -> Result:
-    case, config = run.case, run.case.config
-    result = Result(case.id, config.definition, config.op.name, run.target.name, check, "passed")
-    result.dtype = config.values["dtype"]
-    result.route = case.route
-    spelled_out = config.id if config.op is ids.record else config.op.id_of(config.values)
-    if spelled_out != config.id:  # a fixed case has a name in place of its axes
-        variant = config.variant.name if config.variant else None
-        result.axes = "-".join(filter(None, [spelled_out.partition("-")[2], case.route, variant]))
-    return result
-
-
 def _must_be_supported(run: CaseRun) -> bool:
     """Our own converters claim every case of our own records, so for them a refusal is a regression."""
+    is_ours = isinstance(subject := run.case.subject, OpSubject) and catalog.is_builtin(subject.op)
     may_be_mapped = run.case.route == "plugin" and compiled.mappings(run.target.folders)
-    return run.target.name == Builtin.name and catalog.is_builtin(run.case.config.op) and not may_be_mapped
-
-
-def _died_for_want_of_a_gpu(run: CaseRun, finding: Finding) -> str | None:
-    """Return a compiled plugin's last words, if it ended the process because it found no CUDA driver."""
-    if not run.has_compiled_plugins or run.workers.machine.gpu or finding.message.count("broken rule") > 1:
-        return None
-    _, died, log = finding.message.partition("the worker died")
-    last_lines = log.partition("\nFatal Python error")[0].splitlines()[-4:]
-    return next(filter(NEEDS_GPU.search, last_lines), None) if died else None
+    return run.target.name == Builtin.name and is_ours and not may_be_mapped
 
 
 def _counted(kinds: Sequence[str]) -> str:

@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 
-from conformance.checks import in_worker
+from conformance.checks import judging
 from conformance.checks.base import Check
-from conformance.checks.case_run import CaseRun
-from conformance.checks.plan_store import digest
+from conformance.checks.result import Result
 from conformance.errors import FatalError, Finding
-from conformance.results.records import Result
+from conformance.stages import in_worker
+from conformance.stages.case_run import CaseRun
+from conformance.stages.plan_store import digest
 from conformance.targets.base import Feeds, Kernels, Target
 from conformance.targets.protocols import HasPythonPlugins, supports
 
@@ -20,7 +21,7 @@ def serialization(run: CaseRun, result: Result) -> None:
     before = run.ran
     result.execution = run.built.execution
     # JIT compilation is most of a case's cost. The smoke tier shows that it works in a process that never builds.
-    kernels = {} if run.case.config.in_tier("smoke") else before.kernels
+    kernels = {} if run.case.subject.in_tier("smoke") else before.kernels
     load = _first_load_that_differs(run, before.outputs, kernels)
     if load is None:
         return
@@ -51,7 +52,7 @@ def _first_load_that_differs(run: CaseRun, before: in_worker.Runs, kernels: Kern
 
 def _require_within_budget(run: CaseRun, outputs: in_worker.Runs, otherwise: str) -> None:
     try:
-        wrong = run.compare(outputs).finding
+        wrong = judging.compared(run, outputs).finding
     except Finding as finding:
         wrong = finding
     if wrong:

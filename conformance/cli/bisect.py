@@ -5,11 +5,11 @@ import os
 from pathlib import Path
 from typing import Any
 
-from conformance import paths
 from conformance.cli.output import say
 from conformance.errors import BadInput
-from conformance.session.bisecting import search
-from conformance.session.bisecting.trial import Trial
+from conformance.explain.bisecting import search
+from conformance.explain.bisecting.trial import Trial
+from conformance.system import paths
 
 
 def add_commands(commands: Any) -> None:

@@ -1,17 +1,16 @@
 """The commands that work on the matrix: `run`, `list`, `bundle`, `ops` and `lock`."""
 
 import argparse
-import dataclasses
 import json
-import os
 import sys
 from pathlib import Path
 from typing import Any
 
-from conformance import catalog, folders
-from conformance.matrix import covering
-from conformance.matrix.record import TIERS
-from conformance.session import bundling
+from conformance.cases import catalog, covering
+from conformance.cases.record import TIERS
+from conformance.run import bundling
+from conformance.run.settings import add_options, parsed, usual_jobs
+from conformance.system import folders
 
 _SELECTION_HELP = (
     "Other arguments select cases as they do for `conformance run`: -m, -k, --tier, --case, --shard, --seed."
@@ -30,7 +29,7 @@ def add_commands(commands: Any) -> None:
         "bundle", help="pack references for a host with no Paddle", epilog=_SELECTION_HELP, allow_abbrev=False
     )
     parser.add_argument("-o", "--output", type=Path, required=True, metavar="FILE")
-    parser.add_argument("-j", "--jobs", type=int, default=min(len(os.sched_getaffinity(0)), 8), help="Paddle processes")
+    add_options(parser.add_argument, "jobs")
     parser.add_argument("--sample", type=int, metavar="N", help="keep at most N elements of each output (8,192)")
     parser.set_defaults(command=_bundle, pytest=[])
 
@@ -54,15 +53,15 @@ def _list(options: argparse.Namespace) -> int:
     jobs, _, _ = launch.select(options.pytest)
     cases: dict[str, dict[str, Any]] = {}
     for job in jobs:
-        config = job.case.config
+        subject = job.case.subject
         if job.case.id not in cases:
             cases[job.case.id] = {
                 "case": job.case.id,
-                "op": config.op.name,
+                "op": subject.name,
                 "route": job.case.route,
-                "tier": config.tier,
-                "definition": config.definition,
-                "axes": config.values,
+                "tier": subject.tier,
+                "definition": subject.definition,
+                "axes": subject.axes,
                 "checks": [],
             }
         checks = cases[job.case.id]["checks"]
@@ -79,11 +78,11 @@ def _bundle(options: argparse.Namespace) -> int:
     from conformance.suite import launch
 
     jobs, selection, _ = launch.select(options.pytest)
-    selection.settings = dataclasses.replace(selection.settings, jobs=options.jobs)
+    selection.settings = selection.settings.but(jobs=usual_jobs()).but(**parsed(options, "jobs"))
     unexpected = bundling.write(selection, jobs, options.output, options.sample)
     for line in unexpected:
         print(line, file=sys.stderr)
-    reference_count = len({job.case.config for job in jobs})
+    reference_count = len({job.case.subject for job in jobs})
     case_count = len({job.case.id for job in jobs})
     size_mib = options.output.stat().st_size / 2**20
     print(f"{options.output}: {reference_count} references for {case_count} cases, {size_mib:.1f} MiB")
@@ -95,9 +94,9 @@ def _ops(options: argparse.Namespace) -> int:
     print("| op | dtypes | other axes | routes | pr | nightly |")
     print("| --- | --- | --- | --- | --- | --- |")
     for name, op in sorted(records.ops.items()):
-        configs = records.configs(name).values()
-        cases = [config for config in configs for route in op.routes or [""] if config.runs_on(route)]
-        case_counts = [sum(config.in_tier(tier) for config in cases) for tier in TIERS[1:]]
+        subjects = records.subjects(name).values()
+        cases = [subject for subject in subjects for route in op.routes or [""] if subject.runs_on(route)]
+        case_counts = [sum(subject.in_tier(tier) for subject in cases) for tier in TIERS[1:]]
         axes = [f"{axis} ({len(values)})" for axis, values in op.axes.items() if axis != "dtype" and len(values) > 1]
         cells = [f"`{name}`", " ".join(op.axes["dtype"]), ", ".join(axes), " ".join(op.routes), *map(str, case_counts)]
         print(f"| {' | '.join(cells)} |")

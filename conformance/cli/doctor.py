@@ -4,7 +4,7 @@ import argparse
 from typing import Any
 
 from conformance.cli.output import say
-from conformance.diagnose import doctor
+from conformance.run import doctor
 
 
 def add_commands(commands: Any) -> None:

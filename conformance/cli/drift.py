@@ -6,10 +6,10 @@ from typing import Any
 
 from conformance.cli import history
 from conformance.cli.output import say
-from conformance.history import accepted
 from conformance.report import summary
 from conformance.report.files import Reports
-from conformance.session import reviewing
+from conformance.results.history import accepted
+from conformance.run import reviewing
 
 _ONLY_NEW_HELP = "a failure that the baseline also has, or a flaky one, counts as known"
 _RESULTS_HELP = "a result file, a folder of them, or a history"

@@ -1,22 +1,20 @@
 """`conformance history`: works on an SQLite history, or on the folder that `publish` keeps."""
 
 import argparse
-from collections.abc import Collection, Iterable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from conformance import outputs
 from conformance.cli.output import say
 from conformance.errors import BadInput
-from conformance.history import accepted, assess, folder, sources, thinning
-from conformance.history.folder import HistoryFolder
-from conformance.history.store import History
-from conformance.history.timeline import timeline
-from conformance.outputs import kinds
 from conformance.report import summary
 from conformance.results import files
-from conformance.results.records import timestamp
+from conformance.results.history import accepted, assess, sources, thinning
+from conformance.results.history.store import History
+from conformance.results.history.timeline import timeline
+from conformance.results.runs import timestamp
+from conformance.system import outputs
+from conformance.system.outputs import kinds
 
 
 def add_command(commands: Any, shared: argparse.ArgumentParser) -> None:
@@ -33,29 +31,6 @@ def add_command(commands: Any, shared: argparse.ArgumentParser) -> None:
     parser.set_defaults(command=_history)
 
 
-class _Place:
-    """Where the history is kept. A database is changed in place, and a folder's files are written back."""
-
-    def __init__(self, options: argparse.Namespace, kept: HistoryFolder | None) -> None:
-        self.options, self.folder = options, kept
-        self.accepted = accepted.load(options.accepted)
-
-    @contextmanager
-    def opened(self, names: Collection[str] | None = None) -> Iterator[History]:
-        """Open the history. Of a folder, only the named runs are read."""
-        if self.folder:
-            every = [run.id for run in self.folder.index.runs]
-            history = self.folder.load(every if names is None else names, self.accepted)
-        else:
-            history = History(self.options.db)
-        with closing(history):
-            yield history
-
-    def save(self, history: History, name: str) -> None:
-        if self.folder:
-            self.folder.save(history, name)
-
-
 def _history(options: argparse.Namespace) -> int:
     action, min_operands, max_operands = _ACTIONS[options.action]
     if not min_operands <= len(options.operands) <= max_operands:
@@ -65,35 +40,24 @@ def _history(options: argparse.Namespace) -> int:
         options.db.parent.mkdir(parents=True, exist_ok=True)
     elif not options.db.exists():
         raise BadInput(f"there is no history at {options.db}; `conformance history add FILE` starts one")
-    if options.db.is_dir():
-        with folder.opened(options.db) as kept:
-            say(*action(_Place(options, kept)))
-    else:
-        say(*action(_Place(options, None)))
+    with sources.opened(options.db, compress=action is _thin and not options.dry_run) as (history, _):
+        if action is not _list:
+            assess.judge_new(history, accepted.load(options.accepted))
+        lines = list(action(history, options))
+    say(*lines)
     return 0
 
 
-def _add(place: _Place) -> Iterable[str]:
-    paths = list(sources.result_files(map(Path, place.options.operands)))
-    names = {part.id for part in map(files.read_ends, paths) if part} if place.folder else set()
-    lines, added = [], []
-    with place.opened(names | place.folder.index.recent() if place.folder else None) as history:
-        with history.writing():  # one transaction, so that either all of the files are added or none
-            for path in paths:
-                name, changed = history.add(files.read(path), place.options.replace)
-                lines.append(f"{path}: {'added to' if changed else 'already in'} run {name}")
-                if changed and name not in added:
-                    added.append(name)
-            assess.judge_new(history, place.accepted)
-        for name in added:
-            place.save(history, name)
-    return lines
+def _add(history: History, options: argparse.Namespace) -> Iterable[str]:
+    with history.writing():  # one transaction, so that either all of the files are added or none
+        for path in sources.result_files(map(Path, options.operands)):
+            name, changed = history.add(files.read(path), options.replace)
+            yield f"{path}: {'added to' if changed else 'already in'} run {name}"
+        assess.judge_new(history, accepted.load(options.accepted))
 
 
-def _list(place: _Place) -> Iterable[str]:
-    with place.opened(()) as history:
-        runs = place.folder.index.runs if place.folder else history.runs()
-    for run in runs:
+def _list(history: History, options: argparse.Namespace) -> Iterable[str]:
+    for run in history.runs():
         states = {True: "passed its gates", False: "failed its gates", None: "not judged yet"}
         state = "incomplete" if run.gaps else states[run.passed]
         if run.promoted:
@@ -101,48 +65,40 @@ def _list(place: _Place) -> Iterable[str]:
         yield f"{run.id}  {run.started[:16]}  {state}  {summary.describe(run)}"
 
 
-def _steps(place: _Place) -> Iterable[str]:
-    with place.opened() as history:
-        past = timeline(history, history.load(sources.latest(history, [place.options.db])))
+def _steps(history: History, options: argparse.Namespace) -> Iterable[str]:
+    history.read(history.files)
+    past = timeline(history, history.load(sources.latest(history, [options.db])))
     for step in sorted(past.steps(), key=lambda step: step.at):
         versions = "; ".join(step.alongside) or "no version changed"
         yield f"{past.runs[step.at].id}  {':'.join(step.key)}  {step.size}  {versions}"
 
 
-def _promote_or_demote(place: _Place) -> Iterable[str]:
-    [name], promotes = place.options.operands, place.options.action == "promote"
-    unjudged = [run.id for run in place.folder.index.runs if run.passed is None] if place.folder else []
-    with place.opened(None if name in unjudged else [name]) as history:
-        run = history.load(name, only=())
-        if promotes and run.gaps:
-            raise BadInput(f"the run {name} is incomplete ({run.gaps[0]}), so it cannot be a baseline")
-        history.set_promoted(name, timestamp() if promotes else None)
-        place.save(history, name)
-    return [f"{place.options.action}d {name}"]
+def _promote_or_demote(history: History, options: argparse.Namespace) -> Iterable[str]:
+    [name], promotes = options.operands, options.action == "promote"
+    run = history.load(name, only=())
+    if promotes and run.gaps:
+        raise BadInput(f"the run {name} is incomplete ({run.gaps[0]}), so it cannot be a baseline")
+    history.set_promoted(name, timestamp() if promotes else None)
+    return [f"{options.action}d {name}"]
 
 
-def _export(place: _Place) -> Iterable[str]:
-    target = Path(place.options.operands[0])
-    with place.opened() as history:
-        names = [sources.file_name(run.id, part) for run in history.runs() for part in history.parts(run.id, ())]
-        stored = place.folder.index.parts if place.folder else [place.options.db]
-        outputs.claim([(target / name, kinds.RESULTS) for name in names], stored)
-        for run in history.runs():
-            sources.export(history, run.id, target)
-            yield f"exported {run.id}"
+def _export(history: History, options: argparse.Namespace) -> Iterable[str]:
+    target = Path(options.operands[0])
+    names = [sources.file_name(run.id, part) for run in history.runs() for part in history.parts(run.id, ())]
+    stored = [options.db] if options.db.is_file() else [file for each in history.files.values() for file in each]
+    outputs.claim([(target / name, kinds.RESULTS) for name in names], stored)
+    for run in history.runs():
+        sources.export(history, run.id, target)
+        yield f"exported {run.id}"
 
 
-def _thin(place: _Place) -> Iterable[str]:
-    options = place.options
+def _thin(history: History, options: argparse.Namespace) -> Iterable[str]:
     if options.keep_days < 1:
         raise BadInput("--keep-days must be 1 or more")
-    with place.opened() as history:
-        names = thinning.dispensable(history, options.keep_days)
-        others = {run.id for run in history.runs()} - set(names)
-        if not options.dry_run:
-            (place.folder or history).remove(names)
-            if place.folder:
-                place.folder.compress(others)
+    names = thinning.dispensable(history, options.keep_days)
+    others = {run.id for run in history.runs()} - set(names)
+    if not options.dry_run:
+        history.remove(names)
     verb = "would delete" if options.dry_run else "deleted"
     return [*(f"{verb} {name}" for name in names), f"{verb} {len(names)} runs; {len(others)} remain"]
 

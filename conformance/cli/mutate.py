@@ -6,9 +6,9 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from conformance.cases.record import TIERS
 from conformance.cli.output import say
 from conformance.errors import BadInput
-from conformance.matrix.record import TIERS
 from conformance.mutate.mutant import KINDS
 
 _EXIT_STATUS = "Exit status: 0 with no survivors, 1 with survivors or if nothing was scored, 2 for bad input."

@@ -4,10 +4,10 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from conformance import outputs, paths
 from conformance.cli.output import say
-from conformance.folders import Folder
-from conformance.outputs import kinds
+from conformance.system import outputs, paths
+from conformance.system.folders import Folder
+from conformance.system.outputs import kinds
 
 
 def add_commands(commands: Any) -> None:

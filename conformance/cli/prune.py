@@ -6,7 +6,7 @@ from typing import Any
 
 from conformance.cli.output import say
 from conformance.errors import BadInput
-from conformance.session import pruning
+from conformance.results import pruning
 
 
 def add_commands(commands: Any) -> None:

@@ -10,12 +10,12 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from conformance import padded, subgraphs
 from conformance.convert.term import Term
 from conformance.errors import Unsupported
+from conformance.onnx_tools import padded, subgraphs
+from conformance.onnx_tools.tensors import dtype_of, onnx_type, to_tensor
 from conformance.precision import PRECISIONS, Array, Precision, is_float
 from conformance.program.model import Value
-from conformance.tensors import dtype_of, onnx_type, to_tensor
 
 OPSET = 22  # the first opset in which Conv accepts bf16
 PLUGIN_DOMAIN = "trt.plugins"

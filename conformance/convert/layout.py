@@ -11,40 +11,8 @@ from typing import Any
 import numpy as np
 
 from conformance.convert.graph import known
+from conformance.convert.kinds import AXES_AT, BROADCASTING, POINTWISE, SWITCHED
 from conformance.program.model import Node, Program, Value
-
-SWITCHED = {
-    *("conv2d", "conv2d_transpose", "conv3d", "conv3d_transpose", "depthwise_conv2d", "depthwise_conv2d_transpose"),
-    *("batch_norm", "bilinear_interp", "group_norm", "nearest_interp", "pool2d", "pool3d", "prelu", "temporal_shift"),
-    *("bicubic_interp", "channel_shuffle", "linear_interp", "pixel_shuffle", "pixel_unshuffle", "trilinear_interp"),
-}
-"""Ops with a `data_format`. It applies only to their first input, never to a filter, even a computed one."""
-
-POINTWISE = {
-    *("abs", "acosh", "asinh", "assign", "atanh", "bitwise_not", "cast", "ceil", "celu", "clip", "cos", "cosh"),
-    *("dropout", "elu", "erf", "exp", "floor", "full_like", "gelu", "hardsigmoid", "hardswish", "isnan"),
-    *("leaky_relu", "log", "logical_not", "logsigmoid", "mish", "pow", "reciprocal", "relu", "relu6", "round"),
-    *("rsqrt", "scale", "selu", "sigmoid", "sign", "silu", "sin", "sinh", "softplus", "sqrt", "square", "stanh"),
-    *("share_data", "swish", "tanh", "tanh_shrink", "thresholded_relu"),
-    *("acos", "asin", "atan", "expm1", "hardshrink", "hardtanh", "isfinite", "isinf", "log10", "log1p", "log2"),
-    *("softshrink", "softsign", "tan", "trunc"),
-}
-"""Elementwise ops on their first input. Any other inputs are scalars."""
-
-BROADCASTING = {
-    "add",
-    *("atan2", "masked_fill"),
-    *("divide", "elementwise_pow", "floor_divide", "maximum", "minimum", "multiply", "remainder", "subtract", "where"),
-    *("equal", "greater_equal", "greater_than", "less_equal", "less_than", "not_equal"),
-    *("bitwise_and", "bitwise_or", "bitwise_xor", "logical_and", "logical_or", "logical_xor"),
-}
-"""Elementwise ops whose inputs are broadcast against each other, so all of them must be switched."""
-
-ALONG_AXES: dict[str, int | str] = {
-    **{"concat": 1, "split": 2, "split_with_num": 1, "max": 1, "mean": 1, "min": 1, "sum": 1},
-    **{"log_softmax": "axis", "softmax": "axis", "slice": "axes"},
-}
-"""Ops that work along axes, each with the position of the input or the name of the attribute that holds the axes."""
 
 
 def to_channels_first(program: Program) -> None:
@@ -85,7 +53,7 @@ class _RegionRewriter:
             self._switch(node, [0])
         elif reads_region and node.kind in BROADCASTING:
             self._switch(node, list(range(len(node.inputs))))
-        elif reads_region and node.kind in ALONG_AXES and (remapped := self._with_remapped_axes(node, rank)):
+        elif reads_region and node.kind in AXES_AT and (remapped := self._with_remapped_axes(node, rank)):
             self._switch(remapped, [0])
         elif reads_region and node.kind == "transpose" and node["perm"] == _channels_first_perm(rank):
             self._drop_transpose(node, rank)
@@ -135,7 +103,7 @@ class _RegionRewriter:
 
         Return None if the axes are not constant.
         """
-        location = "axis" if "axis" in node.attributes else ALONG_AXES[node.kind]  # older programs have an attribute
+        location = "axis" if "axis" in node.attributes else AXES_AT[node.kind]  # older programs have an attribute
         axes = known(node.inputs[location] if isinstance(location, int) else node[location])
         if axes is None:
             return None

@@ -7,16 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from conformance import catalog, compiled
+from conformance import compiled
+from conformance.cases import catalog
 from conformance.compiled import PluginMapping
-from conformance.convert import table
+from conformance.convert import registry
 from conformance.convert.graph import Graph, listed
 from conformance.convert.term import Term
 from conformance.errors import Crash, Unsupported
-from conformance.folders import Folder
+from conformance.onnx_tools.tensors import to_tensor
 from conformance.precision import is_float
 from conformance.program.model import Node, Value
-from conformance.tensors import to_tensor
+from conformance.system.folders import Folder
 
 
 @cache
@@ -26,10 +27,10 @@ def register(folders: tuple[Folder, ...]) -> None:
         record = catalog.load(folders).ops.get(mapping.op)
         kind = (record and record.saved_as) or mapping.op
         code = mapping.describe.__code__
-        table.replace_plugin_route(kind, _converter(mapping, kind), (Path(code.co_filename), code.co_firstlineno))
+        registry.replace_plugin_route(kind, _converter(mapping, kind), (Path(code.co_filename), code.co_firstlineno))
 
 
-def _converter(mapping: PluginMapping, kind: str) -> table.Converter:
+def _converter(mapping: PluginMapping, kind: str) -> registry.Converter:
     def convert(graph: Graph, node: Node) -> list[Term]:
         if any(is_float(value.dtype) for value in node.operands) and graph.precision.name not in mapping.dtypes:
             raise Unsupported(f"{mapping.plugin} does not claim {graph.precision.name}")
@@ -42,13 +43,13 @@ def _converter(mapping: PluginMapping, kind: str) -> table.Converter:
 
         def lowered(body: Graph, *arguments: Term) -> Term | Sequence[Term]:
             body.terms.update(pair for pair in zip(inputs, arguments, strict=True) if isinstance(pair[0], Value))
-            return listed(table.converters()[kind](body, node))[: len(outputs)]
+            return listed(registry.converters()[kind](body, node))[: len(outputs)]
 
         # Later results of an op such as layer_norm serve only training, and no plugin gives them.
         outputs = node.outputs[: mapping.outputs]
         # In a model, our own converter stands in for the plugin on a CPU, so that the other ops can be checked.
         has_operands = all(value.constant is not None or value in inputs for value in node.operands)
-        can_stand_in = graph.is_model and kind in table.converters() and has_operands
+        can_stand_in = graph.is_model and kind in registry.converters() and has_operands
         stand_in = lowered if can_stand_in else None
         return graph.plugin(mapping.plugin, inputs, outputs, fields, stand_in, mapping.version, mapping.namespace)
 

@@ -1,4 +1,4 @@
-"""Follows padded results through the ops that come after them. `conformance.padded` says what those are.
+"""Follows padded results through the ops that come after them. `conformance.onnx_tools.padded` says what those are.
 
 An op may read a padded tensor if it treats each row by itself. Its results are then padded in the same way.
 """
@@ -6,7 +6,7 @@ An op may read a padded tensor if it treats each row by itself. Its results are 
 import math
 from collections.abc import Callable
 
-from conformance.convert import layout
+from conformance.convert import kinds
 from conformance.convert.graph import Graph, known
 from conformance.convert.term import Term
 from conformance.errors import Unsupported
@@ -27,7 +27,7 @@ def count_of_results(graph: Graph, node: Node) -> Term | None:
 def _keeps_rows_apart(node: Node, padded: list[Value]) -> bool:
     first = node.inputs[0]
     rank = node.outputs[0].rank if node.outputs else 0
-    if node.kind in layout.BROADCASTING:
+    if node.kind in kinds.BROADCASTING:
         others = [value for value in node.operands if value not in padded]
         return all(value.rank == rank for value in padded) and all(x.rank < rank or x.shape[0] == 1 for x in others)
     if node.kind in ("gather_nd", "roi_align") and node.inputs[1] in padded:
@@ -40,11 +40,11 @@ def _keeps_rows_apart(node: Node, padded: list[Value]) -> bool:
         return node.kind in ("concat", "stack") and set(first) == set(padded) and _axes_avoid_rows(node, rank)
     if padded != [first]:
         return False
-    if node.kind in layout.POINTWISE or node.kind in layout.SWITCHED:
+    if node.kind in kinds.POINTWISE or node.kind in kinds.SWITCHED:
         return node.kind != "temporal_shift"
     if node.kind in _SHAPE_RULES:
         return _SHAPE_RULES[node.kind](node, first)
-    return node.kind in _ALONG_AXES and _axes_avoid_rows(node, max(rank, first.rank))
+    return node.kind in kinds.ALONG_AXES and _axes_avoid_rows(node, max(rank, first.rank))
 
 
 def _axes_avoid_rows(node: Node, rank: int) -> bool:
@@ -62,11 +62,6 @@ def _reshape_keeps_rows(node: Node, x: Value) -> bool:
     return node.outputs[0].rank > 0 and -1 not in (*before, *after) and math.prod(before) == math.prod(after)
 
 
-_ALONG_AXES = {
-    *("all", "any", "argmax", "argmin", "argsort", "cumsum", "flip", "gather", "index_select", "log_softmax"),
-    *("logsumexp", "max", "mean", "min", "p_norm", "prod", "slice", "softmax", "split", "split_with_num", "squeeze"),
-    *("strided_slice", "sum", "topk", "unbind", "unsqueeze", "unstack"),
-}
 _SHAPE_RULES: dict[str, Callable[[Node, Value], bool]] = {
     "flatten": lambda node, x: node["start_axis"] % x.rank > 0 or _reshape_keeps_rows(node, x),
     "layer_norm": lambda node, x: node["begin_norm_axis"] % x.rank > 0,

@@ -1,106 +1,172 @@
-"""Converts a program with the registered converters and passes. It also exports all that registers those."""
+"""The table of converters and passes, by op and by route, and the messages about mistakes in a user's own."""
 
-import contextlib
-from collections.abc import Mapping, Sequence
+import difflib
+import importlib
+import inspect
+import pkgutil
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar
 
-import onnx
-
-from conformance.convert import assumptions, layout, padding, table
-from conformance.convert.branches import join_branches
-from conformance.convert.fold import fold_constants
 from conformance.convert.graph import Graph
-from conformance.convert.table import Converter, Pass, converter, converters, load, replacements, rewrite
 from conformance.convert.term import Term
-from conformance.errors import Unsupported
-from conformance.precision import Precision, Shape, is_float
-from conformance.program import keeping
+from conformance.errors import BadInput, Crash
 from conformance.program.model import Node, Program
+from conformance.system import paths
+from conformance.system.folders import Folder
 
-__all__ = [
-    "Converter",
-    "Pass",
-    "convert_block",
-    "converter",
-    "converters",
-    "load",
-    "replacements",
-    "rewrite",
-    "to_onnx",
-]
+Converter = Callable[[Graph, Node], Term | Sequence[Term]]
+Pass = Callable[[Program], None]
+C = TypeVar("C", bound=Converter)
+P = TypeVar("P", bound=Pass)
 
-_PLAIN = {
-    *layout.POINTWISE,
-    *layout.BROADCASTING,
-    *("concat", "flatten", "gather", "max", "min", "reshape", "slice", "split", "squeeze", "stack", "sum", "unsqueeze"),
+_CONVERTERS: dict[tuple[str, str], Converter] = {}
+_REGISTERED_AT: dict[tuple[str, str], tuple[Path, int]] = {}
+"""The file and line at which each converter was registered."""
+_REPLACEMENTS: list[str] = []
+_ROUTES = ("lowered", "plugin")
+_PASSES: list[tuple[str, Pass]] = []
+_SERVED_OPS: dict[Pass, str] = {}
+_REASONS = {
+    "pylayer": "it calls Python",
+    **dict.fromkeys(
+        ("array_length", "array_read", "array_to_tensor", "array_write", "create_array", "slice_array_dense"),
+        "TensorRT has no list of tensors that grows as it runs",
+    ),
 }
-"""The ops that TensorRT can also run on the host, to work out a shape."""
-_MOVES = ("assign", "reshape", "transpose", "unsqueeze")
-"""The layout pass adds these. Between two ops that are kept in fp32, they must not round."""
 
 
-def to_onnx(
-    program: Program,
-    precision: Precision,
-    route: str = "lowered",
-    shapes: Mapping[str, Sequence[Shape]] | None = None,
-    graph: Graph | None = None,
-) -> onnx.ModelProto:
-    """Convert the program. If any op cannot be converted, one `Unsupported` names them all.
+def converter(*kinds: str, route: str = "lowered") -> Callable[[C], C]:
+    """Register a function that writes a Paddle op into the graph and returns its results.
 
-    `shapes` has the smallest, optimal and largest shape of each input. Without it, assumptions about them go unchecked.
-    `graph` is an empty one to write into, for a caller that sets its options.
+    It may leave out trailing results that only training uses. Each result is cast to the engine's dtype.
+    A converter in a user's plugin folder replaces ours for the same op and route.
     """
-    from conformance.convert.frozen import thaw  # it imports converters, which import this module
+    if not kinds or not all(isinstance(kind, str) for kind in kinds):
+        raise BadInput('@converter needs the names of ops, as in @converter("relu")')
+    for kind in kinds:
+        if (plain := kind.rpartition(".")[2].rstrip("_")) != kind:
+            raise BadInput(f"name the op {plain!r}, not {kind!r}: with no dialect, and with no trailing underscore")
+    _check_route(route)
+    place = _calling_place()
 
-    fold_constants(program)
-    thaw(program)
-    for apply in table.passes(route):
-        apply(program)
-    graph = graph or Graph(precision)
-    graph.terms.update({value: Term(graph, value.name, graph.dtype(value)) for value in program.inputs})
-    graph.from_floats.update(value for value in program.inputs if is_float(value.dtype))
-    convert_block(graph, program, route)
-    if graph.refusals:
-        counted = (f"{what} ({count} ops)" if count > 1 else what for what, count in graph.refusals.items())
-        raise Unsupported("; ".join(counted))
-    model = graph.model(program.inputs, program.outputs, program.output_names)
-    assumptions.check(model, graph.assumptions, shapes or {})
-    return model
+    def register(function: C) -> C:
+        for key in ((kind, route) for kind in kinds):
+            if key in _CONVERTERS and not _is_ours(place[0]):
+                earlier = "the built-in one" if _is_ours(_REGISTERED_AT[key][0]) else f"the one at {_where(key)}"
+                _REPLACEMENTS.append(f"the converter of {key[0]} at {place[0]}:{place[1]} replaces {earlier}")
+            elif key in _CONVERTERS and not _is_ours(_REGISTERED_AT[key][0]):  # the user's was imported first
+                _REPLACEMENTS.append(f"the converter of {key[0]} at {_where(key)} replaces the built-in one")
+                continue
+            _CONVERTERS[key] = function
+            _REGISTERED_AT[key] = place
+        return function
 
-
-def convert_block(graph: Graph, program: Program, route: str = "lowered") -> None:
-    """Convert the ops of a program, or of a block in it. Those that cannot be are added to `graph.refusals`."""
-    by_kind = converters(route)
-    join_branches(program)
-    layout.to_channels_first(program)
-    program.prune()
-    for node in program.nodes:
-        try:
-            if node.kind not in by_kind:
-                raise Unsupported(table.why_no_converter(node.kind, route))
-            _convert(graph, node, by_kind[node.kind])
-        except Unsupported as refusal:
-            graph.refusals[f"{node.kind}: {refusal}"] += 1
-            graph.terms.update({value: Term(graph, value.name, graph.dtype(value) or "bool") for value in node.outputs})
+    return register
 
 
-def _convert(graph: Graph, node: Node, convert: Converter) -> None:
-    """Convert one node. Arithmetic on shapes stays in fp32, because fp16 cannot count past 2,048."""
-    computed = [value for value in node.operands if value.constant is None]
-    is_shape_arithmetic = bool(computed) and all(value in graph.measures for value in computed) and not node.blocks
-    is_shape_arithmetic &= all(value.rank <= 1 and -1 not in value.shape for value in node.outputs)
-    count = padding.count_of_results(graph, node)
-    is_added_move = not node.saved and node.kind in _MOVES and node.inputs[0] in graph.unrounded
-    is_kept = keeping.is_kept(node) or is_added_move
-    with graph.in_fp32(node.operands) if is_shape_arithmetic or is_kept else contextlib.nullcontext():
-        results = zip(node.outputs, table.checked(convert(graph, node), convert), strict=False)
-        terms = {value: term.to(graph.dtype(value)) for value, term in results}
-    graph.measures.update(terms if is_shape_arithmetic or node.kind in ("shape", "shape64", "numel") else {})
-    graph.unrounded.update(terms if is_kept else {})
-    graph.terms.update({value: term.to(graph.dtype(value)) for value, term in terms.items()})
-    if node.kind in _PLAIN and not graph.from_floats.isdisjoint(node.operands):
-        graph.from_floats.update(terms)
-    if count:
-        graph.counts.update(dict.fromkeys(terms, count))
-    for value in terms.keys() & graph.counts.keys():  # Paddle may have declared a number of rows that it cannot know
-        value.shape = (-1, *value.shape[1:])
+def rewrite(route: str, serves: str | None = None) -> Callable[[P], P]:
+    """Register a pass, which edits the program in place before it is converted on `route`.
+
+    A pass that `serves` the converter of one op is dropped if that op is mapped to a compiled plugin.
+    """
+    _check_route(route)
+
+    def register(function: P) -> P:
+        _PASSES.append((route, function))
+        if serves:
+            _SERVED_OPS[function] = serves
+        return function
+
+    return register
+
+
+def replace_plugin_route(kind: str, convert: Converter, place: tuple[Path, int]) -> None:
+    """Make `convert` the op's converter on the plugin route. It gets the op as Paddle saved it."""
+    _CONVERTERS[kind, "plugin"] = convert
+    _REGISTERED_AT[kind, "plugin"] = place
+    _PASSES[:] = [(route, apply) for route, apply in _PASSES if _SERVED_OPS.get(apply) != kind]
+
+
+def load(folders: Iterable[Folder]) -> None:
+    """Register our own converters, and then those in the plugin folders."""
+    _import_builtin_converters()
+    for folder in folders:
+        folder.load("convert")
+
+
+def replacements() -> list[str]:
+    """Return a sentence for each converter that a user's has replaced."""
+    return list(_REPLACEMENTS)
+
+
+def registered_in(folder: Path) -> list[tuple[str | None, str]]:
+    """Return the op and the route of each converter and pass from this folder. A pass need not serve one op."""
+    found: list[tuple[str | None, str]] = [
+        key for key, (file, _) in _REGISTERED_AT.items() if file.is_relative_to(folder)
+    ]
+    own = [(route, apply) for route, apply in _PASSES if Path(inspect.getfile(apply)).is_relative_to(folder)]
+    return found + [(_SERVED_OPS.get(apply), route) for route, apply in own]
+
+
+def passes(route: str) -> list[Pass]:
+    return [apply for on, apply in _PASSES if on == route]
+
+
+def converters(route: str = "lowered") -> dict[str, Converter]:
+    """Return the converter of each op. On the `plugin` route, the ops that have no plugin are lowered."""
+    _import_builtin_converters()
+    return {kind: function for on in ("lowered", route) for (kind, at), function in _CONVERTERS.items() if at == on}
+
+
+def checked(returned: object, convert: Converter) -> Sequence[Term]:
+    """Return a converter's results as a list, or say which converter returned something else."""
+    results: list[Any] = (
+        list(returned) if isinstance(returned, Iterable) and not isinstance(returned, str) else [returned]
+    )
+    if results and all(isinstance(result, Term) for result in results):
+        return results
+    code = getattr(convert, "__code__", None)
+    name = f"{code.co_filename}:{code.co_firstlineno}: the converter {code.co_name}" if code else repr(convert)
+    problem = "returned nothing; is a `return` missing?" if returned is None else f"returned {returned!r:.80}."
+    raise Crash(f"{name} {problem} It must return a Term, or a list of them", ["TypeError"])
+
+
+def why_no_converter(kind: str, route: str) -> str:
+    if kind in _REASONS:
+        return _REASONS[kind]
+    if (kind, "plugin") in _CONVERTERS:
+        return f"its converter at {_where((kind, 'plugin'))} is only for the plugin route, and this case is {route}"
+    users = {key[0]: key for key, (file, _) in _REGISTERED_AT.items() if not _is_ours(file)}
+    if close := difflib.get_close_matches(kind, users, 1, cutoff=0.75):
+        return f"there is no converter (the one at {_where(users[close[0]])} is registered as {close[0]!r})"
+    return "there is no converter"
+
+
+def _check_route(route: str) -> None:
+    if route not in _ROUTES:
+        raise BadInput(f"unknown route {route!r}; choose from {', '.join(_ROUTES)}")
+
+
+@cache
+def _import_builtin_converters() -> None:
+    for module in pkgutil.iter_modules([Path(__file__).with_name("ops")]):
+        importlib.import_module(f"{__package__}.ops.{module.name}")
+
+
+def _calling_place() -> tuple[Path, int]:
+    """Return the file and line that registers a converter, looking through helpers such as `through_generic`."""
+    frame = inspect.currentframe()
+    assert frame is not None
+    while frame.f_back and Path(frame.f_code.co_filename).parent == Path(__file__).parent:
+        frame = frame.f_back
+    return Path(frame.f_code.co_filename), frame.f_lineno
+
+
+def _is_ours(file: Path) -> bool:
+    return file.is_relative_to(Path(__file__).parent) or file.is_relative_to(paths.PLUGINS)
+
+
+def _where(key: tuple[str, str]) -> str:
+    return "{}:{}".format(*_REGISTERED_AT[key])

@@ -2,41 +2,41 @@
 
 import contextlib
 import hashlib
+import math
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from conformance import outputs, paths
 from conformance.errors import BadInput
 from conformance.mutate import equivalents
 from conformance.mutate.checker import CHECKS, Checker
 from conformance.mutate.choice import Choice, Options
 from conformance.mutate.mutant import Mutant
-from conformance.mutate.pool import OutOfTime, Pool
 from conformance.mutate.python_trial import PythonTrial
 from conformance.mutate.schedule import Schedule
 from conformance.mutate.state import State
 from conformance.mutate.summary import Summary
 from conformance.mutate.survey import Survey
 from conformance.mutate.trial import Trial
-from conformance.outputs import kinds
+from conformance.run.schedule import OutOfTime, Pool
+from conformance.system import outputs, paths
+from conformance.system.outputs import kinds
 
 
 def run(options: Options, progress: Callable[[str], None]) -> Summary:
     """Run the mutants. At the deadline or on Ctrl-C, the summary has those that are decided so far."""
-    deadline = time.monotonic() + options.stop_after if options.stop_after else None
+    deadline = time.monotonic() + options.stop_after if options.stop_after else math.inf
     outputs.claim([(options.state, kinds.MUTATION)], [options.bundle])
     choice = Choice(options)
     listed = equivalents.load(file.equivalents for file in choice.files)
     notes = [*choice.selection.notes, *_stale_entries(listed, choice)]
     texts = {file.path: file.text for file in choice.loaded_files if file.kind != "kernel"}
     checkers = [Checker(choice.selection, slot, texts, options.time_limit) for slot in range(options.jobs)]
-    pool = Pool(checkers, progress, deadline)
     survey = Survey()
     schedule = None
-    with contextlib.closing(State(options.state)) as state, contextlib.closing(pool):
+    with contextlib.closing(State(options.state)) as state, Pool(checkers, deadline) as pool:
         try:
-            pool.on_each_checker(Checker.probe_machine, lambda: "starting the workers")
+            list(pool.map(lambda _, checker: checker.probe_machine(), checkers))
             header = _header(options, choice, checkers[0])
             earlier = state.resume(header) if options.resume else {}
             if not options.resume:
@@ -44,7 +44,7 @@ def run(options: Options, progress: Callable[[str], None]) -> Summary:
             schedule = Schedule(choice.candidates, options.count or len(choice.candidates), earlier)
             progress(f"{len(choice.candidates)} mutants to draw from, and {len(choice.cases)} cases")
             if not schedule.is_finished:
-                _decide_all(schedule, choice, survey, pool, state)
+                _decide_all(schedule, choice, survey, pool, state, progress)
         except (OutOfTime, KeyboardInterrupt):
             notes.append(f"the run was stopped; the same command with --resume goes on from {options.state}")
     if failures := survey.failures():
@@ -58,9 +58,16 @@ def run(options: Options, progress: Callable[[str], None]) -> Summary:
     return Summary(schedule.fates, schedule.how_far(), listed, notes)
 
 
-def _decide_all(schedule: Schedule, choice: Choice, survey: Survey, pool: Pool, state: State) -> None:
+def _decide_all(
+    schedule: Schedule,
+    choice: Choice,
+    survey: Survey,
+    pool: Pool[Checker],
+    state: State,
+    progress: Callable[[str], None],
+) -> None:
     kinds = {mutant.file.kind for mutant in choice.candidates}
-    survey.take(pool, choice.cases, with_python=kinds != {"kernel"})
+    survey.take(pool, progress, choice.cases, with_python=kinds != {"kernel"})
     if not survey.cases:
         raise BadInput("Paddle gives no reference for any of the cases; `conformance run` shows why")
     only_if_entered = bool(choice.options.ops)
@@ -68,17 +75,17 @@ def _decide_all(schedule: Schedule, choice: Choice, survey: Survey, pool: Pool, 
         from conformance.mutate.kernel_trial import KernelTrial  # converters need no CUDA
         from conformance.mutate.kernel_usage import KernelUsage
 
-        usage = KernelUsage([file for file in choice.files if file.kind == "kernel"], survey, pool)
+        usage = KernelUsage([file for file in choice.files if file.kind == "kernel"], survey, pool, progress)
 
     def new_trial(mutant: Mutant) -> Trial:
         if mutant.file.kind == "kernel":
             return KernelTrial(mutant, survey, only_if_entered, usage)
         return PythonTrial(mutant, survey, only_if_entered)
 
-    def work(checker: Checker) -> None:
+    def work(checker: Checker, _: object) -> None:
         schedule.work(checker, new_trial, state.add, lambda: pool.is_stopping)
 
-    pool.on_each_checker(work, schedule.status)
+    list(pool.map(work, pool.lanes, lambda: progress(schedule.status())))
 
 
 def _not_runnable(checker: Checker) -> list[str]:
@@ -101,7 +108,7 @@ def _header(options: Options, choice: Choice, checker: Checker) -> dict[str, Any
     code.add(paths.FIXTURES / "known-failures.yaml")
     for folder in choice.selection.folders:
         code.update(path for pattern in ("*.py", "*.json", "*.h") for path in folder.path.glob(pattern))
-    cases = [(case.id, case.config.definition, checks) for case, checks in choice.cases.items()]
+    cases = [(case.id, case.subject.definition, checks) for case, checks in choice.cases.items()]
     return {
         "seed": options.seed,
         "code": _digest(sorted(hashlib.sha256(path.read_bytes()).hexdigest() for path in code)),

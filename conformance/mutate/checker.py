@@ -5,19 +5,19 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, cast
 
+from conformance.cases.case import Case
 from conformance.checks import registry
-from conformance.checks.case_run import CaseRun
-from conformance.checks.workers import Workers
+from conformance.checks.result import Result
 from conformance.errors import BadInput, Crash
-from conformance.matrix.case import Case
 from conformance.mutate import loading, tracing
 from conformance.mutate.loading import Change
 from conformance.reference.data import Reference
-from conformance.results.records import Result
+from conformance.results import known_failures
+from conformance.run.select.selection import Selection
 from conformance.runtime import machine
-from conformance.session import known_failures
-from conformance.session.selection import Selection
-from conformance.workers import Worker
+from conformance.stages.case_run import CaseRun
+from conformance.stages.workers import Workers
+from conformance.system.workers import Worker
 
 CHECKS = ("convert", "build", "contract", "accuracy", "contract_gpu")
 """The checks that can kill a mutant, with the cheapest first."""
@@ -73,7 +73,7 @@ class Checker(Workers):
         except BadInput:
             raise
         except Exception as error:  # under pytest, this fails the test too
-            result = Result(run.case.id, "", run.case.config.op.name, self.target.name, check, "failed")
+            result = Result(run.case.id, "", run.case.subject.name, self.target.name, check, "failed")
             result.fail("error", str(Crash.from_exception(error)))
         known_failures.apply(self._selection.rules, result, self.environment)
         return result
@@ -100,13 +100,13 @@ class Checker(Workers):
 
     def _prepare(self, worker: Worker, warm_up: bool) -> None:
         """Set up a worker whose process is new. `warm_up` starts its libraries now, outside any time limit."""
-        process_id = worker.call(os.getpid)
+        process_id = worker.call(os.getpid)  # which starts it if need be
         if self._process_ids.get(worker) == process_id:
             return
         time_limit, worker.time_limit = worker.time_limit, _WARM_UP_SECONDS
         try:
             # CUDA maps more memory than it uses, so there is a limit only without a GPU.
-            memory_shares = None if self.machine.gpu else 2 * self._selection.settings.jobs
+            memory_shares = None if self.machine.gpu else 2 * self._selection.settings.running.jobs
             worker.call(loading.start, self._texts, memory_shares)
             if warm_up:
                 worker.call(loading.import_runtime)

@@ -7,14 +7,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from conformance import catalog, folders
+from conformance.cases import catalog
+from conformance.cases.case import Case
 from conformance.errors import BadInput
-from conformance.matrix.case import Case
 from conformance.mutate import cuda_rules, python_rules, sources
 from conformance.mutate.checker import CHECKS
 from conformance.mutate.mutant import Mutant, SourceFile
-from conformance.session.matrix_selection import MatrixSelection
-from conformance.session.settings import Settings
+from conformance.run.select.matrix import MatrixSelection
+from conformance.run.settings import Settings
+from conformance.system import folders
 
 
 @dataclass(frozen=True)
@@ -53,8 +54,8 @@ class Choice:
 
         ops = self._ops(catalog.load(discovered), [folder.path for folder in users_folders])
         self.selection = MatrixSelection(
-            Settings(
-                plugin_folders=options.plugin_folders,
+            Settings.of(
+                plugins=options.plugin_folders,
                 bundle=options.bundle,
                 tier=options.tier,
                 markers=" or ".join(ops),
@@ -113,7 +114,7 @@ class Choice:
         needs_plugin = all(mutant.file.kind != "converter" for mutant in self.candidates)
         cases: dict[Case, list[str]] = {}
         for job in self.selection.jobs:
-            if job.case.config.op.name in ops and (job.case.route == "plugin" or not needs_plugin):
+            if job.case.subject.name in ops and (job.case.route == "plugin" or not needs_plugin):
                 cases.setdefault(job.case, []).append(job.check)
         if not cases:
             where = f" in {self.selection.bundle.name}" if self.selection.bundle else ""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from conformance.mutate.mutant import Key, squeezed
-from conformance.results.rulefile import read_entries
+from conformance.system.yaml_files import read_entries
 
 FORMAT = 1
 

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-from conformance.checks.case_run import CaseRun
 from conformance.errors import Crash, Finding, NotRun
 from conformance.mutate import probes
 from conformance.mutate.checker import Checker
@@ -11,6 +10,7 @@ from conformance.mutate.kernel_usage import KernelUsage
 from conformance.mutate.mutant import INVALID, NOT_RUN, OTHER_GPU, SURVIVED, UNSELECTED, Fate, Mutant
 from conformance.mutate.survey import Survey, Surveyed
 from conformance.mutate.trial import Batch, Trial
+from conformance.stages.case_run import CaseRun
 from conformance.targets.base import Built
 
 

@@ -3,7 +3,8 @@
 One file is compiled in many variants, and `#if` leaves parts of it out of each. The compiler itself says which.
 """
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,9 +13,9 @@ from conformance.mutate import probes
 from conformance.mutate.checker import Checker
 from conformance.mutate.cuda_source import CudaSource, marked_regions
 from conformance.mutate.mutant import Mutant, SourceFile
-from conformance.mutate.pool import Pool
 from conformance.mutate.survey import Survey, Surveyed
 from conformance.plugin.kernels import COMPILE_ONLY_DEVICE, Device, Kernel
+from conformance.run.schedule import Pool
 
 _GPUS = (
     COMPILE_ONLY_DEVICE,
@@ -36,8 +37,10 @@ class Elsewhere(NamedTuple):
 
 
 class KernelUsage:
-    def __init__(self, files: Sequence[SourceFile], survey: Survey, pool: Pool) -> None:
-        machine = pool.checkers[0].machine
+    def __init__(
+        self, files: Sequence[SourceFile], survey: Survey, pool: Pool[Checker], progress: Callable[[str], None]
+    ) -> None:
+        machine = pool.lanes[0].machine
         self._capability = machine.capability if machine.capability and not machine.no_gpu else _GPUS[0].capability
         self.architecture = Device(self._capability, 0, 0).architecture
         self._sources = {file.path: CudaSource(file.text) for file in files}
@@ -47,11 +50,9 @@ class KernelUsage:
         self._kernels = list(dict.fromkeys(kernel for each in self.cases for kernel in each.kernels))
         self._regions: dict[tuple[Kernel, str], set[Region]] = {}
         self._launches: dict[tuple[Surveyed, Device], tuple[list[Kernel], str | None]] = {}
-        pool.for_each(
-            lambda checker, kernel: self._find_regions(checker, kernel, self.architecture),
-            self._kernels,
-            lambda: f"preprocessed {len(self._regions)} of {len(self._kernels)} kernels",
-        )
+        status = "preprocessed {} of {} kernels".format
+        find = functools.partial(self._find_regions, architecture=self.architecture)
+        list(pool.map(find, self._kernels, lambda: progress(status(len(self._regions), len(self._kernels)))))
 
     def holding(self, mutant: Mutant, kernels: Sequence[Kernel], architecture: str | None = None) -> list[Kernel]:
         """Return those of the kernels that may execute the mutant."""
@@ -124,7 +125,7 @@ def _most_novel_first(cases: list[Surveyed]) -> list[Surveyed]:
     unseen = {}
     for each in cases:
         macros = {repr((kernel.name, define)) for kernel in each.kernels for define in kernel.defines}
-        unseen[each] = macros | {repr((each.op, axis)) for axis in each.case.config.values.items()}
+        unseen[each] = macros | {repr((each.op, axis)) for axis in each.case.subject.axes.items()}
     ordered = []
     while unseen:
         best = max(unseen, key=lambda each: len(unseen[each]))

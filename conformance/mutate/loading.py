@@ -11,7 +11,7 @@ from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any, NamedTuple
 
-from conformance.folders import Folder
+from conformance.system.folders import Folder
 
 _LEAST_MEMORY = 4 << 30
 

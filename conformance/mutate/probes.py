@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from conformance.errors import FatalError, Finding, NotRun
-from conformance.folders import Folder
 from conformance.mutate import loading, tracing
+from conformance.system.folders import Folder
 from conformance.targets.base import Source, Target
 
 

@@ -5,14 +5,14 @@ import importlib.util
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from conformance import folders, paths
 from conformance.errors import BadInput
-from conformance.folders import Folder
 from conformance.mutate.mutant import SourceFile
+from conformance.system import folders, paths
+from conformance.system.folders import Folder
 
 EQUIVALENTS = "equivalent-mutants.yaml"
 CONVERT = paths.PACKAGE / "convert"
-FOR_USERS_FOLDERS = (CONVERT / "table.py", CONVERT / "mapped.py")
+FOR_USERS_FOLDERS = (CONVERT / "registry.py", CONVERT / "mapped.py")
 """These act only on what is in a user's folder. So no case of ours can test them, and the unit tests do."""
 _KERNEL_SUFFIXES = (".cu", ".cuh")
 

@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from conformance import outputs
-from conformance.archive import check_format
 from conformance.errors import BadInput, FatalError
 from conformance.mutate.mutant import OUTCOMES, Fate, Mutant
-from conformance.outputs import kinds
+from conformance.system import outputs
+from conformance.system.archive import check_format
+from conformance.system.outputs import kinds
 
 FORMAT = 1
 _DIFFERENCES = {

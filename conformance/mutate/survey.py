@@ -5,18 +5,18 @@ import hashlib
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from conformance.checks.case_run import CaseRun
+from conformance.cases.case import Case
+from conformance.checks.result import Result
 from conformance.errors import BadInput, CheckError, Finding
-from conformance.matrix.case import Case
 from conformance.mutate import probes
 from conformance.mutate.checker import Checker
-from conformance.mutate.pool import Pool
 from conformance.mutate.tracing import Line
-from conformance.results.records import Result
+from conformance.run.schedule import Pool
+from conformance.stages.case_run import CaseRun
 from conformance.targets.base import Source
 
 _CHUNK = 32
@@ -42,7 +42,7 @@ class Surveyed:
 
     @property
     def op(self) -> str:
-        return self.case.config.op.name
+        return self.case.subject.name
 
 
 class Survey:
@@ -56,9 +56,15 @@ class Survey:
         """The cases whose plugin executes each line, other than to launch."""
         self.in_launch: dict[Line, set[Surveyed]] = defaultdict(set)
 
-    def take(self, pool: Pool, checks_by_case: dict[Case, list[str]], with_python: bool) -> None:
+    def take(
+        self,
+        pool: Pool[Checker],
+        progress: Callable[[str], None],
+        checks_by_case: dict[Case, list[str]],
+        with_python: bool,
+    ) -> None:
         """Survey the cases. Without `with_python`, only their kernels are of interest."""
-        first = pool.checkers[0]
+        first = pool.lanes[0]
         try:
             self.at_import = first.call(probes.traced_import, first.target.folders, not first.machine.no_build)
         except Finding as finding:
@@ -83,9 +89,8 @@ class Survey:
                 self._trace_conversions(checker, chunk)
             surveyed.extend(chunk)
 
-        pool.for_each(
-            survey_chunk, chunks, lambda: f"ran {len(surveyed)} of {len(checks_by_case)} cases without any mutation"
-        )
+        status = "ran {} of {} cases without any mutation".format
+        list(pool.map(survey_chunk, chunks, lambda: progress(status(len(surveyed), len(checks_by_case)))))
         self.cases = _likeliest_first(surveyed)
 
     def failures(self) -> list[Result]:
@@ -109,7 +114,7 @@ class Survey:
         wanted = [launching]
         if with_python:
             wanted.append("contract")
-            if run.case.config.invalid:  # it may be the plugin that refuses it
+            if run.case.subject.invalid:  # it may be the plugin that refuses it
                 wanted.append("convert")
         with contextlib.suppress(CheckError):
             run.converted  # noqa: B018  (converts it now, so that the converter is not traced as the plugin)

@@ -5,13 +5,13 @@ from collections import deque
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from conformance.checks.case_run import CaseRun
-from conformance.errors import Finding
+from conformance.checks.result import Result
+from conformance.errors import gist_of
 from conformance.mutate.checker import Checker
 from conformance.mutate.loading import Change
 from conformance.mutate.mutant import KILLED, SURVIVED, Fate, Mutant
 from conformance.mutate.survey import Survey, Surveyed
-from conformance.results.records import Result
+from conformance.stages.case_run import CaseRun
 
 _NOTHING_WRONG = ("passed", "inconclusive")
 _KILLING_OUTCOMES = ("failed", "unsupported")
@@ -93,7 +93,7 @@ class Trial(ABC):
             if result.outcome in _NOTHING_WRONG or not self._passes_unmutated(checker, surveyed, result):
                 continue
             if result.outcome in _KILLING_OUTCOMES:
-                reason = Finding("error", result.reason or "").gist
+                reason = gist_of(result.reason or "")
                 return Fate(KILLED, reason, result.case, check, result.symptom or result.outcome)
             self._remark = f", though {check} of {result.case} becomes {result.outcome}"
         return None

@@ -1,10 +1,10 @@
 """The op records, with one module for each family of ops. This module exports everything that a record needs."""
 
-from conformance.matrix.lazy import F, custom_op, paddle
-from conformance.matrix.record import Fixed, Invalid, op
-from conformance.matrix.setup import Setup
-from conformance.matrix.values import Fill, integers, normal, uniform
-from conformance.matrix.variants import (
+from conformance.cases.lazy import F, custom_op, paddle
+from conformance.cases.record import Fixed, Invalid, op
+from conformance.cases.setup import Setup
+from conformance.cases.values import Fill, integers, normal, uniform
+from conformance.cases.variants import (
     ComputedWeights,
     ConstantOperands,
     Excluded,
@@ -18,7 +18,7 @@ from conformance.matrix.variants import (
     Variant,
     undefined,
 )
-from conformance.matrix.variants.sizes import PAST_FP16, PAST_FP32, PAST_UINT16
+from conformance.cases.variants.sizes import PAST_FP16, PAST_FP32, PAST_UINT16
 from conformance.precision import FLOATS, INTEGERS
 
 __all__ = [

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from conformance.matrix.fingerprint import AxisNames
-from conformance.matrix.record import Op
+from conformance.cases.fingerprint import AxisNames
+from conformance.cases.record import Op
 from conformance.ops import (
     FLOATS,
     INTEGERS,

@@ -3,7 +3,7 @@
 import itertools
 from typing import Any
 
-from conformance.matrix.record import Op
+from conformance.cases.record import Op
 from conformance.ops import (
     FLOATS,
     INTEGERS,

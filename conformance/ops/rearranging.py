@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from conformance.matrix.record import Op
+from conformance.cases.record import Op
 from conformance.ops import FLOATS, F, NhwcRegion, Setup, op, paddle
 from conformance.ops.families import DYNAMIC, fits, image, in_layout, moved, refusable_tensor
 

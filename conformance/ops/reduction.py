@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from conformance.matrix.record import Op
-from conformance.matrix.values import late_exception
+from conformance.cases.record import Op
+from conformance.cases.values import late_exception
 from conformance.ops import (
     FLOATS,
     PAST_FP16,

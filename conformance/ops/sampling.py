@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from conformance.matrix.record import Op
+from conformance.cases.record import Op
 from conformance.ops import (
     FLOATS,
     PAST_FP16,

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from conformance.matrix.record import Op
+from conformance.cases.record import Op
 from conformance.ops import FLOATS, F, Fill, NhwcRegion, Setup, Variant, integers, normal, op, paddle, uniform
 from conformance.ops.families import DYNAMIC, fits, refusable_tensor
 

@@ -1,6 +1,6 @@
 """The second question that is asked of a user's model: is its error small, whatever rounding explains?"""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 MAX_ERROR = {"fp32": 0.001, "tf32": 0.02, "fp16": 0.02, "bf16": 0.05}
@@ -8,6 +8,8 @@ MAX_ERROR = {"fp32": 0.001, "tf32": 0.02, "fp16": 0.02, "bf16": 0.05}
 _LEAST_SCALE = 0.1
 """An output is measured against at least this share of its size in the run where it is largest. So a detector's
 answer to a blank page, which is zero but for noise, is held to the scale of its other answers."""
+_LEAST_PROBABILITY = 0.01
+"""A sigmoid's output is measured against at least this. Where it says "no" everywhere, its digits mean nothing."""
 
 
 class Measured(NamedTuple):
@@ -20,13 +22,17 @@ class Measured(NamedTuple):
     """The RMS of the errors, and of Paddle's values."""
 
 
-def worst(measured: Sequence[Measured]) -> tuple[float, str]:
-    """Return the largest relative L2 error, and where it is."""
-    scales: dict[int, float] = {}
+def usual_limit(dtype: str, is_quantized: bool) -> float:
+    """In any dtype, a rounding can move a quantized value by a step of 8 bits, which is as coarse as bf16."""
+    return MAX_ERROR["bf16" if is_quantized else dtype]
+
+
+def scales(measured: Sequence[Measured], probabilities: Collection[int]) -> list[float]:
+    """Return the size against which each error is measured."""
+    least = dict.fromkeys(probabilities, _LEAST_PROBABILITY)
     for each in measured:
-        scales[each.output] = max(scales.get(each.output, 0), _LEAST_SCALE * each.size)
-    errors = [(each.error / size, each.where) for each in measured if (size := max(each.size, scales[each.output]))]
-    return max(errors, default=(0.0, ""))
+        least[each.output] = max(least.get(each.output, 0), _LEAST_SCALE * each.size)
+    return [max(each.size, least[each.output]) for each in measured]
 
 
 def percent(share: float) -> str:

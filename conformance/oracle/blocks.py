@@ -25,7 +25,7 @@ def sampled(expected: Expected, count: int, arithmetic: Arithmetic) -> Expected:
     if sample is expected:
         return expected
     with np.errstate(all="ignore"):
-        values, allowed = expected.values.astype(np.float64), budget.per_element(expected, arithmetic)
+        values, allowed = expected.values.astype(np.float64), budget.per_element(expected, arithmetic).copy()
         if choices := expected.choices:
             np.maximum.at(allowed, choices.at, np.abs(choices.values - values[choices.at]) + choices.radius)
         left_out = expected.near_or_past_range | ~np.isfinite(allowed)

@@ -1,15 +1,17 @@
 """The allowed error of each output element. docs/budget.md derives the terms."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Concatenate, ParamSpec
 
 import ml_dtypes
 import numpy as np
 
 from conformance.oracle.expected import Expected
 from conformance.precision import PRECISIONS, Array, Precision, is_float
+
+P = ParamSpec("P")
 
 VERSION = 2
 """Raise this when the same error would use another share of the budget, since drift is measured in that share."""
@@ -47,6 +49,8 @@ class Arithmetic:
     """A factor on each element's budget, unless the reference has a `Variation` from which to derive one."""
     max_error: float = math.inf
     """The largest relative L2 error that an output may have, whatever rounding explains."""
+    probabilities: frozenset[int] = frozenset()
+    """The outputs that are a sigmoid's."""
 
     @property
     def truncation(self) -> float:
@@ -77,6 +81,20 @@ def deviations(precision: Precision, runs: int, tests: int) -> float:
     return -ENGINE_NOISE[precision.name] * float(stdtrit(runs, FALSE_ALARM / (2 * max(tests, 1))))
 
 
+def _kept(function: Callable[Concatenate[Expected, P], Array]) -> Callable[Concatenate[Expected, P], Array]:
+    """Keep a function's results with the expectation, since every test of an output asks for them again."""
+
+    def kept(expected: Expected, /, *arguments: P.args, **keywords: P.kwargs) -> Array:
+        results, key = vars(expected).setdefault("derived", {}), (function.__name__, *arguments, *keywords.items())
+        if key not in results:
+            results[key] = function(expected, *arguments, **keywords)
+            results[key].flags.writeable = False
+        return results[key]
+
+    return kept
+
+
+@_kept
 def per_element(expected: Expected, arithmetic: Arithmetic) -> Array:
     """Return the allowed absolute error of each element."""
     if expected.spread is None:
@@ -125,6 +143,7 @@ def slices(expected: Expected) -> Iterator[Array]:
         yield places // max(stride, 1) % max(extent, 1)
 
 
+@_kept
 def _typical(expected: Expected, precision: Precision, slack: float = _SLICE_SLACK) -> Array:
     """Return, for each element, the sensitivity that is typical of the elements like it.
 
@@ -151,6 +170,7 @@ def rms(array: Array) -> float:
     return float(np.sqrt(np.mean(np.square(array, dtype=np.float64)))) if array.size else 0.0
 
 
+@_kept
 def representable(expected: Expected) -> Array:
     """Return the values, with zero for those that the dtype cannot hold."""
     values = finite(expected.values)

@@ -57,10 +57,14 @@ def compare(runs: Sequence[Sequence[Array]], points: Sequence[ExpectedRun], arit
 
 
 def _test_accuracy(comparison: Comparison, arithmetic: Arithmetic) -> None:
-    error, where = accuracy.worst(comparison.measured)
+    scaled = list(zip(comparison.measured, accuracy.scales(comparison.measured, arithmetic.probabilities), strict=True))
+    error, where = max(((each.error / scale, each.where) for each, scale in scaled if scale), default=(0.0, ""))
     limit = arithmetic.max_error
+    if limit < np.inf and scaled and not comparison.finding:
+        comparison.error_l2 = error
     comparison.note_bias(error / limit)
-    comparison.visible = {name: min(visible, limit + error) for name, visible in comparison.visible.items()}
+    if {each.output for each, scale in scaled if each.size == scale} == {each.output for each, _ in scaled}:
+        comparison.visible = {name: min(visible, limit + error) for name, visible in comparison.visible.items()}
     if error > limit:
         comparison.flag(
             "inaccurate",

@@ -2,7 +2,6 @@
 
 import dataclasses
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -155,17 +154,3 @@ class Expected:
         spread = None if self.spread is None else self.spread[chosen]
         indices = chosen.astype(np.uint32)
         return dataclasses.replace(self, values=self.values[chosen], spread=spread, indices=indices, choices=choices)
-
-    @classmethod
-    def from_fields(cls, fields: dict[str, Any]) -> "Expected":
-        """Undo `dataclasses.asdict`."""
-        fields = {**fields, "shape": tuple(fields["shape"])}
-        if choices := fields.get("choices"):
-            fields["choices"] = Choices(**choices)
-        if blocks := fields.get("blocks"):
-            fields["blocks"] = Blocks(**blocks)
-        if variation := fields.get("variation"):
-            fields["variation"] = Variation(**variation)
-        if rows := fields.get("rows"):
-            fields["rows"] = Rows(**{**rows, "variation": Variation(**rows["variation"])})
-        return cls(**fields)

@@ -120,7 +120,7 @@ def as_expected(rows: Rows, precision: Precision, count: int | None = None) -> E
 def tolerances(rows: Rows, own: int, is_integer: Array, precision: Precision) -> Array:
     """Return the budget of each element of each candidate. The first `own` are Paddle's own rows."""
     arithmetic = Arithmetic(precision)
-    allowed = budget.per_element(as_expected(rows, precision), arithmetic).reshape(rows.values.shape)
+    allowed = budget.per_element(as_expected(rows, precision), arithmetic).reshape(rows.values.shape).copy()
     # The other candidates were seen with large errors, which must not loosen Paddle's own rows.
     allowed[:own] = budget.per_element(as_expected(rows, precision, own), arithmetic).reshape(own, -1)
     return np.where(is_integer & (rows.spread == 0), 0, allowed)

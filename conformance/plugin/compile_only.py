@@ -4,6 +4,7 @@ Only a plugin's `enqueue` knows which kernels it needs. So it is called with mad
 records its kernel and launches nothing.
 """
 
+import contextlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -67,6 +68,8 @@ def _enqueue(plugin: Any, tactic: int, inputs: list[Span], outputs: list[Span]) 
 
 def _compile(launch: kernels.Launch) -> None:
     """Compile for the default GPU. A kernel that is written for a newer one only is not at fault."""
+    with contextlib.suppress(Finding):  # this takes half as long, but some right kernels need the optimizer
+        return launch.check(kernels.COMPILE_ONLY_DEVICE.architecture, optimize=False)
     errors = []
     for architecture in (kernels.COMPILE_ONLY_DEVICE.architecture, *_NEWER_ARCHITECTURES):
         try:

@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 from cuda.bindings import driver, nvrtc
 from cuda.pathfinder import find_nvidia_header_directory
 
-from conformance import outputs, paths
 from conformance.errors import Finding
 from conformance.runtime import cuda
+from conformance.system import outputs, paths
 
 Defines = tuple[tuple[str, int | str], ...]
 
@@ -40,28 +40,28 @@ def compile_cubin(source: Path, architecture: str, defines: Defines = ()) -> byt
     return _compiled(source, architecture, defines).read_bytes()
 
 
-def _compiled(source: Path, architecture: str, defines: Defines) -> Path:
+def _compiled(source: Path, architecture: str, defines: Defines, optimize: bool = True) -> Path:
     """Return the cached cubin. The `.ptx` file beside it has the declarations of its kernels."""
     code = _SUBSTITUTES.get(source.resolve()) or source.read_text("utf-8")
     text = "".join(f"#define {name} {value}\n" for name, value in defines) + "#line 1\n" + code
     included = {os.path.relpath(file, source.resolve().parent): each for file, each in _SUBSTITUTES.items()}
     headers = [header.read_text("utf-8") for header in sorted(source.parent.glob("*.cuh"))]
     headers += map(repr, included.items())
-    key = hashlib.sha256(repr((text, headers, architecture, nvrtc.nvrtcVersion()[1:])).encode()).hexdigest()[:32]
+    flags = [f"-arch={architecture}", "-std=c++17", *([] if optimize else ["-Ofc=max"])]
+    key = hashlib.sha256(repr((text, headers, flags, nvrtc.nvrtcVersion()[1:])).encode()).hexdigest()[:32]
     path = paths.cache("kernels") / f"{key}.cubin"
     if not (path.is_file() and path.with_suffix(".ptx").is_file()):
         folders = [str(source.parent), *filter(None, [find_nvidia_header_directory("cudart")])]
-        cubin, ptx = _compile(text, source.name, architecture, folders, included)
+        cubin, ptx = _compile(text, source.name, architecture, [*flags, *(f"-I{each}" for each in folders)], included)
         outputs.write_to_cache(path.with_suffix(".ptx"), b"\n".join(re.findall(rb"\.entry \w+\([^)]*\)", ptx)))
         outputs.write_to_cache(path, cubin)
     return path
 
 
 def _compile(
-    text: str, name: str, architecture: str, include_folders: Sequence[str], headers: dict[str, str]
+    text: str, name: str, architecture: str, flags: Sequence[str], headers: dict[str, str]
 ) -> tuple[bytes, bytes]:
     """Return the cubin and the PTX. `headers` holds texts by their names, and goes before the files in the folders."""
-    flags = [f"-arch={architecture}", "-std=c++17", *(f"-I{folder}" for folder in include_folders)]
     header_texts = [header.encode() for header in headers.values()]
     header_names = [header.encode() for header in headers]
     _, program = nvrtc.nvrtcCreateProgram(text.encode(), name.encode(), len(headers), header_texts, header_names)
@@ -178,10 +178,10 @@ class Launch(NamedTuple):
     arguments: tuple[Any, ...]
     """The ctypes type of each."""
 
-    def check(self, architecture: str) -> None:
+    def check(self, architecture: str, optimize: bool = True) -> None:
         """Raise unless the arguments are those that the kernel declares. CUDA would read whatever lies in memory."""
         kernel = self.kernel
-        declarations = _compiled(kernel.source, architecture, kernel.defines).with_suffix(".ptx").read_text()
+        declarations = _compiled(kernel.source, architecture, kernel.defines, optimize).with_suffix(".ptx").read_text()
         if not (entry := re.search(rf"\.entry {re.escape(kernel.name)}\(([^)]*)\)", declarations)):
             raise Finding("error", f'{kernel.source.name} defines no extern "C" __global__ {kernel.name}')
         parameters = re.findall(r"\.([usfb])(\d+)\b[^,]*?(?:\[(\d+)\])?\s*(?:,|$)", entry[1])

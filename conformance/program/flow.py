@@ -9,7 +9,7 @@ from conformance.precision import is_float
 from conformance.program import pir
 from conformance.program.model import Node, Value, parse
 
-_SHAPE_READERS = ("shape", "shape64", "numel")
+SHAPE_READERS = ("shape", "shape64", "numel")
 _MAY_CONVERT_TO_NOTHING = ("assign", "cast", "clip", "dropout", "pad3d", "scale", "share_data", "squeeze", "transpose")
 
 
@@ -27,7 +27,7 @@ class Flow:
         self._free_number = 1 + max(value.number for node in parsed.walk() for value in node.outputs)
         self.varying = self._downstream(parsed.inputs, ())
         """The values that are not constant."""
-        self.data = self._downstream(parsed.inputs, _SHAPE_READERS)
+        self.data = self._downstream(parsed.inputs, SHAPE_READERS)
         """The values that depend on the inputs' elements, and not on their shapes alone."""
 
     def defined_at(self, value: Value) -> int:
@@ -182,8 +182,23 @@ def chains_arithmetic(program: bytes) -> bool:
         reads_computed = bool(computed.intersection(node.operands))
         if node.kind.rstrip("_") in _MAY_CONVERT_TO_NOTHING or node.handles_lists:
             computed.update(node.outputs if reads_computed else ())
-        elif reads_computed and node.kind not in _SHAPE_READERS:
+        elif reads_computed and node.kind not in SHAPE_READERS:
             return True
         else:
             computed.update(filter(flow.is_float_data, node.outputs))
     return False
+
+
+def sigmoid_outputs(program: bytes) -> frozenset[int]:
+    """Return the positions of the outputs that are a sigmoid's results, perhaps moved about."""
+    flow = Flow(program)
+
+    def is_sigmoid(value: Value) -> bool:
+        node = flow.nodes[flow.defined_at(value)]
+        kind = node.kind.rstrip("_")
+        if kind == "scale":  # saving a model adds one that multiplies by 1
+            factor = flow.nodes[flow.defined_at(node.inputs[1])].attributes.get("value")
+            return factor == 1 and not node["bias"] and is_sigmoid(node.inputs[0])
+        return is_sigmoid(node.inputs[0]) if kind in (*_MAY_CONVERT_TO_NOTHING, "reshape") else kind == "sigmoid"
+
+    return frozenset(index for index, value in enumerate(flow.fetches) if is_sigmoid(value))

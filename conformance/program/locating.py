@@ -13,8 +13,8 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from conformance import limits
 from conformance.errors import BadInput
+from conformance.system import limits
 
 EXPORT_ADVICE = "export it for inference with paddle.jit.save"
 _PROGRAM_SUFFIXES = (".json", ".pdmodel")

@@ -1,4 +1,4 @@
-"""Reads and writes the file formats of a saved model: the program as PIR JSON, and its parameters.
+"""Reads and writes a saved program as PIR JSON.
 
 Only this package works on the JSON. Other code uses the classes in `conformance.program.model`.
 
@@ -11,7 +11,7 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
-from conformance.precision import Array, Shape
+from conformance.precision import Shape
 
 Op = dict[str, Any]
 
@@ -186,40 +186,6 @@ def edited(program: bytes, attributes: Mapping[str, Any], shapes: Mapping[str, S
                 _set_attribute(encoded[name], attributes[name])
                 unused.discard(name)
     return json.dumps(document).encode(), unused
-
-
-def pack_parameters(weights: Mapping[str, Array]) -> bytes:
-    """Return the content of a `.pdiparams` file: the tensors in the order of their names, each after a header."""
-    return b"".join(_tensor_header(weights[name]) + weights[name].tobytes() for name in sorted(weights))
-
-
-PARAMETER_CODES = {
-    "bool": 0,
-    "int16": 1,
-    "int32": 2,
-    "int64": 3,
-    "float16": 4,
-    "float32": 5,
-    "float64": 6,
-    "uint8": 20,
-    "int8": 21,
-    "bfloat16": 22,
-}
-"""The number that stands for each dtype in a parameter file."""
-
-
-def _tensor_header(array: Array) -> bytes:
-    """Return 16 zero bytes, a length, and a protobuf message of that length with the array's dtype and shape."""
-    dtype_field = b"\x08" + _encode_varint(PARAMETER_CODES[array.dtype.name])
-    extent_fields = [b"\x10" + _encode_varint(extent) for extent in array.shape]
-    description = dtype_field + b"".join(extent_fields)
-    return bytes(16) + len(description).to_bytes(4, "little") + description
-
-
-def _encode_varint(number: int) -> bytes:
-    if number < 128:
-        return bytes([number])
-    return bytes([number % 128 + 128]) + _encode_varint(number // 128)
 
 
 def _make_op(kind: str, attributes: Mapping[str, Any], operands: Sequence[int], result: dict[str, Any]) -> Op:

@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import json
+import re
 import zipfile
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -11,17 +12,18 @@ from typing import Any
 
 import numpy as np
 
-from conformance import archive, limits, outputs
+from conformance.cases.case import Subject
+from conformance.cases.models import Model
+from conformance.cases.point import Tensor
 from conformance.errors import BadInput, CheckError, Crash, FatalError, Finding, InvalidProgram, NotRun, Unsupported
-from conformance.matrix.case import Config
-from conformance.matrix.point import Tensor
-from conformance.outputs import kinds
 from conformance.reference import dependencies
 from conformance.reference.data import Reference
 from conformance.reference.store import paddle_version
+from conformance.system import archive, limits, outputs
+from conformance.system.outputs import kinds
 
 FORMAT = 3
-"""Version 2 added `Manifest.dependencies`. Version 3 added `spares` and `weights`."""
+"""Version 2 added `Manifest.dependencies`. Version 3 added `models`, `spares` and `weights`."""
 SAMPLE = 8192
 """An output with more elements than this is stored as a sample of this size."""
 
@@ -47,6 +49,8 @@ class Manifest:
     """For each conversion that gave no graph, the name of its exception and the exception's arguments."""
     dependencies: dict[str, dict[str, str]] = dataclasses.field(default_factory=dict)
     """For each op, a hash of each file that its references used."""
+    models: dict[str, tuple[str, str, int | None]] = dataclasses.field(default_factory=dict)
+    """For each case of a user's model: the model's name, the dtype, and the number of the part."""
     spares: list[str] = dataclasses.field(default_factory=list)
     """The cases that nobody asked for, and that are checked only if a run needs them."""
     weights: dict[str, dict[str, str]] = dataclasses.field(default_factory=dict)
@@ -60,24 +64,26 @@ Conversions = Mapping[tuple[str, str], bytes | CheckError]
 def write(
     path: Path,
     manifest: Manifest,
-    entries: Iterable[tuple[Config, Reference | Finding, Conversions]],
+    entries: Iterable[tuple[Subject, Reference | Finding, Conversions]],
 ) -> None:
     """Write a bundle of the entries, and record their definitions and failures in `manifest`."""
     with outputs.opened(path, kinds.BUNDLE) as file, zipfile.ZipFile(file, "w") as bundle:
-        for config, reference, conversions in entries:
+        for subject, reference, conversions in entries:
             for (target, case), converted in conversions.items():
                 member = f"{target}/{case}"
                 if isinstance(converted, CheckError):
                     manifest.verdicts[member] = [type(converted).__name__, *converted.args]
                 else:
                     bundle.writestr(zipfile.ZipInfo(member), converted, zipfile.ZIP_DEFLATED)
-            manifest.definitions[config.id] = config.definition
+            manifest.definitions[subject.id] = subject.definition
+            if isinstance(subject, Model):
+                manifest.models[subject.id] = subject.model, subject.dtype, subject.part
             if isinstance(reference, Finding):
-                manifest.failures[config.id] = reference.message
+                manifest.failures[subject.id] = reference.message
             else:
-                weights = [_stored_apart(tensor, bundle, manifest, config.id) for tensor in reference.weights]
+                weights = [_stored_apart(tensor, bundle, manifest, subject.id) for tensor in reference.weights]
                 packed = dataclasses.replace(reference, weights=weights).pack()
-                bundle.writestr(zipfile.ZipInfo(config.id), packed, zipfile.ZIP_DEFLATED)
+                bundle.writestr(zipfile.ZipInfo(subject.id), packed, zipfile.ZIP_DEFLATED)
         document = json.dumps({"format": FORMAT, **dataclasses.asdict(manifest)})
         bundle.writestr(zipfile.ZipInfo(_MANIFEST), document, zipfile.ZIP_DEFLATED)
 
@@ -104,8 +110,11 @@ class Bundle:
             limits.check_bytes(f"unpacked, {self.name}", sum(sizes), limits.BUNDLE_BYTES)
             limits.check_bytes(f"one case in {self.name}", max(sizes, default=0), limits.BUNDLE_ENTRY_BYTES)
             fields = dict(json.loads(self._zip.read(_MANIFEST)))
-            archive.check_format(fields.pop("format", None), FORMAT, self.name)
-            self.manifest = Manifest(**fields)
+            archive.check_format(fields.get("format"), FORMAT, self.name)
+            self.manifest = archive.convert(fields, Manifest)
+        for case in self.manifest.definitions if fields["format"] < 3 else ():  # those have only the ids
+            if match := re.fullmatch(r"model-(.+?)(?:\.part(\d+))?-(\w+)", case):
+                self.manifest.models[case] = match[1], match[3], int(match[2]) if match[2] else None
         self.paddle = self.manifest.paddle
         self.converters: Mapping[str, str | None] = self.manifest.converters
 
@@ -116,11 +125,11 @@ class Bundle:
             for member in weights | (self.manifest.definitions.keys() - self.manifest.failures.keys()):
                 self._zip.read(member)
 
-    def holds(self, config: Config) -> bool:
+    def holds(self, subject: Subject) -> bool:
         """Return whether the bundle has the case. Raise if it was computed for another definition of the case."""
-        definition = self.manifest.definitions.get(config.id)
-        if definition not in (None, config.definition):
-            raise self._out_of_date(f"the definition of {config.id}")
+        definition = self.manifest.definitions.get(subject.id)
+        if definition not in (None, subject.definition):
+            raise self._out_of_date(f"the definition of {subject.id}")
         return definition is not None
 
     def check_dependencies(self, op: str, folder: Path | None) -> None:
@@ -134,23 +143,23 @@ class Bundle:
         if changed:
             raise self._out_of_date(f"{changed}, which the record of {op} uses,")
 
-    def get(self, config: Config) -> Reference:
+    def get(self, subject: Subject) -> Reference:
         """Return the case's reference. If Paddle gave none when the bundle was made, raise that failure."""
-        if config.id in self.manifest.failures:
-            raise Finding("reference", self.manifest.failures[config.id])
-        return self.reference(config.id)
+        if subject.id in self.manifest.failures:
+            raise Finding("reference", self.manifest.failures[subject.id])
+        return self.reference(subject.id)
 
-    def reference(self, config_id: str) -> Reference:
+    def reference(self, case: str) -> Reference:
         try:
             with archive.reading(self.name):
-                reference = Reference.unpack(self._zip.read(config_id), self.name)
-                members = self.manifest.weights.get(config_id, {})
+                reference = Reference.unpack(self._zip.read(case), self.name)
+                members = self.manifest.weights.get(case, {})
                 weights = [self._with_data(tensor, members.get(tensor.name)) for tensor in reference.weights]
                 return dataclasses.replace(reference, weights=weights)
         except BadInput as error:  # a damaged bundle is not a failure of the target, so it stops the run
             raise FatalError(str(error)) from error
 
-    def legacy(self, config: Config) -> None:
+    def legacy(self, subject: Subject) -> None:
         """Return None: only a conversion needs the `.pdmodel`, and the bundle holds the conversions."""
 
     def conversion(self, target: str, case: str) -> bytes | None:
@@ -163,6 +172,9 @@ class Bundle:
                 error_name, *arguments = failure
                 raise _ERROR_TYPES[error_name](*arguments)
             return self._zip.read(member)
+
+    def cancel(self) -> None:
+        """Do nothing: a bundle never keeps anyone waiting."""
 
     def close(self) -> None:
         self._zip.close()

@@ -14,8 +14,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from conformance import paths
-from conformance.matrix.fingerprint import source_fingerprint
+from conformance.cases.fingerprint import source_fingerprint
+from conformance.system import paths
 
 Digests = Mapping[str, str]
 """A hash of each file. A file in site-packages is named by its absolute path, and any other by a relative one."""

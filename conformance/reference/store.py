@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import hashlib
 import importlib
 import importlib.metadata
@@ -11,36 +12,50 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, ParamSpec, Protocol, TypeVar
 
 import numpy as np
 
-from conformance import catalog, outputs, paths
+from conformance.cases import catalog
+from conformance.cases.case import Subject
+from conformance.cases.graphs.recipe import Recipe
+from conformance.cases.graphs.subjects import GeneratedGraph
+from conformance.cases.models import Model
+from conformance.cases.ops import OpSubject
+from conformance.cases.point import FedProgram
 from conformance.errors import BadInput, FatalError, Finding, NotRun
-from conformance.folders import Folder
-from conformance.graphs import ids
-from conformance.matrix.case import Config, ProgramSubject
 from conformance.precision import Array, Precision, Shape
-from conformance.program import pir
 from conformance.reference import dependencies
 from conformance.reference.data import Reference
-from conformance.workers import Worker
+from conformance.reference.in_paddle import calls, deep, drawing, observing
+from conformance.system import outputs, paths
+from conformance.system.folders import Folder
+from conformance.system.workers import Worker
+
+P = ParamSpec("P")
+T = TypeVar("T")
+Runs = Sequence[Mapping[str, Array]]
 
 _FLAGS = {
     "CUDA_VISIBLE_DEVICES": "",
     "FLAGS_enable_pir_in_executor_trace_run": "1",  # ops in order, on one thread
     "FLAGS_pir_apply_inplace_pass": "0",  # an exclusive cumsum that runs in place gives zeros
-    # By default, glibc maps fresh pages for each large tensor, which takes longer than most ops do.
-    "MALLOC_MMAP_MAX_": "0",
-    "MALLOC_TRIM_THRESHOLD_": str(2**30),
 }
+_USES = ("paddle", "scipy.special", calls.__name__)
 _MOST_ABORTS = 4
 _GRAPHS_PER_WORKER = 100
 """Paddle keeps about a megabyte of every graph that it has run, so the worker is replaced after this many."""
 _MODEL_TIME = 10
 """The reference of one of the suite's whole models may take this many time limits."""
 
-REFERENCE_CODE = ("reference/*.py", "oracle/*.py", "program/*.py", "matrix/**/*.py", "ops/__init__.py", "precision.py")
+REFERENCE_CODE = (
+    "reference/**/*.py",
+    "oracle/*.py",
+    "program/*.py",
+    "cases/**/*.py",
+    "ops/__init__.py",
+    "precision.py",
+)
 """The suite's own code that computes references, and so is part of every cache key.
 
 A test checks that this covers what the reference worker imports.
@@ -55,13 +70,15 @@ class Store(Protocol):
     converters: Mapping[str, str | None]
     """The versions of the targets whose conversions the store holds."""
 
-    def get(self, config: Config) -> Reference: ...
+    def get(self, subject: Subject) -> Reference: ...
 
-    def legacy(self, config: Config) -> bytes | None:
+    def legacy(self, subject: Subject) -> bytes | None:
         """Return the case's program as Paddle 2.x saves it, if that is possible."""
 
     def conversion(self, target: str, case: str) -> bytes | None:
         """Return the stored conversion, or None. If converting had failed, raise that failure."""
+
+    def cancel(self) -> None: ...
 
     def close(self) -> None: ...
 
@@ -76,128 +93,114 @@ class PaddleStore:
         self._folders = folders
         self._seed = seed
         self._time_limit = time_limit
-        self._worker = Worker(time_limit, {**_FLAGS, "FLAGS_enable_pir_api": "1"})
-        self._legacy_worker = Worker(time_limit, {**_FLAGS, "FLAGS_enable_pir_api": "0"})
+        self._worker = Worker(time_limit, {**_FLAGS, "FLAGS_enable_pir_api": "1"}, _USES)
+        self._legacy_worker = Worker(time_limit, {**_FLAGS, "FLAGS_enable_pir_api": "0"}, _USES)
         self._graphs_drawn = 0
 
-    def get(self, config: Config) -> Reference:
+    def get(self, subject: Subject) -> Reference:
         if self.paddle is None:
             raise NotRun("Paddle is not installed: install paddlepaddle, or pass --bundle")
         try:
-            if config.subject:
-                return self.of_program(config.subject, config.precision, self._seed)
-            if config.op is ids.record:  # new graphs are drawn every night, so they would only fill the cache
-                return Reference.unpack(
-                    self.call("drawing", "reference", self._folders, config.id, self._recipe(config)), config.id
-                )
-            return self._of_record(config)
+            if isinstance(subject, OpSubject):
+                return self._of_record(subject)
+            if isinstance(subject, GeneratedGraph):  # new graphs are drawn every night, and would only fill the cache
+                packed = self.call(calls.graph_reference, self._folders, subject, self._recipe(subject))
+                return Reference.unpack(packed, subject.id)
+            assert subject.saved
+            return self.of_program(subject.saved, subject.precision, self._seed)
         except Finding as finding:
-            without_stack = finding.message.partition('\n  File "')[0]
-            raise Finding("reference", f"Paddle gave no reference: {without_stack}") from None
+            if not isinstance(subject, Model):
+                raise Finding("reference", f"Paddle gave no reference: {finding.summary}") from None
+            where = "" if finding.symptom == "reference" else f"at {subject.saved.input_shapes}: "
+            raise cannot_run(subject, where + finding.gist) from None
 
-    def of_program(self, subject: ProgramSubject, precision: Precision, seed: int) -> Reference:
-        """Return the reference of a saved program at the subject's inputs."""
-
-        def compute() -> bytes:
-            used = pir.parameters(subject.program)
-            weights = {tensor.name: tensor.array for tensor in subject.weights if tensor.name in used}
-            feeds = [point.feeds for point in subject.points]
-            return self.call("deep", "answers", subject.program, weights, precision, feeds, seed)
-
+    def of_program(self, saved: FedProgram, precision: Precision, seed: int) -> Reference:
+        """Return the reference of a saved program at its inputs."""
         # The budget of a model reads the records of its ops.
         records = dependencies.digests(dependencies.BUILTIN_RECORDS, dependencies.of_builtin_records())
-        answers = self.cached((subject.digest, precision.name, seed, records), compute)
+        key = saved.digest, precision.name, seed, records
+        answers = self._read(key) or self._write(key, self.call(deep.answers, *saved.for_paddle(), precision, seed))
         points = [
             dataclasses.replace(point, outputs=answer.outputs)
-            for point, answer in zip(subject.points, answers.points, strict=True)
+            for point, answer in zip(saved.points, answers.points, strict=True)
         ]
-        return Reference(
-            subject.program,
-            subject.weights,
-            points,
-            0,
-            answers.computed_in,
-            legacy=subject.legacy,
-            left_out=subject.left_out,
-        )
+        extras: dict[str, Any] = {"legacy": saved.legacy, "left_out": saved.left_out}
+        return Reference(saved.program, saved.weights, points, 0, answers.computed_in, **extras)
 
-    def dependencies(self, config: Config) -> dependencies.Digests:
+    def dependencies(self, subject: Subject) -> dependencies.Digests:
         """Return a hash of each file that the record's reference used when it was last computed."""
-        if config.subject or config.op is ids.record:
+        if not isinstance(subject, OpSubject):
             return {}
-        folder = catalog.load(self._folders).folder_of(config.op)
+        folder = catalog.load(self._folders).folder_of(subject.op)
         if folder is None:
             return dependencies.digests(dependencies.BUILTIN_RECORDS, dependencies.of_builtin_records())
         try:
-            names = json.loads(self._dependency_list(config).read_bytes())
+            names = json.loads(self._dependency_list(subject).read_bytes())
         except (FileNotFoundError, ValueError):
             names = []
         return dependencies.digests(folder, names)
 
-    def cached(self, key: object, compute: Callable[[], bytes]) -> Reference:
-        """Return the cached reference, or else call `compute` for a packed one and cache it.
+    def call(self, function: Callable[P, T], *arguments: P.args, **no_keywords: P.kwargs) -> T:
+        """Call a function in the worker, where it may use Paddle."""
+        return self._call_in(self._worker, self._time_limit, function, *arguments)
 
-        The reference may depend only on `key`, on Paddle and on the suite's own code.
-        """
-        return self._read(key) or self._write(key, compute())
+    def _call_in(self, worker: Worker, time_limit: float, function: Callable[..., T], *arguments: Any) -> T:
+        worker.time_limit = time_limit
+        has_users_records = any(folder.has("op") for folder in self._folders)
+        return worker.call(calls.with_custom_ops, self._custom_ops, has_users_records, function, *arguments)
 
-    def call(self, module: str, function: str, *arguments: Any) -> Any:
-        """Call a function of one of this package's modules in the worker, where it may import Paddle."""
-        self._worker.time_limit = self._time_limit
-        return self._worker.call(_call_with, self._custom_ops, module, function, *arguments)
+    def outputs(self, program: bytes, weights: Mapping[str, Array], runs: Runs) -> list[list[Array]]:
+        return self.call(observing.outputs, program, weights, runs)
 
-    def outputs(
-        self, program: bytes, weights: Mapping[str, Array], runs: Sequence[Mapping[str, Array]]
-    ) -> list[list[Array]]:
-        return self.call("observing", "outputs", program, weights, runs)
+    def shapes(self, program: bytes, weights: Mapping[str, Array], runs: Runs) -> dict[int, list[Shape]]:
+        return self.call(observing.shapes, program, weights, runs)
 
-    def shapes(
-        self, program: bytes, weights: Mapping[str, Array], runs: Sequence[Mapping[str, Array]]
-    ) -> dict[int, list[Shape]]:
-        return self.call("observing", "shapes", program, weights, runs)
-
-    def _recipe(self, graph: Config) -> object:
+    def _recipe(self, graph: GeneratedGraph) -> Recipe:
         """Draw the graph. Paddle aborts on some of the invalid steps that are tried, so then another draw is made."""
         self._graphs_drawn += 1
         if self._graphs_drawn % _GRAPHS_PER_WORKER == 0:
             self._worker.close()
         for attempt in range(_MOST_ABORTS):
             with contextlib.suppress(Finding):
-                return self.call("drawing", "recipe", self._folders, graph.id, attempt)
-        return self.call("drawing", "recipe", self._folders, graph.id, _MOST_ABORTS)
+                return self.call(drawing.recipe, self._folders, graph, attempt)
+        return self.call(drawing.recipe, self._folders, graph, _MOST_ABORTS)
 
-    def legacy(self, config: Config) -> bytes | None:
-        if config.invalid or config.subject or self.paddle is None:
-            return None
+    def legacy(self, subject: Subject) -> bytes | None:
+        in_worker = functools.partial(self._call_in, self._legacy_worker, self._time_limit)
         with contextlib.suppress(Finding):
-            if config.op is ids.record:
-                recipe = self._recipe(config)
-                return self._legacy_worker.call(_trace_graph, self._folders, config.id, recipe, self._custom_ops)
-            return self._legacy_worker.call(_trace, self._folders, config.portable(), self._custom_ops)
+            if self.paddle and isinstance(subject, GeneratedGraph):
+                return in_worker(calls.graph_in_legacy_format, self._folders, subject, self._recipe(subject))
+            if self.paddle and isinstance(subject, OpSubject) and not subject.invalid:
+                return in_worker(calls.op_in_legacy_format, self._folders, subject.name, subject.portable())
         return None
 
     def conversion(self, target: str, case: str) -> None:
         """Return None: a conversion is the thing under test, so it is never cached."""
 
+    def cancel(self) -> None:
+        self._worker.cancel()
+        self._legacy_worker.cancel()
+
     def close(self) -> None:
         self._worker.close()
         self._legacy_worker.close()
 
-    def _of_record(self, config: Config) -> Reference:
+    def _of_record(self, subject: OpSubject) -> Reference:
         def key() -> object:
-            return config.id, config.definition, self._seed, self.dependencies(config)
+            return subject.id, subject.definition, self._seed, self.dependencies(subject)
 
         if reference := self._read(key()):
             return reference
-        self._worker.time_limit = self._time_limit * (_MODEL_TIME if "model" in config.op.marks else 1)
-        packed, files = self._worker.call(_compute, self._folders, config.portable(), self._seed, self._custom_ops)
+        limit = self._time_limit * (_MODEL_TIME if "model" in subject.marks else 1)
+        arguments = self._folders, subject.name, subject.portable(), self._seed
+        packed, files = self._call_in(self._worker, limit, calls.op_reference, *arguments)
         if files:
-            outputs.write_to_cache(self._dependency_list(config), json.dumps(files).encode())
+            outputs.write_to_cache(self._dependency_list(subject), json.dumps(files).encode())
         return self._write(key(), packed)
 
-    def _dependency_list(self, config: Config) -> Path:
-        folder = catalog.load(self._folders).folder_of(config.op)
-        return self._path((str(folder), config.id, config.definition)).with_suffix(".json")
+    def _dependency_list(self, subject: OpSubject) -> Path:
+        folder = catalog.load(self._folders).folder_of(subject.op)
+        return self._path((str(folder), subject.id, subject.definition)).with_suffix(".json")
 
     def _path(self, key: object) -> Path:
         libraries = dependencies.digests(Path(), map(str, self._custom_ops))
@@ -217,6 +220,10 @@ class PaddleStore:
         path = self._path(key)
         outputs.write_to_cache(path, packed)
         return Reference.unpack(packed, str(path))
+
+
+def cannot_run(model: Model, cause: str) -> Finding:
+    return Finding("reference", f"Paddle cannot run {model.id} {cause}. Try --shape or --inputs")
 
 
 def paddle_version() -> str | None:
@@ -240,47 +247,3 @@ def _platform() -> str:
         files += Path(str(paddle.locate_file("paddle"))).glob("version/__init__.py")
     flags = sorted((name, value) for name, value in os.environ.items() if name.startswith("FLAGS_"))
     return hashlib.sha256(b"".join(map(Path.read_bytes, files)) + repr((flags, np.__version__)).encode()).hexdigest()
-
-
-# The functions below run in the worker.
-
-
-def _call(module: str, function: str, *arguments: Any) -> Any:
-    return getattr(importlib.import_module(f"{__package__}.{module}"), function)(*arguments)
-
-
-def _call_with(custom_ops: tuple[Path, ...], module: str, function: str, *arguments: Any) -> Any:
-    _call("custom_ops", "load", custom_ops)
-    return _call(module, function, *arguments)
-
-
-def _config(folders: tuple[Folder, ...], fields: dict[str, Any]) -> Config:
-    return Config(**{**fields, "op": catalog.load(folders).ops[fields["op"]]})
-
-
-@cache
-def _watcher() -> dependencies.Watcher:
-    importlib.import_module(f"{__package__}.compute")  # what Paddle loads for itself is of no interest
-    return dependencies.Watcher()
-
-
-def _compute(
-    folders: tuple[Folder, ...], fields: dict[str, Any], seed: int, custom_ops: tuple[Path, ...]
-) -> tuple[bytes, list[str]]:
-    """Return the packed reference, and for a user's record the files that it used."""
-    has_users_records = any(folder.has("op") for folder in folders)
-    watcher = _watcher() if has_users_records else None
-    config = _config(folders, fields)
-    packed = _call_with(custom_ops, "informative", "compute", config, seed).pack()
-    home = catalog.load(folders).folder_of(config.op)
-    if watcher is None or home is None:
-        return packed, []
-    return packed, watcher.files(home, [folder.path for folder in folders if folder.path != home])
-
-
-def _trace(folders: tuple[Folder, ...], fields: dict[str, Any], custom_ops: tuple[Path, ...]) -> bytes:
-    return _call_with(custom_ops, "legacy", "trace", _config(folders, fields))
-
-
-def _trace_graph(folders: tuple[Folder, ...], case: str, recipe: object, custom_ops: tuple[Path, ...]) -> bytes:
-    return _call_with(custom_ops, "legacy", "trace", _call("drawing", "config", folders, case, recipe))

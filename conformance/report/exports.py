@@ -3,11 +3,12 @@
 import re
 from xml.etree import ElementTree
 
-from conformance.history.assess import Assessment
-from conformance.history.gates import KINDS, version_changes
+from conformance.checks.result import Key
 from conformance.report import summary
-from conformance.results.records import Key, Run
-from conformance.verdict import Verdict
+from conformance.results.history.assess import Assessment
+from conformance.results.history.gates import KINDS, version_changes
+from conformance.results.runs import Run
+from conformance.results.verdict import Verdict
 
 _MAX_LIST_ITEMS = 5
 _JUNIT_TAGS = {"passed": None, "failed": "failure"}

@@ -3,12 +3,11 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from conformance import outputs
-from conformance.history.assess import Assessment
-from conformance.history.store import History
-from conformance.history.timeline import timeline
-from conformance.outputs import kinds
 from conformance.report import exports, page
+from conformance.results.history.assess import Assessment
+from conformance.results.history.timeline import Timeline
+from conformance.system import outputs
+from conformance.system.outputs import kinds
 
 
 @dataclass(frozen=True)
@@ -22,9 +21,9 @@ class Reports:
         named = ((self.page, kinds.PAGE), (self.markdown, kinds.SUMMARY), (self.junit, kinds.JUNIT))
         return [(path, kind) for path, kind in named if path]
 
-    def write(self, assessment: Assessment, history: History) -> None:
+    def write(self, assessment: Assessment, past: Timeline) -> None:
         if self.page:
-            page.write(self.page, assessment, timeline(history, assessment.run))
+            page.write(self.page, assessment, past)
         if self.markdown:
             outputs.write(self.markdown, kinds.SUMMARY, exports.markdown(assessment))
         if self.junit:

@@ -10,17 +10,18 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from conformance import outputs, paths
-from conformance.diagnose import upstream
-from conformance.history.assess import Assessment
-from conformance.history.gates import version_changes
-from conformance.history.timeline import Step, Timeline
-from conformance.matrix import programs
+from conformance.checks.result import OUTCOMES, Key, Result
+from conformance.explain import upstream
 from conformance.oracle.expected import KINDS
-from conformance.outputs import kinds
 from conformance.precision import DTYPES
 from conformance.report import summary
-from conformance.results.records import OUTCOMES, Key, Result, Run
+from conformance.results.history.assess import Assessment
+from conformance.results.history.gates import version_changes
+from conformance.results.history.timeline import Step, Timeline
+from conformance.results.migration import dtype_of
+from conformance.results.runs import Run
+from conformance.system import outputs, paths
+from conformance.system.outputs import kinds
 
 _MAX_REASON_LENGTH = 4000
 # Earlier measurements are embedded as 16-bit logarithms. These are exact to 0.05%, and keep a year of results within a
@@ -53,11 +54,6 @@ def write(path: Path, found: Assessment, past: Timeline) -> None:
         asset=lambda name: (paths.TEMPLATES / name).read_text(encoding="utf-8"),
     )
     outputs.write(path, kinds.PAGE, text)
-
-
-def dtype_of(result: Result) -> str:
-    """Return the result's dtype, or else the dtype in its case id, or else `other`."""
-    return result.dtype or next((label for label in result.case.split("-") if label in DTYPES), "other")
 
 
 def _outcome_grid(found: Assessment) -> dict[str, Any]:
@@ -134,8 +130,6 @@ def _result_fields(result: Result, run: Run) -> dict[str, Any]:
         report = upstream.report(dataclasses.replace(result, reason=reason), run.environment)
         fields["upstream"] = report.split(reason) if reason else [report]
         fields["fails"] = result.outcome == "failed"
-    if programs.is_program_case(result.case):
-        fields["model"] = programs.model_of(result.case)
     return fields
 
 

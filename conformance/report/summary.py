@@ -5,11 +5,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from conformance.checks import registry
-from conformance.diagnose.causes import Cause, causes
-from conformance.history.assess import Assessment
-from conformance.history.gates import KINDS, Change, version_changes
-from conformance.results.records import OUTCOMES, Key, Result, Run
-from conformance.verdict import count
+from conformance.checks.result import OUTCOMES, Key, Result
+from conformance.explain.causes import Cause, causes
+from conformance.results.history.assess import Assessment
+from conformance.results.history.gates import KINDS, Change, version_changes
+from conformance.results.runs import Run
+from conformance.results.verdict import count
 
 STATUSES = ("regression", "flaky", "unchanged", "accepted", "improvement")
 """In the order of reports. `unchanged` is a failure that the baseline has too."""

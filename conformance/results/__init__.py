@@ -1,1 +1,1 @@
-"""What a run leaves behind, and the rules that excuse known failures."""
+"""What a run leaves behind, and how it is judged: files, rules, history, gates and the verdict."""

@@ -10,11 +10,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
-from conformance import limits, outputs
-from conformance.archive import check_format
+import msgspec
+
+from conformance.checks.result import Result
 from conformance.errors import BadInput
-from conformance.outputs import kinds
-from conformance.results.records import FORMAT, Result, Run
+from conformance.results.migration import result_of
+from conformance.results.runs import FORMAT, Run
+from conformance.system import limits, outputs
+from conformance.system.archive import check_format
+from conformance.system.outputs import kinds
 
 COMPRESSED = ".xz"
 _LONGEST_END = 2**22
@@ -94,16 +98,6 @@ def write(path: Path, run: Run, verdict: str) -> None:
     outputs.write(path, kinds.RESULTS, lzma.compress(data, preset=3) if is_compressed else data, durable=True)
 
 
-def compress(path: Path, target: Path) -> None:
-    """Replace a plain result file by a compressed one with the same lines."""
-    run = read_ends(path)
-    assert run
-    first, _, rest = path.read_bytes().lstrip().partition(b"\n")
-    header = json.dumps(json.loads(first) | {"last_line": run.last_line(None)}).encode()
-    outputs.write(target, kinds.RESULTS, lzma.compress(header + b"\n" + rest, preset=3), durable=True)
-    outputs.remove(path, kinds.RESULTS)
-
-
 def read(path: Path) -> Run:
     """Read a result file of any version. A run that has no last line gets a gap."""
     with _opened(path) as file:
@@ -144,31 +138,34 @@ def _opened(path: Path) -> Iterator[IO[bytes]]:
 
 def _parse(all_lines: Sequence[bytes], path: Path) -> Run:
     lines = [(number, line) for number, line in enumerate(all_lines, 1) if line.strip()]
-    run = None
-    has_last_line = False
-    for number, line in lines:
-        try:
-            fields = _parse_line(line)
-            if run is None:
-                run = _run_from(fields, path)
-            elif fields is None and number == lines[-1][0]:  # the run was killed in the middle of a line
-                break
-            elif not isinstance(fields, dict):
-                raise ValueError("the line is not a JSON object")
-            elif "format" in fields:
-                raise ValueError("a second run starts here; pass result files one by one, not joined")
-            elif has_last_line := "case" not in fields:
-                run.take_last_line(fields)
-            else:
-                result = Result.from_json(fields)
-                run.results[result.key] = result
-        except (ValueError, TypeError) as error:
-            raise BadInput(f"{path}:{number}: {error}") from None
-        except RecursionError:
-            raise BadInput(f"{path}:{number}: the line is nested too deeply to be part of a result file") from None
-    if run is None:
+    if not lines:
         raise BadInput(f"the result file {path} is empty")
-    if not has_last_line:
+    results, last_line = {}, False
+    try:
+        number, header = lines[0][0], _parse_line(lines[0][1])
+        if not isinstance(header, dict) or "format" not in header:
+            raise ValueError("this is not a result file, whose first line is a header with a format")
+        check_format(header["format"], FORMAT, f"the result file {path}")
+        run = Run.from_lines(header, {})
+        for number, line in lines[1:]:
+            fields = _parse_line(line)
+            if fields is None and number == lines[-1][0]:  # the run was killed in the middle of a line
+                break
+            if not isinstance(fields, dict):
+                raise ValueError("the line is not a JSON object")
+            if "format" in fields:
+                raise ValueError("a second run starts here; pass result files one by one, not joined")
+            if last_line := "case" not in fields:
+                run = Run.from_lines(header, fields)
+            else:
+                result = result_of(fields)
+                results[result.key] = result
+    except (ValueError, msgspec.ValidationError) as error:
+        raise BadInput(f"{path}:{number}: {error}") from None
+    except RecursionError:
+        raise BadInput(f"{path}:{number}: the line is nested too deeply to be part of a result file") from None
+    run.results = results
+    if not last_line:
         run.gaps.append(f"shard {run.shard} did not finish" if run.shard else "the run did not finish")
     return run
 
@@ -179,10 +176,3 @@ def _parse_line(line: bytes) -> Any:
         return json.loads(line)
     except ValueError:
         return None
-
-
-def _run_from(header: Any, path: Path) -> Run:
-    if not isinstance(header, dict) or "format" not in header:
-        raise ValueError("this is not a result file, whose first line is a header with a format")
-    check_format(header["format"], FORMAT, f"the result file {path}")
-    return Run.from_header(header)

@@ -10,8 +10,9 @@ from typing import Any
 import onnx
 from onnx import helper
 
-from conformance import padded, subgraphs
 from conformance.errors import Finding
+from conformance.onnx_tools import padded, subgraphs
+from conformance.onnx_tools.tensors import dtype_of, onnx_type, to_array
 from conformance.precision import Array, Shape
 from conformance.runtime import cutting, edition, host, plugin_errors
 from conformance.runtime.bindings import EDITION, LOG, dtype_name, trt
@@ -19,7 +20,6 @@ from conformance.runtime.cache import EngineCache, Key, platform
 from conformance.runtime.host import Span
 from conformance.runtime.plan import EngineStep, Plan, PluginStep
 from conformance.runtime.tactics import TimingCache
-from conformance.tensors import dtype_of, onnx_type, to_array
 
 
 @dataclass(frozen=True)

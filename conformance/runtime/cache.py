@@ -9,10 +9,10 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from conformance import archive, outputs
 from conformance.errors import BadInput, NotRun
-from conformance.outputs import kinds
 from conformance.runtime import driver, edition
+from conformance.system import archive, outputs
+from conformance.system.outputs import kinds
 
 FORMAT = 1
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 import onnx
 from onnx import helper
 
-from conformance import subgraphs
+from conformance.onnx_tools import subgraphs
 from conformance.runtime import host
 
 _HALF_TYPES = (onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16)

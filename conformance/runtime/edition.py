@@ -12,9 +12,9 @@ from typing import Any
 
 from packaging.version import Version
 
-from conformance import paths
 from conformance.errors import BadInput, NotRun
 from conformance.runtime import driver, install
+from conformance.system import paths
 
 VARIABLE = "CONFORMANCE_TENSORRT"
 TF32_VARIABLE = "NVIDIA_TF32_OVERRIDE"

@@ -13,7 +13,6 @@ import numpy as np
 import onnx
 
 from conformance.errors import FatalError, Finding, NotRun, Unsupported
-from conformance.folders import Folder
 from conformance.precision import Shape
 from conformance.runtime import plugin_errors, shape_expressions
 from conformance.runtime import plugin_interface as interface
@@ -21,6 +20,7 @@ from conformance.runtime.bindings import EDITION, LOG, TRT_TYPES, dtype_name, tr
 from conformance.runtime.plan import Payload, PluginStep
 from conformance.runtime.plugin_errors import NoCreator
 from conformance.runtime.plugin_interface import Compiled, InterfaceError, overrides
+from conformance.system.folders import Folder
 
 CREATORS: dict[tuple[str, str, str], Any] = {}
 """The registered creators, by name, version and namespace."""

@@ -11,7 +11,7 @@ from packaging.version import Version
 from conformance.errors import CheckError, Finding, NotRun
 from conformance.precision import Precision
 from conformance.runtime import driver, edition, install
-from conformance.workers import Worker
+from conformance.system.workers import Worker
 
 _FIRST_GPU_WITH = {"bf16": (8, 0), "tf32": (8, 0), "fp8": (8, 9)}
 

@@ -4,8 +4,8 @@ import dataclasses
 from dataclasses import dataclass, field
 from typing import Any
 
-from conformance import archive
 from conformance.precision import Array
+from conformance.system import archive
 
 FORMAT = 2
 """Version 2 added `PluginStep.shapes`."""

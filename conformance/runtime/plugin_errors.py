@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from conformance import workers
 from conformance.errors import BadInput, Crash, Finding, InvalidProgram, Unsupported
+from conformance.system import serving
 
 REFUSALS: tuple[type[Exception], ...] = (ValueError, RuntimeError, InvalidProgram)
 """The exceptions that count as a refusal, for a plugin or creator that has no `refusals` attribute of its own."""
@@ -62,7 +62,7 @@ def raise_if_any(action: str) -> None:
 
 def swallowed(action: str) -> Finding | None:
     """Return the first exception that a plugin inside TensorRT has raised during the worker's current call."""
-    all_printed = _PRINTED_ERROR.finditer(workers.printed_in_this_call())
+    all_printed = _PRINTED_ERROR.finditer(serving.printed_in_this_call())
     printed = next((match for match in all_printed if match["method"] not in _HARMLESS), None)
     if printed is None:
         return None

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from conformance import padded
 from conformance.errors import Finding, NotRun
+from conformance.onnx_tools import padded
 from conformance.precision import Array, Shape
 from conformance.runtime import cuda, host, plugin_errors, shape_expressions
 from conformance.runtime.bindings import EDITION, LOG, dtype_name, trt

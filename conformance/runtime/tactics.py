@@ -12,9 +12,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from conformance import archive, outputs
 from conformance.errors import BadInput
-from conformance.outputs import kinds
+from conformance.system import archive, outputs
+from conformance.system.outputs import kinds
 
 FORMAT = 1
 _KIND = "timing cache"

@@ -10,11 +10,10 @@ from pathlib import Path
 import pytest
 
 from conformance.errors import BadInput
-from conformance.session.matrix_selection import MatrixSelection
-from conformance.session.selection import Job
-from conformance.suite.options import TEST_FILE
+from conformance.run.select.matrix import MatrixSelection
+from conformance.run.select.selection import Job
+from conformance.suite.options import TEST_FILE, joined
 from conformance.suite.plugin import ARGUMENTS, ERROR, LAUNCHER, SELECTION, job_of
-from paddle_trt_pytest import joined
 
 _HERE = Path(__file__).parent
 _OWN_OPTIONS = ["-c", str(_HERE / "pytest.ini"), "--noconftest", "--assert=plain", "--import-mode=importlib"]
@@ -42,7 +41,7 @@ class _Watcher:
 def run(arguments: Sequence[str]) -> int:
     """Run the suite. Return the verdict's exit status, or 2 for bad usage or an empty selection."""
     with _launched_as("conformance run"):
-        status = pytest.main(_pytest_arguments(arguments), [_Watcher(arguments)])
+        status = pytest.main(pytest_arguments(arguments), [_Watcher(arguments)])
     if status in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED):
         return int(status)
     if status == pytest.ExitCode.NO_TESTS_COLLECTED:
@@ -55,7 +54,7 @@ def select(arguments: Sequence[str]) -> tuple[list[Job], MatrixSelection, pytest
     watcher = _Watcher(arguments)
     output = io.StringIO()
     with contextlib.redirect_stdout(output), contextlib.redirect_stderr(output):
-        status = pytest.main(_pytest_arguments(["--collect-only", "-qq", "-pno:cacheprovider", *arguments]), [watcher])
+        status = pytest.main(pytest_arguments(["--collect-only", "-qq", "-pno:cacheprovider", *arguments]), [watcher])
     if watcher.config and ERROR in watcher.config.stash:
         raise watcher.config.stash[ERROR]
     if status == pytest.ExitCode.NO_TESTS_COLLECTED:
@@ -66,7 +65,7 @@ def select(arguments: Sequence[str]) -> tuple[list[Job], MatrixSelection, pytest
     return watcher.jobs, watcher.config.stash[SELECTION], watcher.config
 
 
-def _pytest_arguments(arguments: Sequence[str]) -> list[str]:
+def pytest_arguments(arguments: Sequence[str]) -> list[str]:
     """Add our configuration, and point node ids at the installed test file, however their path was printed."""
     words: list[str] = []
     has_node_ids = False

@@ -8,18 +8,18 @@ from typing import Any
 
 import pytest
 
-from conformance import workers
+from conformance.cases.record import MARKS
 from conformance.checks import registry
 from conformance.errors import BadInput
-from conformance.matrix.record import MARKS
 from conformance.precision import DTYPES
-from conformance.session.matrix_selection import MatrixSelection
-from conformance.session.recording import Recording
-from conformance.session.runner import Session
-from conformance.session.selection import Job, Search
-from conformance.suite.options import add_options, settings_from
+from conformance.run.recording import Recording
+from conformance.run.select.matrix import MatrixSelection
+from conformance.run.select.selection import Job, Search
+from conformance.run.session import Session
+from conformance.run.settings import OF_RUN, add_options
+from conformance.suite.options import joined, settings_from
 from conformance.suite.recorder import Recorder
-from paddle_trt_pytest import joined
+from conformance.system import workers
 
 LAUNCHER = "CONFORMANCE_LAUNCHER"
 """This variable holds the command that started the run, if that was not `pytest`. pytest-xdist's workers inherit it."""
@@ -43,7 +43,7 @@ _MARKERS = {
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    add_options(parser)
+    add_options(parser.getgroup("conformance", "Paddle on TensorRT").addoption, *OF_RUN)
 
 
 def pytest_configure(config: pytest.Config) -> None:

@@ -7,23 +7,23 @@ from typing import Any
 
 import pytest
 
-from conformance import outputs
 from conformance.errors import BadInput
-from conformance.outputs import kinds
 from conformance.report import exports, summary
-from conformance.results.records import Result
-from conformance.session.recording import Recording
-from conformance.session.selection import Selection
+from conformance.results.migration import result_of
+from conformance.run.recording import Recording
+from conformance.run.select.selection import Selection
+from conformance.system import outputs
+from conformance.system.outputs import kinds
 
 _TESTS = ("test_case[", "test_latency[", "test_search[")
 
 
 class Recorder:
-    def __init__(self, config: pytest.Config, selection: Selection, recording: Recording | None = None) -> None:
+    def __init__(self, config: pytest.Config, selection: Selection, recording: Recording) -> None:
         self._option = config.option
-        self._pytest_junit = selection.settings.pytest_junit
+        self._pytest_junit = selection.settings.pytest.pytest_junit
         self._is_resumed = selection.earlier is not None
-        self._recording = recording or Recording(selection.settings)
+        self._recording = recording
         self._recording.start(selection)
         self._expected = 0
         self._failed_checks = 0
@@ -50,7 +50,7 @@ class Recorder:
             if carried and "fatal" in carried:
                 raise BadInput(carried["fatal"])
             if carried:
-                result = Result.from_json(carried["result"])
+                result = result_of(carried["result"])
                 self._recording.add(result, carried["environment"], carried["notes"])
                 if result.outcome == "failed" and self._recording.counts_as_known(result):
                     report.outcome = "skipped"

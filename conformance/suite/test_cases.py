@@ -2,11 +2,11 @@
 
 import pytest
 
+from conformance.checks.result import Result
 from conformance.errors import BadInput
 from conformance.report import summary
-from conformance.results.records import Result
-from conformance.session.runner import Session
-from conformance.session.selection import Job, Search
+from conformance.run.select.selection import Job, Search
+from conformance.run.session import Session
 
 
 class GpuClock:

@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Protocol
 
-from conformance.folders import Folder
-from conformance.matrix.record import Op
+from conformance.cases.record import Op
 from conformance.oracle.budget import default_accumulator
 from conformance.precision import Array, Precision, Shape
-from conformance.program import pir
+from conformance.program import parameters, pir
 from conformance.runtime.machine import Machine
+from conformance.system.folders import Folder
 
 CHECKS = ("convert", "build", "accuracy", "serialization", "latency")
 """The basic checks. A target that cannot take part in one leaves it out of its `checks`."""
@@ -47,7 +47,7 @@ class Source:
     def saved_model(self) -> dict[str, bytes]:
         """Return the files in which Paddle would have saved the model, by name."""
         weights = {name: self.weights[name].astype(kind[0]) for name, kind in pir.parameters(self.program).items()}
-        return {"model.json": self.program, "model.pdiparams": pir.pack_parameters(weights)}
+        return {"model.json": self.program, "model.pdiparams": parameters.pack(weights)}
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class Built:
     """The ops that run outside TensorRT."""
     tactics: Sequence[str] = ()
     """The kernel that the builder chose for each layer, where it chooses by timing."""
-    in_eight_bits: Sequence[bool] = field(default=(), kw_only=True)
+    in_eight_bits: Sequence[bool] = ()
     """For each layer that multiplies or pools, whether the engine inspector shows it to read an 8-bit tensor."""
 
 
@@ -124,8 +124,8 @@ class Target(ABC):
     """The folder of timing caches. By default, they are in the suite's own cache."""
     max_workspace: int = 2048
     """In MiB."""
-    plugin_libraries: tuple[Path, ...] = field(default=(), kw_only=True)
-    for_export: bool = field(default=False, kw_only=True)
+    plugin_libraries: tuple[Path, ...] = ()
+    for_export: bool = False
 
     @abstractmethod
     def convert(self, source: Source) -> bytes:

@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 
-from conformance import catalog, compiled
+from conformance import compiled
+from conformance.cases import catalog
+from conformance.cases.record import Op
 from conformance.errors import FatalError, Unsupported
-from conformance.folders import Folder
-from conformance.matrix.record import Op
 from conformance.precision import PRECISIONS, Precision
 from conformance.program import model
+from conformance.system.folders import Folder
 from conformance.targets.base import Offer, Source
 from conformance.targets.via_onnx import OnnxTarget
 
@@ -30,7 +31,7 @@ class Builtin(OnnxTarget):
         return PRECISIONS["fp32"] if route == "plugin" else super().accumulator(precision, route)
 
     def convert(self, source: Source) -> bytes:
-        from conformance.convert import mapped, registry
+        from conformance.convert import mapped, registry, whole
         from conformance.convert.graph import PLUGIN_DOMAIN, Graph
 
         registry.load(self.folders)
@@ -38,21 +39,23 @@ class Builtin(OnnxTarget):
         program = model.read(source.program, source.weights)
         is_model = "model" in source.marks
         graph = Graph(source.precision, is_model, is_model and bool(self.for_export or self.plugin_libraries))
-        converted = registry.to_onnx(program, source.precision, source.route or "lowered", source.shapes, graph)
+        converted = whole.to_onnx(program, source.precision, source.route or "lowered", source.shapes, graph)
         has_plugin = any(node.domain == PLUGIN_DOMAIN for node in converted.graph.node)
         if source.route == "plugin" and compiled.mappings(self.folders) and not (is_model or has_plugin):
             raise Unsupported("Paddle saves this case without the op that is mapped to the plugin")
         return converted.SerializeToString()
 
     def offers(self, folders: Sequence[Folder]) -> list[Offer]:
-        from conformance.convert import mapped, table
+        from conformance.convert import mapped, registry
 
-        table.load(self.folders)
+        registry.load(self.folders)
         mapped.register(self.folders)
         offers = []
         for folder in folders:
             # An op with no plugin is lowered on the plugin route too.
-            own = [Offer(op, None if route == "lowered" else route) for op, route in table.registered_in(folder.path)]
+            own = [
+                Offer(op, None if route == "lowered" else route) for op, route in registry.registered_in(folder.path)
+            ]
             if not own and (folder.has("plugin") or folder.has("compiled")):  # it serves another folder's converter
                 own = [Offer(None, "plugin" if folder.has("plugin") else None)]
             offers += own

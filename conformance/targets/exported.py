@@ -7,13 +7,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
-from conformance import archive, limits, padded
 from conformance.errors import BadInput, Finding
-from conformance.folders import Folder
+from conformance.onnx_tools import padded
 from conformance.precision import Array, Shape, is_float
 from conformance.program.model import Value, parse
 from conformance.runtime.machine import Machine
 from conformance.runtime.plan import EngineStep, Plan
+from conformance.system import archive, limits
+from conformance.system.folders import Folder
 from conformance.targets import plugin_loading
 from conformance.targets.base import Built, Feeds, Loaded, Offer, Source, Target
 from conformance.targets.via_onnx import OnnxTarget
@@ -147,8 +148,8 @@ class OnnxFile(ExportedFile, OnnxTarget):
         """Return the file's graph, with casts from and to the names, the order and the dtypes of Paddle's model."""
         from onnx import helper
 
-        from conformance import subgraphs
-        from conformance.tensors import onnx_type
+        from conformance.onnx_tools import subgraphs
+        from conformance.onnx_tools.tensors import onnx_type
 
         model = self._read()
         graph = model.graph
@@ -185,7 +186,7 @@ class OnnxFile(ExportedFile, OnnxTarget):
 
     def _read(self) -> Any:
         import onnx
-        from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
+        from google.protobuf.message import DecodeError
 
         try:
             model = onnx.load(self.path, format="protobuf")
@@ -197,7 +198,7 @@ class OnnxFile(ExportedFile, OnnxTarget):
         return model
 
     def _ports_of(self, model: Any) -> Ports:
-        from conformance.tensors import dtype_of
+        from conformance.onnx_tools.tensors import dtype_of
 
         def port(info: Any) -> Port:
             tensor = info.type.tensor_type

@@ -8,11 +8,11 @@ import onnx.inliner
 import onnxruntime
 from onnx import TensorProto, helper
 
-from conformance import padded, subgraphs
 from conformance.errors import Finding, NoLoweredForm, NotRun
+from conformance.onnx_tools import padded, subgraphs
+from conformance.onnx_tools.tensors import dtype_of, to_array, to_tensor
 from conformance.precision import Array, is_float
 from conformance.targets.base import Feeds
-from conformance.tensors import dtype_of, to_array, to_tensor
 
 _HALF_TYPES = (TensorProto.FLOAT16, TensorProto.BFLOAT16)
 

@@ -4,8 +4,8 @@ from collections import Counter
 
 import onnx
 
-from conformance import subgraphs
-from conformance.tensors import onnx_type
+from conformance.onnx_tools import subgraphs
+from conformance.onnx_tools.tensors import onnx_type
 
 _NAMES = {onnx.TensorProto.FLOAT: "fp32", onnx.TensorProto.FLOAT16: "fp16", onnx.TensorProto.BFLOAT16: "bf16"}
 _MATRIX_PRODUCTS = ("Conv", "ConvTranspose", "Gemm", "MatMul")

@@ -13,7 +13,7 @@ from pathlib import Path
 from types import ModuleType
 
 from conformance.errors import Finding, NotRun, Unsupported
-from conformance.folders import Folder
+from conformance.system.folders import Folder
 from conformance.targets.base import Offer, Source
 from conformance.targets.via_onnx import OnnxTarget, with_ends_in
 

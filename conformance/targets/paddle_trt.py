@@ -13,14 +13,14 @@ from typing import Any
 
 import numpy as np
 
-from conformance import archive, paths
 from conformance.errors import BadInput, Crash, Finding, NotRun, Unreadable, Unsupported
-from conformance.folders import Folder
 from conformance.precision import Array, is_float
-from conformance.program import pir
+from conformance.program import parameters, pir
 from conformance.program.flow import chains_arithmetic
 from conformance.program.model import parse
 from conformance.runtime.machine import Machine
+from conformance.system import archive, paths
+from conformance.system.folders import Folder
 from conformance.targets.base import Built, Feeds, Offer, Source, Target
 
 FORMAT = 1
@@ -71,7 +71,7 @@ class PaddleTrt(Target):
         if source.legacy:
             declared = {name: dtype for name, (dtype, _) in pir.parameters(source.program).items()}
             weights = {name: array.astype(declared.get(name, array.dtype)) for name, array in source.weights.items()}
-            files |= {"legacy.pdmodel": source.legacy, "legacy.pdiparams": pir.pack_parameters(weights)}
+            files |= {"legacy.pdmodel": source.legacy, "legacy.pdiparams": parameters.pack(weights)}
         return archive.pack(_KIND, FORMAT, {"files": files, "storage": source.precision.storage})
 
     def evaluate(self, converted: bytes, runs: Sequence[Feeds]) -> tuple[list[list[Array]], list[str]]:

@@ -5,13 +5,14 @@ import hashlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from conformance import __version__, paths
+from conformance import __version__
 from conformance.errors import Finding, NotRun
 from conformance.precision import Array, Shape, is_float
 from conformance.program import keeping
 from conformance.runtime.cache import EngineCache, platform
 from conformance.runtime.plan import EngineStep, Plan
 from conformance.runtime.tactics import TimingCache, digest, from_inspector, in_eight_bits
+from conformance.system import paths
 from conformance.targets import plugin_loading
 from conformance.targets.base import Built, Feeds, Kernels, Loaded, Source, Target
 
@@ -108,19 +109,19 @@ class OnnxTarget(Target):
             host.check_round_trips(payload)
 
     def broken_rules(self, converted: bytes, source: Source, bad_shapes: Mapping[str, Shape]) -> list[str]:
-        from conformance.contract import on_cpu
+        from conformance.plugin.contract import on_cpu
 
         self._register()
         return on_cpu.broken_rules(converted, _spans(source), bad_shapes)
 
     def broken_rules_on_gpu(self, converted: bytes, source: Source, runs: Sequence[Feeds]) -> list[str]:
-        from conformance.contract import on_gpu
+        from conformance.plugin.contract import on_gpu
 
         self._register()
         return on_gpu.broken_rules(converted, _spans(source), runs)
 
     def start_plugins(self, converted: bytes, source: Source) -> None:
-        from conformance.contract import on_cpu
+        from conformance.plugin.contract import on_cpu
 
         self._register()
         on_cpu.start_compiled_plugins(converted, _spans(source))
@@ -174,8 +175,8 @@ def with_ends_in(model: Any, old: str, new: str) -> Any:
     """Add casts to the ONNX model, so that its inputs and outputs of the dtype `old` have the dtype `new`."""
     from onnx.helper import make_node
 
-    from conformance import subgraphs
-    from conformance.tensors import onnx_type
+    from conformance.onnx_tools import subgraphs
+    from conformance.onnx_tools.tensors import onnx_type
 
     graph = model.graph
     for is_input, info in [*((True, each) for each in graph.input), *((False, each) for each in graph.output)]:
@@ -193,8 +194,8 @@ def with_ends_in(model: Any, old: str, new: str) -> Any:
 
 def _check_dtypes(model: Any, plugins: Sequence[Any], source: Source) -> None:
     """Raise unless the graph's inputs, and the float inputs of its plugin nodes, have the case's dtypes."""
+    from conformance.onnx_tools.tensors import dtype_of
     from conformance.runtime.build import declared_types
-    from conformance.tensors import dtype_of
 
     for graph_input in model.graph.input:
         name, declared = graph_input.name, dtype_of(graph_input.type.tensor_type.elem_type)

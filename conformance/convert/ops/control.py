@@ -2,8 +2,9 @@
 
 import onnx
 
+from conformance.convert.blocks import convert_block
 from conformance.convert.graph import Graph
-from conformance.convert.registry import convert_block, converter
+from conformance.convert.registry import converter
 from conformance.convert.term import Term
 from conformance.errors import Unsupported
 from conformance.program.model import WRITES_OUTSIDE, Node, Program, Value

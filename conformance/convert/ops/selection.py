@@ -1,4 +1,4 @@
-"""Converters for ops that select elements by value. Their results are padded, as `conformance.padded` describes."""
+"""Converters for ops that select elements by value. Their results are padded, as `padded.py` describes."""
 
 import math
 

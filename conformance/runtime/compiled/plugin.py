@@ -8,7 +8,6 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Self
 
-from conformance import workers
 from conformance.errors import FatalError, NotRun, Unsupported
 from conformance.precision import Shape
 from conformance.runtime import cuda, driver, plugin_errors, shape_expressions
@@ -17,6 +16,7 @@ from conformance.runtime.compiled import native
 from conformance.runtime.plugin_errors import PluginRefusal
 from conformance.runtime.plugin_interface import FIELD_BYTES, Compiled, InterfaceError
 from conformance.runtime.shape_expressions import Expression
+from conformance.system import serving
 
 Field = tuple[str, str, bytes]
 
@@ -40,7 +40,7 @@ class _Call:
 
     def __init__(self, owner: str, method: str) -> None:
         self._name = f"{owner}'s {method}"
-        self._printed = workers.printed_so_far()
+        self._printed = serving.printed_so_far()
         self._errors = native.host().logged_errors()
 
     @property
@@ -48,7 +48,7 @@ class _Call:
         return native.host().logged_errors() > self._errors
 
     def failure(self, how: str) -> Exception:
-        said = " ".join(workers.printed_in_this_call(self._printed).split())[-400:]
+        said = " ".join(serving.printed_in_this_call(self._printed).split())[-400:]
         if not has_gpu() and plugin_errors.NEEDS_GPU.search(said):
             return NotRun(f"{self._name} needs a GPU: {said}")
         return PluginRefusal(f"{self._name} {how}" + (f": {said}" if said else ""))

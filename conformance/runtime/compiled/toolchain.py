@@ -10,8 +10,8 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from conformance import outputs, paths
 from conformance.errors import BadInput, NotRun
+from conformance.system import outputs, paths
 
 VARIABLE = "TENSORRT_INCLUDE"
 _USUAL_FOLDERS = ("/usr/local/include", "/usr/include/x86_64-linux-gnu", "/usr/include")

@@ -1,0 +1,1 @@
+"""What is checked: ops, models and graphs, with their ids."""

@@ -1,0 +1,24 @@
+"""Variants run a record's op in other surroundings than its own cases do. docs/extending.md describes each."""
+
+from conformance.cases.variants.base import Variant
+from conformance.cases.variants.excluded import Excluded, undefined
+from conformance.cases.variants.hidden_shapes import HiddenShapes
+from conformance.cases.variants.operands import ComputedWeights, ConstantOperands, ReusedValues
+from conformance.cases.variants.region import NhwcRegion
+from conformance.cases.variants.sizes import LongAxis, LongBatch, Tails
+from conformance.cases.variants.tensor_attributes import TensorAttributes
+
+__all__ = [
+    "ComputedWeights",
+    "ConstantOperands",
+    "Excluded",
+    "HiddenShapes",
+    "LongAxis",
+    "LongBatch",
+    "NhwcRegion",
+    "ReusedValues",
+    "Tails",
+    "TensorAttributes",
+    "Variant",
+    "undefined",
+]

@@ -1,0 +1,213 @@
+"""What one check of one case found. docs/formats.md describes the fields, whose names are the file format."""
+
+import dataclasses
+import re
+import sys
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, get_args
+
+from msgspec import Meta
+
+from conformance.cases.case import Case
+from conformance.cases.graphs.subjects import GeneratedGraph, Graph
+from conformance.cases.models import Model
+from conformance.cases.ops import OpSubject
+
+Outcome = Literal["passed", "failed", "known", "unsupported", "not-run", "inconclusive"]
+OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
+EXCUSED_GROWTH = 3.0
+"""A failure that has grown by more than this factor is another failure. Other inputs move its size by less."""
+
+Key = tuple[str, str, str]
+"""The case, target and check that identify a result within a run."""
+Count = Annotated[int, Meta(ge=0)]
+Measure = Count | Annotated[float, Meta(ge=0, le=sys.float_info.max)]
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """The values that one input of a model was given."""
+
+    name: str
+    origin: str
+    """`drawn`, `real`, or `inner` for a part of a model, which gets the values that Paddle computes there."""
+    shapes: list[str]
+    low: float
+    high: float
+
+
+@dataclass
+class Identity:
+    __slots__ = ()
+    case: str
+    definition: str
+    op: str
+    """The op's name, or `model` or `graph`."""
+    target: str
+    check: str
+    outcome: Outcome
+    dtype: str | None = None
+    route: str | None = None
+    axes: str | None = None
+    """The labels of a fixed case's axis values, which its id does not spell out."""
+    model: str | None = None
+    """The name of the model that the case checks, whole or in part."""
+    generated: bool | None = None
+    """Whether the case is a graph that later runs will not draw again."""
+    invalid: bool | None = None
+    """Whether the case is a program that must be refused."""
+
+
+@dataclass(kw_only=True)
+class Trouble:
+    """What went wrong or could not be shown, and what was learnt about it."""
+
+    __slots__ = ()
+    symptom: str | None = None
+    reason: str | None = None
+    signature: str | None = None
+    """The start of an error's message, without the names and numbers that differ from case to case."""
+    unproved: str | None = None
+    gpu_lacks_precision: bool | None = None
+    rule: str | None = None
+    rule_url: str | None = None
+    replay: str | None = None
+    reproduction: str | None = None
+    script: str | None = None
+    op_pairs: list[str] | None = None
+    reduced: list[str] | None = None
+    diagnosis: list[str] | None = None
+    attempts: Count | None = None
+    failed_attempts: Count | None = None
+
+
+@dataclass(kw_only=True)
+class Accuracy:
+    """How the outputs compared with Paddle's."""
+
+    __slots__ = ()
+    budget_used: Measure | None = None
+    bias_used: Measure | None = None
+    error_l2: Measure | None = None
+    largest_error: Measure | None = None
+    error_map: dict[str, list[int | str | list[float]]] | None = None
+    sampled: bool | None = None
+    reference_dtype: str | None = None
+    expectation: str | None = None
+    visible_error: Measure | None = None
+    visible_channel_error: Measure | None = None
+    undecided: Measure | None = None
+    inputs: list[Coverage] | None = None
+
+
+@dataclass(kw_only=True)
+class Engine:
+    """What was built, and what it costs."""
+
+    __slots__ = ()
+    execution: str | None = None
+    plan_bytes: Measure | None = None
+    device_bytes: Measure | None = None
+    latency_us: list[Annotated[float, Meta(gt=0, le=sys.float_info.max)]] | None = None
+    old_plan: str | None = None
+    kernel_dtype: str | None = None
+    engine_ops: Count | None = None
+    fallback_ops: Count | None = None
+    transposes: Count | None = None
+    tactics: list[str] | None = None
+    kept_fp32: list[str] | None = None
+    eight_bit: str | None = None
+
+
+@dataclass(kw_only=True)
+class InHistory:
+    """What a history adds."""
+
+    __slots__ = ()
+    anchors: dict[str, tuple[str, Measure]] | None = None
+    """For each kind of measurement whose anchor is not this result's own value: the run and the value."""
+    origins: dict[str, Annotated[list[str], Meta(min_length=1)]] | None = None
+    """For each failure or change: the run in which it began, and then the versions that changed there."""
+
+
+@dataclass(slots=True)
+class Result(InHistory, Engine, Accuracy, Trouble, Identity):
+    @classmethod
+    def of(cls, case: Case, target: str, check: str) -> "Result":
+        """Return a pass with no measurements yet."""
+        subject = case.subject
+        result = cls(
+            case.id, subject.definition, subject.name, target, check, "passed", subject.axes["dtype"], case.route
+        )
+        result.model = subject.model if isinstance(subject, Model) else None
+        result.generated, result.invalid = isinstance(subject, GeneratedGraph) or None, bool(subject.invalid) or None
+        if isinstance(subject, OpSubject) and (spelled_out := subject.op.id_of(subject.axes)) != subject.id:
+            variant = subject.variant.name if subject.variant else None
+            result.axes = "-".join(filter(None, [spelled_out.partition("-")[2], case.route, variant]))
+        return result
+
+    @property
+    def key(self) -> Key:
+        return self.case, self.target, self.check
+
+    @property
+    def is_graph(self) -> bool:
+        return self.op == Graph.name
+
+    @property
+    def ran(self) -> bool:
+        return self.outcome in ("passed", "failed", "known")
+
+    @property
+    def passed_when_run_again(self) -> bool:
+        return (self.failed_attempts or 0) < (self.attempts or 0)
+
+    @property
+    def sizes(self) -> dict[str, float]:
+        """Return the measures of a failure's size, by the names of their anchors."""
+        sizes = {"failure budget": self.budgets or None, "failure error": self.error_l2}
+        return {name: size for name, size in sizes.items() if size is not None}
+
+    @property
+    def budgets(self) -> float:
+        """Return the error as a multiple of what is allowed, in the test that it fails by the most."""
+        return max(self.budget_used or 0, self.bias_used or 0)
+
+    def fails_like(self, later: "Result") -> bool:
+        """Return whether a later result is this failure again: the same symptom, at about the first recorded size."""
+        both_fail = self.outcome == later.outcome == "failed"
+        kinds = {(each.definition, each.symptom, each.signature) for each in (self, later)}
+        return both_fail and len(kinds) == 1 and self.growth_to(later) <= EXCUSED_GROWTH
+
+    def growth_to(self, later: "Result") -> float:
+        """Return by what factor the failure has grown. Anchors hold its first size, so that small steps add up."""
+        first = self.sizes | {name: size for name, (_, size) in (self.anchors or {}).items() if name in self.sizes}
+        return max((size / first[name] for name, size in later.sizes.items() if first.get(name)), default=1)
+
+    @property
+    def was_flaky(self) -> bool:
+        """Return whether a failure was taken for chance. It then excuses no later one."""
+        return self.passed_when_run_again or "flaky" in (self.origins or {})
+
+    def fail(self, symptom: str, reason: str) -> None:
+        self.outcome = "failed"
+        self.symptom = symptom
+        self.reason = reason
+        self.signature = signature_of(symptom, reason)
+
+    def leave_unproved(self, what: str) -> None:
+        self.unproved = f"{self.unproved}; {what}" if self.unproved else what
+
+    def to_json(self) -> dict[str, Any]:
+        """Return the fields that are not None."""
+        fields = {name: value for name in _FIELDS if (value := getattr(self, name)) is not None}
+        return fields | ({"inputs": list(map(dataclasses.asdict, self.inputs))} if self.inputs else {})
+
+
+_FIELDS = [field.name for field in dataclasses.fields(Result)]
+
+
+def signature_of(symptom: str | None, message: str) -> str | None:
+    if symptom not in ("error", "abort", "contract", "refused"):
+        return None
+    return re.sub(r"\S*[\d/_]\S*|\s+", "", " ".join(message.splitlines()[:2]))[:120]

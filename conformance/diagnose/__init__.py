@@ -1,1 +1,0 @@
-"""Explains failures: their shared causes, the op at fault in a model, reproductions, and the search for more."""

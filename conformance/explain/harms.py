@@ -1,0 +1,155 @@
+"""Finds where half precision harms a saved program. It runs in the reference worker.
+
+Paddle runs the program in float64, one op at a time. One harm is done to the results of some ops, and the effect on
+the outputs is measured. A group of ops that has an effect is halved, until single ops are left.
+"""
+
+import math
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from conformance.explain.halving import culprits
+from conformance.precision import Array, Precision, is_float
+from conformance.program import keeping
+from conformance.program.flow import Flow
+from conformance.reference.in_paddle.decisions import Decisions
+from conformance.reference.in_paddle.perturbed import PerturbedProgram
+
+Runs = Sequence[Mapping[str, Array]]
+_NOTICEABLE = {"overflow": 4, "underflow": 4, "lost digits": 20}
+"""In rounding errors, how far a harm to one op must move an output."""
+_MOST_TRIALS = 96
+
+
+@dataclass(frozen=True)
+class Harm:
+    kind: str
+    """`overflow`, `underflow` or `lost digits`."""
+    number: int
+    """That of the value in the saved program."""
+    magnitude: float
+    """Its largest element, or for an underflow a typical one of those that are too small."""
+    effect: float
+    """The relative error that this alone causes in an output."""
+
+
+@dataclass(frozen=True)
+class Survey:
+    harms: list[Harm]
+    too_large: list[int]
+    """The values that overflow, whether or not that matters."""
+    ideal: list[list[Array]] | None
+    """The outputs of each run when every op is exact, and then rounded."""
+    is_cut_short: bool
+
+
+def largest_values(program: bytes, weights: Mapping[str, Array], runs: Runs, precision: Precision) -> dict[int, float]:
+    """Return the largest finite magnitude of each value that the engine holds in `precision`, by its number."""
+    return _Experiment(program, weights, runs, precision).largest
+
+
+def survey(program: bytes, weights: Mapping[str, Array], runs: Runs, precision: Precision) -> Survey:
+    experiment = _Experiment(program, weights, runs, precision)
+    too_large = [number for number, largest in experiment.largest.items() if largest > precision.largest]
+    candidates = {"overflow": too_large, "underflow": list(experiment.tiny), "lost digits": list(experiment.largest)}
+    harms = [harm for kind, numbers in candidates.items() for harm in experiment.harms(kind, numbers)]
+    ideal = experiment.run(lambda array: array.astype(precision.storage).astype(array.dtype), experiment.largest)
+    return Survey(harms, too_large, ideal, experiment.is_cut_short)
+
+
+class _Experiment:
+    def __init__(self, program: bytes, weights: Mapping[str, Array], runs: Runs, precision: Precision) -> None:
+        self._program = PerturbedProgram(program, weights, precision, every_cut=True)
+        self._runs, self._precision = runs, precision
+        flow = Flow(program)
+        decisions = Decisions(flow)
+        self._is_smooth = [is_float(value.dtype) and not decisions.origin(value).decided for value in flow.fetches]
+        # A value stays in fp32 if it comes from a weight or a kept op, and only kept ops read it.
+        narrow = {value.number for node in flow.nodes if not keeping.is_kept(node) for value in node.operands}
+        narrow |= {
+            value.number
+            for node in flow.nodes
+            if node.kind != "p" and not keeping.is_kept(node)
+            for value in node.outputs
+        }
+        narrow -= {value.number for value in flow.varying - flow.data if value.rank <= 1}  # arithmetic on shapes
+        # The converter dequantizes in front of a layer that works on codes, so the engine never holds such sums.
+        narrow -= {node.inputs[0].number for node in flow.nodes if node.kind.endswith("dequantize_max_abs")}
+        self.largest: dict[int, float] = {}
+        self.tiny: dict[int, float] = {}
+        """For each value with elements below the normal range, a typical one of those."""
+        self.is_cut_short = False
+
+        def observe(number: int, array: Array) -> Array:
+            if number in narrow and is_float(array.dtype.name):
+                sizes = np.abs(array[np.isfinite(array)])
+                self.largest[number] = max(self.largest.get(number, 0), float(sizes.max(initial=0)))
+                if (small := sizes[(sizes > 0) & (sizes < precision.smallest)]).size:
+                    self.tiny[number] = float(np.median(small))
+            return array
+
+        self._program.alter = observe
+        self._exact = [self._program.run(feeds) for feeds in runs]
+
+    def run(self, harm: Callable[[Array], Array], numbers: Collection[int]) -> list[list[Array]] | None:
+        """Return the outputs with the harm done to these values, or None if Paddle then refuses to go on."""
+        self._program.alter = lambda number, array: harm(array) if number in numbers else array
+        try:
+            with np.errstate(all="ignore"):
+                return [self._program.run(feeds) for feeds in self._runs]
+        except (RuntimeError, ValueError, OSError, IndexError):  # as for an index that came from a NaN
+            return None
+
+    def harms(self, kind: str, numbers: list[int]) -> list[Harm]:
+        """Return the values to which this harm alone makes a noticeable difference."""
+        harm = {"overflow": self._overflowed, "underflow": self._underflowed, "lost digits": self._shortened}[kind]
+        effects: dict[tuple[int, ...], float] = {}
+
+        def is_noticeable(group: Sequence[int]) -> bool:
+            if len(effects) >= _MOST_TRIALS:
+                self.is_cut_short = True
+                return False
+            effects[tuple(group)] = self._effect(self.run(harm, set(group)), only_smooth=kind == "lost digits")
+            return effects[tuple(group)] > _NOTICEABLE[kind] * self._precision.unit
+
+        groups = culprits(numbers, is_noticeable) if numbers and is_noticeable(numbers) else ()
+        sizes = self.tiny if kind == "underflow" else self.largest
+        return [Harm(kind, group[0], sizes[group[0]], effects[tuple(group)]) for group in groups if len(group) == 1]
+
+    def _overflowed(self, array: Array) -> Array:
+        return np.where(np.isinf(array.astype(self._precision.storage)), np.copysign(np.inf, array), array)
+
+    def _underflowed(self, array: Array) -> Array:
+        is_tiny = np.abs(array) < self._precision.smallest
+        return np.where(is_tiny, array.astype(self._precision.storage).astype(array.dtype), array)
+
+    def _shortened(self, array: Array) -> Array:
+        """Round to the precision's digits, with no limit on the range."""
+        fraction, exponent = np.frexp(array)
+        return np.asarray(np.ldexp(np.rint(np.ldexp(fraction, self._precision.bits)), exponent - self._precision.bits))
+
+    def _effect(self, runs: list[list[Array]] | None, only_smooth: bool) -> float:
+        """Return the largest relative L2 error of any output, or for integers the share that changed.
+
+        Any rounding can tip a decision between near-ties, so `only_smooth` leaves out what depends on one.
+        """
+        if runs is None:
+            return math.inf
+        effects = [0.0]
+        for outputs, exact_outputs in zip(runs, self._exact, strict=True):
+            for output, exact, is_smooth in zip(outputs, exact_outputs, self._is_smooth, strict=True):
+                if is_smooth or not only_smooth:
+                    effects.append(_distance(output, exact))
+        return max(effects)
+
+
+def _distance(output: Array, exact: Array) -> float:
+    if output.shape != exact.shape:
+        return math.inf
+    if not is_float(exact.dtype.name):
+        return float(np.mean(output != exact)) if exact.size else 0.0
+    is_finite = np.isfinite(exact)
+    error, size = np.linalg.norm(output[is_finite] - exact[is_finite]), np.linalg.norm(exact[is_finite])
+    return math.inf if np.isnan(error) else float(error / size) if size else float(error)

@@ -1,1 +1,0 @@
-"""Op records, and the cases generated from them."""

@@ -1,0 +1,1 @@
+"""Helpers for ONNX graphs, which the converters, the targets and the runtime share."""

@@ -1,0 +1,1 @@
+"""The code that calls Paddle. All but `export` runs in the reference worker."""

@@ -1,0 +1,119 @@
+"""Finds the decisions in a saved program, and from them the kind of expectation that each output gets.
+
+A decision is an op at which a rounding error can change the result by a step: a threshold, an argmax, a top-k.
+"""
+
+from collections import deque
+from dataclasses import dataclass
+
+from conformance.precision import is_float
+from conformance.program import keeping, pir
+from conformance.program.flow import Flow
+from conformance.program.model import Node, Value
+from conformance.reference.in_paddle.traits import traits
+
+_LONGEST_TAIL = 32
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The decisions that a value depends on."""
+
+    decided: bool = False
+    picked: bool = False
+    """Whether one of them picks by value, so that an integer here is a label or an index."""
+    rows: int = -1
+    """The position of the last op that picks rows, or -1."""
+    only_quantized: bool = False
+    """Whether there are decisions, and all of them are those of quantize ops."""
+    requantized: bool = False
+    """Whether it is the result of a second quantize op, with no convolution or matrix product since."""
+
+
+class Decisions:
+    def __init__(self, flow: Flow) -> None:
+        self._flow = flow
+        self._origins: dict[Value, Origin] = {}
+        for at, node in enumerate(flow.nodes):
+            before = [self.origin(value) for value in node.operands]
+            decides = self._decides(at)
+            picks = decides and traits(node).picks
+            quantizing = [each.only_quantized for each in before if each.decided]
+            requantizes = traits(node).quantizes and bool(quantizing)
+            if decides:
+                quantizing.append(traits(node).quantizes)
+            origin = Origin(
+                decided=decides or any(each.decided for each in before),
+                picked=bool(picks) or any(each.picked for each in before),
+                rows=at if decides and self._picks_rows(node) else max((each.rows for each in before), default=-1),
+                only_quantized=bool(quantizing) and all(quantizing),
+                requantized=requantizes or (any(each.requantized for each in before) and not traits(node).multiplies),
+            )
+            self._origins.update(dict.fromkeys(node.outputs, origin))
+
+    def origin(self, value: Value) -> Origin:
+        return self._origins.get(value, Origin())
+
+    def argmax_before(self, value: Value) -> Node | None:
+        """Return the argmax or argmin from which `value` comes through ops that read no other data."""
+        while value in self._flow.data and not is_float(value.dtype):
+            node = self._flow.nodes[self._flow.defined_at(value)]
+            data = [operand for operand in node.operands if operand in self._flow.data]
+            if len(data) != 1:
+                return None
+            if traits(node).picks == "label" and is_float(data[0].dtype):
+                return node
+            value = data[0]
+        return None
+
+    def boundary(self) -> list[Value]:
+        """Return the values at which the program divides into a costly head and a cheap tail that has every decision.
+
+        The tail reaches back to the nearest convolutions and matrix products that no decision comes before. Along
+        a residual path, which meets none, it ends `_LONGEST_TAIL` ops before the first decision or the output.
+        """
+        flow, boundary, seen = self._flow, [], set()
+        waiting = deque((value, 0) for value in flow.fetches)
+        while waiting:
+            value, distance = waiting.popleft()
+            if value in seen or value not in flow.varying:
+                continue
+            seen.add(value)
+            node = flow.nodes[flow.defined_at(value)]
+            ends_head = node.kind in pir.FEEDS or not flow.is_float_data(value) or traits(node).multiplies
+            ends_head |= distance >= _LONGEST_TAIL
+            ends_head &= not node.blocks  # Paddle's loop overwrites its condition, so it must not run in both parts
+            ends_head &= not keeping.is_kept(node)  # the head's outputs count as rounded
+            if value.dtype and ends_head and not self.origin(value).decided:
+                boundary.append(value)
+            else:
+                distance = 0 if self.origin(value).decided else distance + 1
+                waiting += [(operand, distance) for operand in node.operands]
+        return sorted(boundary, key=lambda value: value.number)
+
+    def _decides(self, at: int) -> bool:
+        flow = self._flow
+        node = flow.nodes[at]
+        if traits(node).picks == "set" and any(self.origin(value).decided for value in node.operands):
+            return True
+        if not any(map(flow.is_float_data, node.operands)):
+            return False
+        if node.blocks:
+            inner = [each for block in node.blocks for each in block.walk()]
+            return any(self._is_decision(each, each.outputs) for each in inner)
+        return self._is_decision(node, flow.used_results(at))
+
+    def _is_decision(self, node: Node, results: list[Value]) -> bool:
+        if not any(map(self._flow.is_float_data, node.operands)):
+            return False
+        results = [value for value in results if value in self._flow.data and value.dtype]
+        of_op = traits(node)
+        discrete = not all(is_float(value.dtype) for value in results)
+        return of_op.jumps or of_op.picks is not None or discrete or self._picks_rows(node)
+
+    def _picks_rows(self, node: Node) -> bool:
+        """An op with no record picks rows if it also gives integers, and a varying number of rows."""
+        if (of_op := traits(node)).recorded:
+            return of_op.picks in ("rows", "set")
+        has_integers = any(value.dtype in ("int32", "int64") for value in node.outputs if value in self._flow.data)
+        return has_integers and node.outputs[0].shape[:1] == (-1,) and not node.blocks

@@ -1,0 +1,1 @@
+"""Runs the selected jobs, and records their results."""

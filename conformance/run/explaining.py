@@ -1,0 +1,159 @@
+"""Explains a session's failures: it finds the op at fault, reduces the program, and writes a reproduction."""
+
+import contextlib
+import dataclasses
+import shlex
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+
+from conformance.checks.registry import perform
+from conformance.checks.result import Result
+from conformance.errors import FatalError, Finding
+from conformance.explain import half_precision, reproduction
+from conformance.explain.blame import blame
+from conformance.explain.causes import signature
+from conformance.explain.reducer import Reduction
+from conformance.explain.shrinking import size
+from conformance.program import keeping, listing
+from conformance.program.flow import Flow
+from conformance.reference.store import PaddleStore
+from conformance.run.settings import Settings
+from conformance.stages.case_run import CaseRun
+from conformance.system import outputs, paths
+from conformance.targets.exported import ExportedFile
+
+_REMEDY = "`--keep-fp32 auto` finds the ops to keep in fp32, and checks that engine"
+_MOST_NAMED_OPS = 24
+_MOST_REPRODUCTIONS = 3
+"""For one op, target and kind of failure in one session. Replaying any other failure writes its own."""
+
+
+class Explainer:
+    def __init__(self, settings: Settings, folder: Path, progress: Callable[[str], None]) -> None:
+        self._settings = settings
+        self._folder = folder
+        self._say = lambda text: progress(f"  {text}")
+        self._counts: Counter[tuple[str, ...]] = Counter()
+
+    def explain(self, run: CaseRun, result: Result) -> None:
+        is_model, is_graph = result.model is not None, result.is_graph
+        if (is_model or is_graph) and self._count(result.case, result.target) > 1:
+            return
+        if not is_model and self._count(result.op, result.target, *signature(result)) > _MOST_REPRODUCTIONS:
+            return
+        failure = result
+        # An exported file has no parts that stand for the Paddle model's ops.
+        has_parts = not isinstance(run.target, ExportedFile)
+        if result.outcome == "failed" and result.symptom == "inaccurate":  # no part of it is wrong by itself
+            self._diagnose_failure(run, result)
+        elif has_parts and result.outcome == "failed" and result.symptom not in ("unexpected-pass", "reference"):
+            is_the_precision = self._diagnose_failure(run, result)
+            if is_model and self._settings.checking.blame and not is_the_precision:
+                run, failure = self._blame(run, result)
+            if self._settings.checking.reduce if is_model else is_graph and self._settings.graphs.reduce_graphs:
+                run, failure = self._reduce(run, failure, result)
+        self.export(run, failure, result)
+
+    def warn(self, run: CaseRun, result: Result) -> None:
+        """Say where half precision harms a model whose check did not fail, or comes near to doing so."""
+        store, subject = run.workers.store, run.case.subject.saved
+        is_half = run.precision.storage != "float32"
+        if not (is_half and subject and isinstance(store, PaddleStore)) or self._count(result.case, "warned") > 1:
+            return
+        with contextlib.suppress(Finding):
+            lines = []
+            if result.outcome == "inconclusive" or half_precision.has_large_error(result, run.precision):
+                lines = half_precision.diagnose(run, store).lines
+            result.diagnosis = lines or half_precision.warnings(subject, run.precision, store) or None
+            if lines and result.outcome == "inconclusive":
+                result.reason = "\n".join([*lines, _REMEDY, result.reason or ""])
+
+    def _diagnose_failure(self, run: CaseRun, result: Result) -> bool:
+        """Lead the reason with what half precision has to do with it. Return whether that is the whole cause."""
+        store = run.workers.store
+        if run.precision.storage == "float32" or result.symptom not in half_precision.WRONG_VALUES:
+            return False
+        if not isinstance(store, PaddleStore):
+            advice = f"to learn whether {run.precision.name} is the cause, and which ops to keep in fp32"
+            result.reason = f"{result.reason}\n{advice}, check it with `--keep-fp32 auto` where Paddle is"
+            return False
+        try:
+            diagnosis = half_precision.diagnose(run, store)
+        except Finding as finding:
+            result.reason = f"{result.reason}\nthere is no diagnosis: {finding.gist}"
+            return False
+        if result.symptom == "inaccurate":  # it is within what rounding explains, so no target is at fault
+            diagnosis = dataclasses.replace(diagnosis, is_the_precision=True)
+        result.diagnosis = half_precision.of_failure(run, diagnosis)
+        if diagnosis.is_the_precision and result.model:
+            result.reason = "\n".join([*result.diagnosis, _remedy(run, diagnosis), result.reason or ""])
+        else:
+            result.reason = "\n".join([result.reason or "", *result.diagnosis])
+        return diagnosis.is_the_precision
+
+    def export(self, run: CaseRun, failure: Result, result: Result) -> None:
+        """Write the reproduction of `failure`, which may be that of a part, and note it in `result`."""
+        folder = self._folder / "reproductions" / paths.file_name(f"{result.target}-{result.case}-{result.check}")
+        files = reproduction.files(run, failure)
+        try:
+            if files:
+                result.reproduction, result.script = str(outputs.write_new_folder(folder, files)), failure.script
+        except FatalError as error:
+            result.reason = f"{result.reason}\nno reproduction could be written: {error}"
+
+    def _count(self, *key: str) -> int:
+        self._counts[key] += 1
+        return self._counts[key]
+
+    def _blame(self, run: CaseRun, result: Result) -> tuple[CaseRun, Result]:
+        """Add the op at fault to the result's reason. Return the smallest failing part, or else the whole model."""
+        store, blamed = run.workers.store, None
+        why_not = "no part of the model fails by itself"
+        if not isinstance(store, PaddleStore):
+            why_not = "that needs Paddle, and the model in place of a bundle"
+        else:
+            try:
+                blamed = blame(run, result.check, store, self._say)
+            except Finding as finding:
+                why_not = finding.gist
+        if blamed is None:
+            result.reason = f"{result.reason}\nno op was blamed: {why_not}"
+            return run, result
+        lines = [
+            f"the first op at fault is {blamed.text}",
+            blamed.result.reason,
+            f"in the whole model: {result.reason}",
+        ]
+        result.reason = "\n".join(map(str, lines))
+        return blamed.run, dataclasses.replace(
+            blamed.result, case=result.case, reason=result.reason, replay=result.replay
+        )
+
+    def _reduce(self, run: CaseRun, failure: Result, result: Result) -> tuple[CaseRun, Result]:
+        """Add the smallest failing program to the result, and return it. With a bundle, `conformance reduce` does."""
+        store = run.workers.store
+        if not isinstance(store, PaddleStore):
+            return run, failure
+        plain = perform(run, result.check)  # its message has nothing added by a rule or by the search
+        if plain.outcome != "failed":
+            return run, failure
+        reduction, smallest = Reduction(plain, run.saved, plain, run.workers.environment), run
+        for smaller in reduction.descend(run, store):
+            if (ops := size(smaller.saved)[0]) < size(smallest.saved)[0]:
+                self._say(f"reducing: {ops} ops are left")
+            smallest = smaller
+        result.reduced = listing.lines(reduction.subject.program)
+        result.op_pairs = listing.op_pairs(reduction.subject.program)
+        lines = [result.reason, "the smallest program that fails in this way:", *(f"  {x}" for x in result.reduced)]
+        result.reason = "\n".join(map(str, [*lines, f"there, {reduction.result.reason}"]))
+        return smallest, dataclasses.replace(
+            reduction.result, case=result.case, reason=result.reason, replay=result.replay
+        )
+
+
+def _remedy(run: CaseRun, diagnosis: half_precision.Diagnosis) -> str:
+    if not (0 < len(diagnosis.region) <= _MOST_NAMED_OPS):
+        return _REMEDY
+    names = keeping.flag_names(Flow(run.source.program), sorted(diagnosis.region))
+    return f"keep these ops in fp32: {shlex.join(word for name in names for word in ('--keep-fp32', name))}\n{_REMEDY}"

@@ -1,0 +1,109 @@
+"""Hands over the ONNX model and the engine of each case that passed, for use with no part of this suite."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from conformance.checks.result import Result
+from conformance.errors import CheckError
+from conformance.results.runs import Run
+from conformance.runtime.edition import TF32_VARIABLE
+from conformance.runtime.plan import EngineStep, Plan
+from conformance.stages.case_run import CaseRun
+from conformance.system import outputs, paths
+from conformance.system.outputs import kinds
+from conformance.targets.via_onnx import for_deployment
+
+ONNX, ENGINE = "model.onnx", "model.engine"
+CHECKS = ("convert", "build", "accuracy")
+"""Nothing is handed over without these, as far as the machine can run them."""
+
+
+@dataclass(frozen=True)
+class Delivery:
+    """The files of one case that the user asked for."""
+
+    case: str
+    target: str
+    source: str
+    """The case whose files are written. For fp32 on TensorRT-RTX, that is the TF32 one."""
+    vouching: tuple[str, ...]
+    """All the cases that must pass."""
+
+
+class Exporter:
+    """Call `add` after the last check of each case."""
+
+    def __init__(self, deliveries: Sequence[Delivery], folder: Path, inputs: Sequence[Path]) -> None:
+        """Move an earlier export aside at once, so that it cannot be taken for this run's."""
+        self._waiting = {
+            each: folder / paths.file_name(f"{each.case}-{each.target}") if deliveries[1:] else folder
+            for each in deliveries
+        }
+        files = [(place / name, kinds.EXPORT) for place in self._waiting.values() for name in (ONNX, ENGINE)]
+        outputs.claim(outputs.with_previous(files), inputs)
+        for file in files:
+            outputs.set_aside(*file)
+        self._results: dict[tuple[str, str], Sequence[Result]] = {}
+        self._sources: dict[Delivery, CaseRun] = {}
+
+    def add(self, run: CaseRun, results: Sequence[Result], record: Run) -> None:
+        """Write the deliveries that were waiting for this case. What came of each goes into `record`."""
+        self._results[run.case.id, run.target.name] = results
+        for delivery, folder in list(self._waiting.items()):
+            if (delivery.source, delivery.target) == (run.case.id, run.target.name):
+                self._sources[delivery] = run
+            keys = [(case, delivery.target) for case in delivery.vouching]
+            if all(key in self._results for key in keys):
+                del self._waiting[delivery]
+                source, vouching = self._sources.pop(delivery), [self._results[key] for key in keys]
+                if objection := next(_objections(vouching), None):
+                    record.without_evidence.append(f"nothing of {delivery.case} was exported, since {objection}")
+                else:
+                    record.notes.append(_write(source, folder) + "".join(_remarks(delivery, source, vouching)))
+
+
+def _objections(vouching: Sequence[Sequence[Result]]) -> Iterator[str]:
+    for results in vouching:
+        for result in results:
+            if result.outcome in ("failed", "inconclusive", "unsupported"):
+                state = "failed" if result.outcome == "failed" else f"is {result.outcome}"
+                yield f"{result.check} of {result.case} {state}"
+        if not any(result.ran and result.budget_used is not None for result in results):
+            yield f"no output of {results[0].case} was compared with Paddle's"
+
+
+def _write(run: CaseRun, folder: Path) -> str:
+    files = {ONNX: run.builder.call(for_deployment, run.converted)}
+    note = f"exported {folder / ONNX}"
+    try:
+        [step, *others] = Plan.unpack(run.built.saved).steps
+    except CheckError as error:
+        note += f", but no engine: {str(error).splitlines()[0]}"
+    else:
+        if others or not isinstance(step, EngineStep):
+            note += ", but no engine: this TensorRT does not take its plugins, so they were hosted"
+        else:
+            files[ENGINE] = step.engine
+            note += f" and {folder / ENGINE}"
+        if names := sorted({payload.name for payload in run.built.payloads}):
+            note += f". They need the plugins {', '.join(names)}"
+            note += ". `conformance build-plugins` compiles DCNv2 into a library" if "DCNv2" in names else ""
+    outputs.write_files(folder, files, kinds.EXPORT)
+    for name in (ONNX, ENGINE):
+        outputs.remove(outputs.previous(folder / name), kinds.EXPORT)
+    return note
+
+
+def _remarks(delivery: Delivery, source: CaseRun, vouching: Sequence[Sequence[Result]]) -> Iterator[str]:
+    results = [result for each in vouching for result in each]
+    if delivery.source != delivery.case:
+        yield f". It is a TF32 engine, checked as {delivery.source}: TensorRT-RTX gives true fp32 only in a process"
+        yield f" that sets {TF32_VARIABLE}=0"
+    if setting := os.environ.get(TF32_VARIABLE):
+        yield f". It starts only where {TF32_VARIABLE}={setting}, as it is here"
+    if source.workers.machine.no_gpu:
+        yield ". It has not run on a GPU"
+    if rules := sorted({result.rule or "" for result in results if result.outcome == "known"}):
+        yield f". It has the known failure {', '.join(rules)}"

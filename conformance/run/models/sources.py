@@ -1,0 +1,123 @@
+"""The two places that a user's models come from: Paddle's saved files, and a bundle."""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+from conformance.cases.case import Case
+from conformance.cases.models import Model
+from conformance.errors import Finding
+from conformance.explain import keep_fp32
+from conformance.inputs import arrays
+from conformance.oracle.accuracy import usual_limit
+from conformance.precision import PRECISIONS, Shape
+from conformance.program import keeping, quantized
+from conformance.program.model import parse
+from conformance.reference.bundle import Bundle
+from conformance.reference.saved_model import SavedModel
+from conformance.reference.store import PaddleStore
+from conformance.run.models import programs
+from conformance.run.select.selection import Selection
+from conformance.stages.case_run import CaseRun
+from conformance.stages.workers import Workers, new_worker
+from conformance.targets.exported import Ports, pair
+
+
+class ModelSource(Protocol):
+    name: str
+    program: bytes
+    usual_dtypes: Sequence[str]
+    """Those that are checked if nothing says otherwise."""
+
+    def subjects(self, dtype: str, route: str | None) -> list[Model]:
+        """Return the model in this dtype, or its parts. There are none if the source does not hold that dtype."""
+
+
+class FromFiles:
+    usual_dtypes: Sequence[str] = ("fp32",)
+
+    def __init__(
+        self,
+        name: str,
+        model: SavedModel,
+        selection: Selection,
+        store: PaddleStore,
+        exported: Sequence[Ports],
+        progress: Callable[[str], None],
+    ) -> None:
+        self.name, self.program = name, model.program
+        self._model, self._selection, self._store, self._progress = model, selection, store, progress
+        self._shapes = _exported_shapes(model, exported)
+
+    def subjects(self, dtype: str, route: str | None) -> list[Model]:
+        selection, settings, precision = self._selection, self._selection.settings, PRECISIONS[dtype]
+        subjects = [programs.whole(self._model, precision, settings, selection.seed, self._store, self._shapes)]
+        if settings.checking.in_parts:
+            self._progress(f"{self.name}: looking for the parts that convert in {dtype}")
+            with contextlib.closing(new_worker(settings.running.time_limit)) as worker:
+                subjects = programs.in_parts(subjects[0], precision, selection.targets, route, self._store, worker)
+        limit = settings.checking.max_error or usual_limit(dtype, bool(quantized.formats(self.program)))
+        models = [
+            Model(self.name, dtype, each, n if each.left_out else None, limit) for n, each in enumerate(subjects, 1)
+        ]
+        is_half = precision.storage != "float32"
+        return (
+            [self._with_kept_ops(model, route) for model in models]
+            if settings.checking.keep_fp32 and is_half
+            else models
+        )
+
+    def _with_kept_ops(self, model: Model, route: str | None) -> Model:
+        selection, settings = self._selection, self._selection.settings
+
+        def keep(names: Sequence[str]) -> Model:
+            program = keeping.marked(model.saved.program, names) if names else model.saved.program
+            return dataclasses.replace(model, saved=dataclasses.replace(model.saved, program=program))
+
+        model = keep([name for name in settings.checking.keep_fp32 if name != "auto"])
+        if "auto" not in settings.checking.keep_fp32:
+            return model
+        workers = Workers(self._store, settings.running.time_limit, targets=selection.targets, usual_override=None)
+        try:
+            run = CaseRun(workers, selection.targets[0], Case(model, route))
+            names, outcome = keep_fp32.search(run, self._store, lambda text: self._progress(f"{model.id}: {text}"))
+        except Finding as finding:
+            names, outcome = [], f"could not be searched for ops to keep in fp32: {finding.gist}"
+        finally:
+            workers.restart()
+        selection.notes.append(f"{model.id} {outcome}")
+        return keep(names)
+
+
+class FromBundle:
+    def __init__(self, cases: Sequence[str], bundle: Bundle, max_error: float | None) -> None:
+        """`cases` are the ids of one model or part, in each dtype that the bundle holds."""
+        self._models = []
+        for case in cases:
+            name, dtype, part = bundle.manifest.models[case]
+            saved = bundle.reference(case).saved
+            limit = max_error or usual_limit(dtype, bool(quantized.formats(saved.program)))
+            self._models.append(Model(name, dtype, saved, part, limit))
+        self.name, self.program = name, self._models[0].saved.program
+        self.usual_dtypes: Sequence[str] = [
+            each.dtype for each in self._models if each.id not in bundle.manifest.spares
+        ]
+
+    def subjects(self, dtype: str, route: str | None) -> list[Model]:
+        return [model for model in self._models if model.dtype == dtype]
+
+
+def _exported_shapes(model: SavedModel, exported: Sequence[Ports]) -> dict[str, list[Shape]]:
+    """Return default shapes of the model's inputs that its ONNX file or engine accepts."""
+    values = parse(model.program).inputs
+    defaults = programs.default_shapes(model)
+    shapes = {}
+    for ports in exported:
+        for own, at in (pair(ports.inputs, values, list(model.inputs)) or {}).items():
+            port, name = ports.inputs[own], values[at].name
+            if port.profile:
+                shapes[name] = list(port.profile)
+            elif port.shape and len(port.shape) == values[at].rank:
+                shapes[name] = [arrays.filled(port.shape, default) for default in defaults[name]]
+    return {name: profile for name, profile in shapes.items() if arrays.accepts(model.inputs[name][1], profile)}

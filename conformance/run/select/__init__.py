@@ -1,0 +1,1 @@
+"""Turns settings into jobs. Selecting runs nothing."""

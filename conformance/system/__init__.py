@@ -1,0 +1,1 @@
+"""Files and processes, with nothing of Paddle or TensorRT in them."""
