@@ -113,7 +113,7 @@ def compare_whole(
     Only the `decided` elements count toward a gain, so a larger one is needed to reach the limit.
     """
     values, precision = budget.representable(expected), arithmetic.precision
-    if size := budget.rms(expected.values[np.isfinite(expected.values)]):
+    if not expected.is_labels and (size := budget.rms(expected.values[np.isfinite(expected.values)])):
         comparison.error_l2 = max(comparison.error_l2, min(budget.rms(error) / size, LARGEST_SHARE))
     gain, shift, limit = whole.bias(error, expected, arithmetic)
     slices = list(whole.slice_biases(error, expected, precision))
@@ -132,7 +132,7 @@ def compare_whole(
     name = where.partition(" in run")[0]
     weighted = None if expected.spread is None else whole.Weighted(expected, precision)
     counted = weighted.overall(values * decided)[0] if weighted else 1.0
-    if expected.spread is not None or expected.choices is None:  # a label has no size
+    if not expected.is_labels:
         _note_visible(
             comparison.visible, name, min(visible.min(), (limit + abs(gain)) / max(counted, _TINY)) + last_bit
         )

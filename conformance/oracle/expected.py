@@ -120,6 +120,11 @@ class Expected:
         return "exact" if self.spread is None else "budget"
 
     @property
+    def is_labels(self) -> bool:
+        """Return whether it holds integers that are picked by value. Those have no size, and so no relative error."""
+        return self.spread is None and self.choices is not None
+
+    @property
     def places(self) -> Array:
         """Return the position of each of `values` in the flattened output."""
         return np.arange(self.values.size) if self.indices is None else self.indices
