@@ -28,8 +28,8 @@ COLUMN_ERRORS = {"fp32": 0.001, "fp16": 0.05}
 WEIGHT_ERROR = 0.02
 
 
-def case_runs(model: Path) -> Iterator[CaseRun]:
-    settings = Settings.of(paths=[model], dtypes=list(COLUMN_ERRORS), inputs=[model / "in.npz"], checks=["convert"])
+def case_runs(model: Path, dtypes: Sequence[str] = tuple(COLUMN_ERRORS)) -> Iterator[CaseRun]:
+    settings = Settings.of(paths=[model], dtypes=list(dtypes), inputs=[model / "in.npz"], checks=["convert"])
     selection = PreparedModels(settings.but(time_limit=3600))
     with tempfile.TemporaryDirectory() as folder, contextlib.closing(Session(selection, Path(folder))) as session:
         yield from map(session.case_run, selection.jobs)

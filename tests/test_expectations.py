@@ -16,6 +16,7 @@ from conformance.oracle import sensitivity
 from conformance.oracle.budget import Arithmetic
 from conformance.oracle.compare import compare
 from conformance.precision import PRECISIONS
+from conformance.program.flow import Flow
 from conformance.reference import saved_model
 from conformance.reference.data import Reference
 from conformance.results.history import gates
@@ -138,6 +139,27 @@ def test_the_norm_of_a_constant_channel_may_be_off_by_the_rounding_of_its_mean(c
     one_rounding = np.array([7.3 * 2.0**-24 / 1e-5**0.5, 0], "float32").reshape(2, 1, 1)
     assert not model.objection(model.answer[0] + one_rounding)
     assert model.objection(model.answer[0] + 1000 * one_rounding)
+
+
+@pytest.mark.parametrize("norm", [lambda x: F.layer_norm(x, 2), lambda x: F.group_norm(x.reshape([8, 2, 1]), 1)])
+def test_the_norm_of_two_numbers_may_be_shifted_by_the_rounding_of_their_mean(check, norm):
+    x = normal(8, 1) + np.float32([40, 41])
+    model = check(lambda x: norm(x * 3.0), x, dtype="fp32")
+    one_rounding = np.float32(81 * 2.0**-24)
+    assert model.result.outcome == "passed" and not model.objection(model.answer[0] + one_rounding)
+    assert model.objection(model.answer[0] + 100 * one_rounding)
+
+
+@pytest.mark.parametrize(("mode", "kind"), [("bilinear", "budget"), ("nearest", "one-of")])
+def test_only_a_grid_sample_that_takes_the_nearest_pixel_has_ties(check, mode, kind):
+    model = check(lambda x, grid: F.grid_sample(x, F.tanh(grid), mode), normal(1, 2, 60, 80), normal(1, 40, 40, 2))
+    assert (model.expected[0].kind, model.result.outcome) == (kind, "passed")
+
+
+def test_a_column_that_is_as_good_as_zero_says_nothing_of_what_a_pass_could_see(check):
+    layer = linear(32, 6)
+    layer.weight.set_value(layer.weight.numpy() * np.float32([1, 1, 1, 1, 1, 1e-6]))
+    assert check(layer, normal(4, 32)).result.visible_channel_error < 0.1
 
 
 @pytest.mark.parametrize("dtype", ["fp16", "bf16"])
@@ -352,6 +374,22 @@ def test_rows_that_nearly_tie_may_swap_and_cross_the_cut(best_rows):
     assert (passed.outcome, passed.expectation) == ("passed", "rows") and 0 < passed.undecided < 0.3
     packed = Reference.unpack(best_rows.run.reference.sample(16, best_rows.run.arithmetic).pack(), "a sample")
     assert not best_rows.objection(output, reference=packed)
+
+
+def test_a_row_at_the_cut_must_be_one_of_the_candidates(best_rows):
+    [answer], rows = best_rows.answer, best_rows.expected[0].rows
+    [[every_row]] = best_rows.run.workers.store.outputs(*best_rows.run.saved.for_paddle(before_picking(best_rows)))
+    assert len(rows.values) > 105
+    nearest = np.abs(rows.values[100:, None] - every_row).max(2).min(1)
+    assert np.median(nearest) < 0.01  # of 640 pixels, and a perturbed run is off by about one
+    for spare in rows.values[100:105]:
+        assert not best_rows.objection(np.vstack([answer[:-1], spare]).astype(answer.dtype))
+        assert best_rows.objection(np.vstack([answer[:-1], spare + 8 * np.eye(6)[2]]).astype(answer.dtype))
+
+
+def before_picking(model):
+    flow = Flow(model.run.saved.program)
+    return flow.part([next(node for node in flow.nodes if node.kind == "gather").inputs[0]], flow.feeds)
 
 
 def test_wrong_rows_fail(best_rows):

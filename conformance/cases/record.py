@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from conformance.cases.fingerprint import fingerprint
 from conformance.cases.setup import Setup
@@ -33,6 +33,9 @@ MARKS = {
 """The markers that a record or a variant can give its cases, beside the record's name."""
 
 Picks = Literal["label", "rows", "set"]
+ErrorKind = Literal["exact", "rounded", "sum", "norm", "running_sum", "products", "interpolation", "sampled_products"]
+"""How an engine may err in an op. docs/budget.md describes each kind."""
+Forms = Mapping[tuple[str, Any], Mapping[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -83,7 +86,7 @@ class Op:
     fixed: Sequence[Fixed] = ()
     invalid: Sequence[Invalid] = ()
     routes: Sequence[str] = ()
-    exact: bool = False
+    error: ErrorKind = "rounded"
     jumps: bool = False
     deep: bool = False
     marks: Sequence[str] = ()
@@ -98,6 +101,7 @@ class Op:
     picks: Picks | None = None
     wrong_in_float64: bool = False
     cancels: bool = False
+    forms: Forms = field(default_factory=dict)
     added: Mapping[str, str] = field(default_factory=dict)
     """The axes that the record gained after it was first locked, each with the label of its first value at that time.
 
@@ -130,12 +134,17 @@ class Op:
         self._require_known("route", self.routes, ("lowered", "plugin"))
         self._require_known("route", [route for variant in self.variants for route in variant.routes], self.routes)
         self._require_known("mark", self.marks, MARKS)
+        self._require_known("kind of error", [self.error], get_args(ErrorKind))
         if len({case.name for case in named_cases}) != len(named_cases):
             raise BadInput(f"{self.name}: two fixed or invalid cases share a name")
 
     def _require_known(self, kind: str, names: Iterable[str], known: Collection[str]) -> None:
         if unknown := sorted(set(names) - set(known)):
             raise BadInput(f"{self.name}: unknown {kind} {unknown[0]!r}; choose from {', '.join(known)}")
+
+    @property
+    def exact(self) -> bool:
+        return self.error == "exact"
 
     @cached_property
     def labels(self) -> dict[str, dict[str, Any]]:
@@ -220,6 +229,7 @@ def op(
     fixed: Sequence[Fixed] = (),
     invalid: Sequence[Invalid] = (),
     routes: Sequence[str] = (),
+    error: ErrorKind = "rounded",
     exact: bool = False,
     jumps: bool = False,
     deep: bool = False,
@@ -235,6 +245,7 @@ def op(
     picks: Picks | None = None,
     wrong_in_float64: bool = False,
     cancels: bool = False,
+    forms: Forms | None = None,
 ) -> Callable[[Callable[[Setup], Any]], Op]:
     """Return a decorator that makes a record from a function which declares a case's tensors and calls Paddle on them.
 
@@ -242,7 +253,7 @@ def op(
     shapes always run too.
     `require` lists constraints. Each takes axis values, by the names of its parameters, and returns whether they are
     valid together.
-    `exact` says that the op does no rounding.
+    `error` names the way in which an engine may err in the op. `exact=True` is short for `error="exact"`: no rounding.
     `jumps` says that the op has a discontinuity, where a rounding error can change a decision.
     `deep` says that the record has many ops in a row, each of which may round.
     `variants` lists further ways to run the op, and `without` the kinds of usual variant that it cannot run in.
@@ -251,20 +262,22 @@ def op(
     `constant` lists such functions too. Each returns True for cases whose point is a constant, empty or NaN answer.
     `second_fill` fills every tensor of a case whose own fills keep giving an answer that a constant would pass for.
 
-    The budget of a model reads the last five:
+    The budget of a model reads the last six:
     `saved_as` is the op's name in a saved program, if that is not `name`.
     `steps` says that an `exact` op is a step function, so that the rounding of earlier ops can make it jump.
     `picks` says that the op picks by value: a `label` as argmax does, sorted `rows` as top-k does, or a `set` of
     rows whose number depends on the data, as NMS does.
     `wrong_in_float64` says that Paddle's float64 kernel is faulty or missing, so a model with the op runs in float32.
     `cancels` says that the op's usual formula subtracts numbers near 1, or near its input, as GELU's does in its tail.
+    `forms` gives, for an attribute and a value of it, the `error` or `jumps` that the saved op then has.
     """
     all_axes = {"dtype": dtypes, "dynamic": ("", *dynamic), **(axes or {})}
 
     def make_record(call: Callable[[Setup], Any]) -> Op:
-        settings = (require, fixed, invalid, routes, exact, jumps, deep, marks, only_fixed)
+        settings = (require, fixed, invalid, routes, "exact" if exact else error, jumps, deep, marks, only_fixed)
         cases = (variants, without, matters, constant, second_fill)
-        return Op(name, call, all_axes, *settings, *cases, saved_as, steps, picks, wrong_in_float64, cancels=cancels)
+        in_models = (saved_as, steps, picks, wrong_in_float64, cancels)
+        return Op(name, call, all_axes, *settings, *cases, *in_models, forms=forms or {})
 
     return make_record
 

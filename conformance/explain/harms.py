@@ -14,8 +14,10 @@ from conformance.explain.halving import culprits
 from conformance.precision import Array, Precision, is_float
 from conformance.program import keeping
 from conformance.program.flow import Flow
+from conformance.program.model import Node
 from conformance.reference.in_paddle.decisions import Decisions
-from conformance.reference.in_paddle.perturbed import PerturbedProgram
+from conformance.reference.in_paddle.interpreter import Compute, Interpreter
+from conformance.reference.in_paddle.one_op import REFUSALS, Data
 
 Runs = Sequence[Mapping[str, Array]]
 _NOTICEABLE = {"overflow": 4, "underflow": 4, "lost digits": 20}
@@ -47,7 +49,7 @@ class Survey:
 
 def largest_values(program: bytes, weights: Mapping[str, Array], runs: Runs, precision: Precision) -> dict[int, float]:
     """Return the largest finite magnitude of each value that the engine holds in `precision`, by its number."""
-    return _Experiment(program, weights, runs, precision).largest
+    return _Experiment(program, weights, runs, precision, only_largest=True).largest
 
 
 def survey(program: bytes, weights: Mapping[str, Array], runs: Runs, precision: Precision) -> Survey:
@@ -60,20 +62,16 @@ def survey(program: bytes, weights: Mapping[str, Array], runs: Runs, precision: 
 
 
 class _Experiment:
-    def __init__(self, program: bytes, weights: Mapping[str, Array], runs: Runs, precision: Precision) -> None:
-        self._program = PerturbedProgram(program, weights, precision, every_cut=True)
-        self._runs, self._precision = runs, precision
+    def __init__(
+        self, program: bytes, weights: Mapping[str, Array], runs: Runs, precision: Precision, only_largest: bool = False
+    ) -> None:
         flow = Flow(program)
+        self._interpreter = Interpreter(flow, weights, quick=only_largest)
+        self._runs, self._precision = runs, precision
         decisions = Decisions(flow)
         self._is_smooth = [is_float(value.dtype) and not decisions.origin(value).decided for value in flow.fetches]
-        # A value stays in fp32 if it comes from a weight or a kept op, and only kept ops read it.
-        narrow = {value.number for node in flow.nodes if not keeping.is_kept(node) for value in node.operands}
-        narrow |= {
-            value.number
-            for node in flow.nodes
-            if node.kind != "p" and not keeping.is_kept(node)
-            for value in node.outputs
-        }
+        held = {value for node in flow.nodes for value in node.outputs if value in flow.varying or node.kind == "p"}
+        narrow = {value.number for value in (held & keeping.narrow_values(flow)).difference(flow.feeds.values())}
         narrow -= {value.number for value in flow.varying - flow.data if value.rank <= 1}  # arithmetic on shapes
         # The converter dequantizes in front of a layer that works on codes, so the engine never holds such sums.
         narrow -= {node.inputs[0].number for node in flow.nodes if node.kind.endswith("dequantize_max_abs")}
@@ -84,22 +82,31 @@ class _Experiment:
 
         def observe(number: int, array: Array) -> Array:
             if number in narrow and is_float(array.dtype.name):
-                sizes = np.abs(array[np.isfinite(array)])
-                self.largest[number] = max(self.largest.get(number, 0), float(sizes.max(initial=0)))
-                if (small := sizes[(sizes > 0) & (sizes < precision.smallest)]).size:
+                sizes = np.abs(array)
+                if not np.isfinite(largest := sizes.max(initial=0)):
+                    largest = sizes.max(initial=0, where=np.isfinite(sizes))
+                self.largest[number] = max(self.largest.get(number, 0), float(largest))
+                if not only_largest and (small := sizes[(sizes > 0) & (sizes < precision.smallest)]).size:
                     self.tiny[number] = float(np.median(small))
             return array
 
-        self._program.alter = observe
-        self._exact = [self._program.run(feeds) for feeds in runs]
+        self._exact = self._altered(observe)
+
+    def _altered(self, alter: Callable[[int, Array], Array]) -> list[list[Array]]:
+        """Return the outputs of each run. `alter` is given the number and the array of each value."""
+
+        def around(node: Node, operands: list[Data], compute: Compute) -> list[Data]:
+            results = zip(node.outputs, compute(operands), strict=True)
+            return [each if isinstance(each, list) else alter(value.number, each) for value, each in results]
+
+        return [self._interpreter.run(feeds, around) for feeds in self._runs]
 
     def run(self, harm: Callable[[Array], Array], numbers: Collection[int]) -> list[list[Array]] | None:
         """Return the outputs with the harm done to these values, or None if Paddle then refuses to go on."""
-        self._program.alter = lambda number, array: harm(array) if number in numbers else array
         try:
             with np.errstate(all="ignore"):
-                return [self._program.run(feeds) for feeds in self._runs]
-        except (RuntimeError, ValueError, OSError, IndexError):  # as for an index that came from a NaN
+                return self._altered(lambda number, array: np.asarray(harm(array)) if number in numbers else array)
+        except REFUSALS:  # as for an index that came from a NaN
             return None
 
     def harms(self, kind: str, numbers: list[int]) -> list[Harm]:
@@ -126,9 +133,9 @@ class _Experiment:
         return np.where(is_tiny, array.astype(self._precision.storage).astype(array.dtype), array)
 
     def _shortened(self, array: Array) -> Array:
-        """Round to the precision's digits, with no limit on the range."""
-        fraction, exponent = np.frexp(array)
-        return np.asarray(np.ldexp(np.rint(np.ldexp(fraction, self._precision.bits)), exponent - self._precision.bits))
+        """Round to the precision's digits, with no limit on the range, by Veltkamp's splitting."""
+        raised = array * (2.0 ** (53 - self._precision.bits) + 1)
+        return np.where(np.isfinite(raised), raised - (raised - array), array)
 
     def _effect(self, runs: list[list[Array]] | None, only_smooth: bool) -> float:
         """Return the largest relative L2 error of any output, or for integers the share that changed.

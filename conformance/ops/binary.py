@@ -232,7 +232,7 @@ def masked_fill(case: Setup) -> Any:
     return paddle.masked_fill(case.input("x", shape), case.input("mask", of_mask, dtype="bool"), -7)
 
 
-@op("add_n", axes={"count": [3, 2]}, dtypes=NUMBERS, dynamic=DYNAMIC)
+@op("add_n", error="sum", axes={"count": [3, 2]}, dtypes=NUMBERS, dynamic=DYNAMIC)
 def add_n(case: Setup) -> Any:
     case.sums(case.count)
     return paddle.add_n([case.input(f"x{index}", case.dims((2, 3, 4))) for index in range(case.count)])

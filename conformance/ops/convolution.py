@@ -134,7 +134,8 @@ def convolution(name: str, groups: Sequence[Any], fixed: Sequence[Fixed] = ()) -
         axes["output_padding"] = [False, True]
         matters += [_output_padding_matters, lambda dtype: dtype != "bf16"]  # bf16 is converted in another way
     more: dict[str, Any] = {"invalid": [past_fp16("weight")], "variants": _convolution_variants(name)}
-    return op(name, axes=axes, dynamic=DYNAMIC, require=rules, fixed=fixed, matters=matters, **more)(record)
+    more |= {"error": "products", "matters": matters}
+    return op(name, axes=axes, dynamic=DYNAMIC, require=rules, fixed=fixed, **more)(record)
 
 
 conv2d = convolution(
@@ -206,6 +207,8 @@ def pooling(name: str, fixed: Sequence[Fixed] = (), variants: Sequence[Variant] 
     rules.append(lambda window, padding, ceil: window == "sliding" or (padding, ceil) == ("EXPLICIT", False))
     rules.append(lambda window, kind: (window, kind) != ("adaptive", "max"))  # Paddle has a separate op for that
     more: dict[str, Any] = {
+        "error": "sum",
+        "forms": {("pooling_type", "max"): {"error": "exact"}},
         "variants": variants,
         "matters": [_pad_matters, _window_matters, _divisor_matters, _ceil_matters],
         "constant": [lambda size: size == (400, 400)],  # the mean of so many pixels must not overflow

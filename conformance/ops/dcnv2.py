@@ -123,6 +123,7 @@ def offsets(case: Setup, image: Shape) -> Fill:
 
 @op(
     "dcnv2",
+    error="sampled_products",
     axes=AXES,
     dynamic=["n", "nhw"],
     require=[

@@ -90,6 +90,7 @@ def _regions(reach: float) -> Fill:
 
 @op(
     "roi_align",
+    error="sampled_products",
     axes={"bins": [(2, 3), (1, 1)], "scale": [0.5, 1.0], "samples": [0, 2, 1], "aligned": [True, False]},
     dtypes=FLOATS,
     dynamic=DYNAMIC,
@@ -125,6 +126,7 @@ def anchor_generator(case: Setup) -> Any:
 
 @op(
     "affine_grid",
+    error="sum",
     axes={"size": [(4, 5), (3, 2, 4), (2, 3)], "corners": [True, False]},
     dtypes=FLOATS,
     dynamic=["n"],

@@ -73,6 +73,7 @@ def batch_norm(case: Setup) -> Any:
 
 @op(
     "layer_norm",
+    error="norm",
     axes={"shape": [(2, 3, 24), (3, 9), (2, 3, 4, 5)], "axes": [1, 2], "data": list(SPREADS), **AFFINE}
     | {"epsilon": [1e-5, 9e-4]},  # Paddle rejects an epsilon above 0.001
     dtypes=FLOATS,
@@ -94,6 +95,7 @@ def layer_norm(case: Setup) -> Any:
 
 @op(
     "group_norm",
+    error="norm",
     axes={"layout": list(SIZES)[:6], "groups": [2, 1, 6], "data": list(SPREADS), **AFFINE},
     dtypes=FLOATS,
     dynamic=DYNAMIC,
@@ -108,6 +110,7 @@ def group_norm(case: Setup) -> Any:
 
 @op(
     "instance_norm",
+    error="norm",
     axes={"layout": ["NCHW", "NCL", "NCDHW"], "data": list(SPREADS), **AFFINE},
     dtypes=FLOATS,
     dynamic=DYNAMIC,
@@ -133,6 +136,7 @@ def prelu(case: Setup) -> Any:
 
 @op(
     "matmul",
+    error="products",
     axes={
         "ranks": [(2, 2), (1, 1), (1, 2), (3, 1), (3, 2), (2, 4), (4, 3)],
         "transpose_x": [False, True],
@@ -163,7 +167,7 @@ def matmul(case: Setup) -> Any:
     return paddle.matmul(x, y, case.transpose_x, case.transpose_y)
 
 
-@op("bmm", axes={"sizes": [(3, 7, 5), (1, 64, 1), (16, 1, 8)]}, dynamic=DYNAMIC)
+@op("bmm", error="products", axes={"sizes": [(3, 7, 5), (1, 64, 1), (16, 1, 8)]}, dynamic=DYNAMIC)
 def bmm(case: Setup) -> Any:
     n, rows, terms, columns = case.dims((2, *case.sizes))
     case.sums(terms)
@@ -183,6 +187,7 @@ EQUATIONS = {
 
 @op(
     "einsum",
+    error="products",
     axes={"equation": list(EQUATIONS)},
     dynamic=DYNAMIC,
     variants=[NhwcRegion(values={"equation": "attention"})],

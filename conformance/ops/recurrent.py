@@ -10,6 +10,7 @@ _FEATURES, _HIDDEN = 5, 6
 
 @op(
     "rnn",
+    error="products",
     axes={"mode": list(_GATES), "layers": [1, 2], "both": [False, True], "lengths": [False, True], "steps": [4]},
     dtypes=FLOATS,
     dynamic=["n", "nd"],

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from conformance.cases.record import Op
+from conformance.cases.record import ErrorKind, Op
 from conformance.cases.values import late_exception
 from conformance.ops import (
     FLOATS,
@@ -107,7 +107,7 @@ def _reduction_variants(name: str) -> list[Variant]:
     return variants
 
 
-def reduction(name: str, dtypes: Sequence[str], data: Sequence[str], exact: bool, fill: Fill | None = None) -> Op:
+def reduction(name: str, dtypes: Sequence[str], data: Sequence[str], error: ErrorKind, fill: Fill | None = None) -> Op:
     def record(case: Setup) -> Any:
         shape = case.dims(case.shape)
         x = case.input("x", shape, fill or data_values(case, normal(1.0, 0.3)))
@@ -123,18 +123,18 @@ def reduction(name: str, dtypes: Sequence[str], data: Sequence[str], exact: bool
     rules: list[Callable[..., bool]] = [fits, can_vary, can_hold]
     fixed = [LONG] * ("fp16" in dtypes)
     fixed += [Fixed("past_int32", {"shape": (2, 5000), "data": "large"}, ["int32"])] * (name == "sum")
-    more: dict[str, Any] = {"fixed": fixed, "exact": exact, "variants": _reduction_variants(name)}
+    more: dict[str, Any] = {"fixed": fixed, "error": error, "variants": _reduction_variants(name)}
     if name in ("all", "any"):
         more["second_fill"] = _any_density
     return op(name, axes=axes, dtypes=dtypes, dynamic=DYNAMIC, require=rules, **more)(record)
 
 
-sum_ = reduction("sum", (*NUMBERS, "bool"), [*FINITE, "nonfinite"], exact=False)
-mean = reduction("mean", FLOATS, [*FINITE, "nonfinite"], exact=False)
-max_ = reduction("max", NUMBERS, ORDERED, exact=True)
-min_ = reduction("min", NUMBERS, ORDERED, exact=True)
-all_ = reduction("all", ["bool"], ["usual"], exact=True, fill=mostly(True))
-any_ = reduction("any", ["bool"], ["usual"], exact=True, fill=mostly(False))
+sum_ = reduction("sum", (*NUMBERS, "bool"), [*FINITE, "nonfinite"], "sum")
+mean = reduction("mean", FLOATS, [*FINITE, "nonfinite"], "sum")
+max_ = reduction("max", NUMBERS, ORDERED, "exact")
+min_ = reduction("min", NUMBERS, ORDERED, "exact")
+all_ = reduction("all", ["bool"], ["usual"], "exact", fill=mostly(True))
+any_ = reduction("any", ["bool"], ["usual"], "exact", fill=mostly(False))
 
 ALONG: dict[str, Any] = {"shape": SHAPES[:3], "axis": [-1, 0, 1, -3]}
 _IN_REGION = NhwcRegion(over={"axis": [1, -1]})
@@ -147,6 +147,7 @@ def _norm_of_all_elements(case: Setup) -> Any:
 
 @op(
     "p_norm",
+    error="norm",
     axes={**ALONG, "p": [2.0, 1.0, 3.0, 0.0, np.inf, -np.inf], "keepdim": [False, True], "data": FINITE},
     dtypes=FLOATS,
     dynamic=DYNAMIC,
@@ -180,6 +181,7 @@ def _cumsum_of_scalar(case: Setup) -> Any:
 
 @op(
     "softmax",
+    error="sum",
     axes={**ALONG, "data": ["usual", "offset", "masked"]},
     dtypes=FLOATS,
     dynamic=DYNAMIC,
@@ -205,6 +207,7 @@ def softmax(case: Setup) -> Any:
 
 @op(
     "cumsum",
+    error="running_sum",
     axes={**ALONG, "flatten": [False, True], "exclusive": [False, True], "reverse": [False, True]},
     dtypes=NUMBERS,
     dynamic=DYNAMIC,

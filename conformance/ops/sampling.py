@@ -118,7 +118,8 @@ def resizing(name: str, mode: str, modes: list[int], fixed: list[Fixed]) -> Op:
 
     axes: dict[str, Any] = {"layout": ["NCHW", "NHWC"], "to": list(TARGETS), "corners": [False, True], "align": modes}
     more: dict[str, Any] = {"fixed": fixed, "variants": _resize_variants(mode, modes)}
-    return op(name, axes=axes, dtypes=FLOATS, dynamic=DYNAMIC, exact=mode == "nearest", **more)(record)
+    more["error"] = "exact" if mode == "nearest" else "interpolation"
+    return op(name, axes=axes, dtypes=FLOATS, dynamic=DYNAMIC, **more)(record)
 
 
 nearest_interp = resizing(
@@ -167,6 +168,7 @@ _GRID_SAMPLE_VARIANTS = [
 
 @op(
     "grid_sample",
+    error="interpolation",
     axes={
         "mode": ["bilinear", "nearest"],
         "padding": ["zeros", "border", "reflection"],
@@ -183,6 +185,7 @@ _GRID_SAMPLE_VARIANTS = [
     routes=["lowered", "plugin"],
     marks=["generic_plugin"],
     jumps=True,
+    forms={("mode", "bilinear"): {"jumps": False}},
     variants=_GRID_SAMPLE_VARIANTS,
 )
 def grid_sample(case: Setup) -> Any:
@@ -227,6 +230,7 @@ _YOLO_BOX_VARIANTS = [
 
 @op(
     "yolo_box",
+    error="interpolation",
     axes={
         "classes": [3, 1],
         "threshold": [0.3, 0.01],
@@ -278,7 +282,7 @@ def other_resizing(mode: str, size: Shape, layouts: list[str]) -> Op:
         return F.interpolate(x, **targets[case.to], **settings)
 
     axes: dict[str, Any] = {"layout": layouts, "to": list(targets), "corners": [False, True], "align": [0, 1]}
-    return op(f"{mode}_interp", axes=axes, dtypes=FLOATS, dynamic=DYNAMIC)(record)
+    return op(f"{mode}_interp", error="interpolation", axes=axes, dtypes=FLOATS, dynamic=DYNAMIC)(record)
 
 
 linear_interp = other_resizing("linear", (7,), ["NCW", "NWC"])

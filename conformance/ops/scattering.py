@@ -32,6 +32,7 @@ def index_sample(case: Setup) -> Any:
 
 @op(
     "scatter",
+    error="sum",
     axes={"shape": [(5, 3), (5,), (5, 2, 3)], "overwrite": [True, False], "index": INTEGERS},
     dtypes=_DTYPES,
     dynamic=DYNAMIC,
@@ -45,6 +46,7 @@ def scatter(case: Setup) -> Any:
 
 @op(
     "scatter_nd_add",
+    error="sum",
     axes={"depth": [2, 1, 3], "picks": [(9,), (2, 4)], "index": INTEGERS},
     dtypes=_DTYPES,
     dynamic=DYNAMIC,
@@ -80,6 +82,7 @@ def _combine_few(case: Setup) -> Any:
 
 @op(
     "index_put",
+    error="sum",
     axes={"by": ["rows", "pairs", "grid", "mask"], "accumulate": [False, True]},
     variants=[Variant("masks", call=_put_by_masks, over={"given": ["values", "two_masks", "mixed"]}, may_refuse=True)],
     dtypes=_DTYPES,
@@ -106,6 +109,7 @@ def index_put(case: Setup) -> Any:
 
 @op(
     "put_along_axis",
+    error="sum",
     axes={"axis": [1, 0, -1], "reduce": ["assign", "add", "mul", "amax", "amin", "mean"], "own": [True, False]},
     dtypes=FLOATS,
     dynamic=DYNAMIC,

@@ -23,12 +23,13 @@ def reduction(name: str, fill: Fill, **traits: Any) -> Op:
 
 amax = reduction("amax", normal(), exact=True)
 amin = reduction("amin", normal(), exact=True)
-prod = reduction("prod", uniform(0.7, 1.35))
-logsumexp = reduction("logsumexp", normal(3.0, 100.0), cancels=True)  # the plain formula would overflow
+prod = reduction("prod", uniform(0.7, 1.35), error="sum")
+logsumexp = reduction("logsumexp", normal(3.0, 100.0), error="sum", cancels=True)  # the plain formula would overflow
 
 
 @op(
     "log_softmax",
+    error="sum",
     axes={"shape": [(2, 3, 4, 5), (19,)], "axis": [-1, 0, 1], "data": ["usual", "offset", "wide"]},
     dtypes=FLOATS,
     dynamic=DYNAMIC,
@@ -43,7 +44,7 @@ def log_softmax(case: Setup) -> Any:
     return F.log_softmax(case.input("x", shape, fill), case.axis)
 
 
-@op("dist", axes={"p": [2.0, 1.0, 3.0, np.inf]}, dtypes=FLOATS, dynamic=DYNAMIC)
+@op("dist", error="sum", axes={"p": [2.0, 1.0, 3.0, np.inf]}, dtypes=FLOATS, dynamic=DYNAMIC)
 def dist(case: Setup) -> Any:
     rows, columns = case.dims((3, 5))
     case.sums(rows * columns)
@@ -52,6 +53,7 @@ def dist(case: Setup) -> Any:
 
 @op(
     "cross_entropy_with_softmax",
+    error="sum",
     axes={"label": ["hard", "ignored", "soft"], "axis": [-1, 1], "softmax": [True, False]},
     variants=[Variant("far_logits", fills={"x": normal(40.0)}, over={"label": ["hard", "soft"]})],
     dtypes=FLOATS,
@@ -74,20 +76,20 @@ def cross_entropy(case: Setup) -> Any:
     return results if case.softmax else results[1]
 
 
-@op("dot", axes={"shape": [(3, 7), (19,)]}, dtypes=FLOATS, dynamic=DYNAMIC)
+@op("dot", error="sum", axes={"shape": [(3, 7), (19,)]}, dtypes=FLOATS, dynamic=DYNAMIC)
 def dot(case: Setup) -> Any:
     shape = case.dims(case.shape)
     case.sums(shape[-1])
     return paddle.dot(case.input("x", shape), case.input("y", shape))
 
 
-@op("mv", dtypes=FLOATS, dynamic=["n"])
+@op("mv", error="sum", dtypes=FLOATS, dynamic=["n"])
 def mv(case: Setup) -> Any:
     case.sums(7)
     return paddle.mv(case.input("x", (case.extent("n", 5), 7)), case.input("vector", (7,)))
 
 
-@op("addmm", axes={"addend": [(3, 5), (5,)], "alpha": [0.7, 1.0], "beta": [-2.0, 1.0]}, dtypes=FLOATS)
+@op("addmm", error="products", axes={"addend": [(3, 5), (5,)], "alpha": [0.7, 1.0], "beta": [-2.0, 1.0]}, dtypes=FLOATS)
 def addmm(case: Setup) -> Any:
     case.sums(8)
     x, y = case.input("x", (3, 7)), case.weight("y", (7, 5))

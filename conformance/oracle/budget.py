@@ -13,7 +13,7 @@ from conformance.precision import PRECISIONS, Array, Precision, is_float
 
 P = ParamSpec("P")
 
-VERSION = 2
+VERSION = 3
 """Raise this when the same error would use another share of the budget, since drift is measured in that share."""
 SIGMAS = 4.0
 DISCONTINUITY_PROBE = 2 * SIGMAS
@@ -71,7 +71,7 @@ def default_accumulator(precision: Precision) -> Precision:
     return precision if precision.name == "fp16" else FP32
 
 
-def deviations(precision: Precision, runs: int, tests: int) -> float:
+def deviations(precision: Precision, runs: float, tests: int) -> float:
     """Return how many standard deviations of the perturbed runs an engine may reach in the worst of `tests` figures.
 
     A deviation that is estimated from a few runs may be too small by chance, which Student's t allows for.

@@ -133,9 +133,8 @@ def compare_whole(
     weighted = None if expected.spread is None else whole.Weighted(expected, precision)
     counted = weighted.overall(values * decided)[0] if weighted else 1.0
     if not expected.is_labels:
-        _note_visible(
-            comparison.visible, name, min(visible.min(), (limit + abs(gain)) / max(counted, _TINY)) + last_bit
-        )
+        least = float(min(visible.min(), (limit + abs(gain)) / max(counted, _TINY))) + last_bit
+        comparison.visible[name] = min(comparison.visible.get(name, LARGEST_SHARE), least)
     if (axis := _channel_axis(expected)) is not None:
         of_slices = (each.limit[0] + np.abs(each.found[0]) for each in slices if each.axis == axis)
         in_channel = next(of_slices, np.full(expected.shape[axis], np.inf))
@@ -143,7 +142,9 @@ def compare_whole(
             in_channel = in_channel / np.maximum(weighted.by_slice(values * decided, axis)[0], _TINY)
         index = list(budget.slices(expected))[axis]
         np.minimum.at(in_channel, index, visible)
-        _note_visible(comparison.visible_in_channel, name, in_channel[index[values != 0]].max() + last_bit)
+        # A channel that is below one rounding of the output as a whole is as good as zero, whatever its factor.
+        is_held = np.bincount(index, np.abs(values) > precision.unit * budget.rms(values), in_channel.size) > 0
+        comparison.note_channels(name, np.where(is_held, np.fmin(in_channel + last_bit, LARGEST_SHARE), np.nan))
 
 
 def _overall_test(gain: float, shift: float, limit: float, where: str) -> tuple[float, str]:
@@ -182,10 +183,6 @@ def _channel_axis(expected: Expected) -> int | None:
     if not expected.variation or not expected.shape or not is_float(expected.dtype):
         return None
     return 1 if len(expected.shape) >= 4 else len(expected.shape) - 1
-
-
-def _note_visible(by_output: dict[str, float], name: str, error: float) -> None:
-    by_output[name] = min(by_output.get(name, LARGEST_SHARE), float(error))
 
 
 def _fill_hint(element: Array) -> str:

@@ -3,8 +3,11 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from conformance.errors import Finding
 from conformance.oracle.accuracy import Measured
+from conformance.precision import Array
 
 LARGEST_SHARE = 1e9
 """It stands for infinity, which JSON cannot hold."""
@@ -29,8 +32,8 @@ class Comparison:
     """The kinds of expectation that applied."""
     visible: dict[str, float] = field(default_factory=dict)
     """For each output, the smallest relative error of all its elements that would have failed in some run."""
-    visible_in_channel: dict[str, float] = field(default_factory=dict)
-    """The same for an error in only one channel or column: the one in which the least can be seen."""
+    channels: dict[str, dict[int, Array]] = field(default_factory=dict)
+    """The same for an error in each channel or column alone, by their number. It is NaN for one that is all zeros."""
     undecided: float = 0.0
     """The largest share of an output's elements or rows that had more than one right answer."""
 
@@ -39,3 +42,16 @@ class Comparison:
 
     def note_bias(self, used: float) -> None:
         self.bias_used = max(self.bias_used, min(float(used), LARGEST_SHARE))
+
+    def note_channels(self, output: str, visible: Array) -> None:
+        """A fault in one channel is there in every run, so the run in which it shows best counts."""
+        by_count = self.channels.setdefault(output, {})
+        by_count[visible.size] = np.fmin(by_count.get(visible.size, np.nan), visible)
+
+    @property
+    def visible_in_channel(self) -> dict[str, float]:
+        """Return for each output the figure of the channel in which the least can be seen."""
+        return {
+            output: min(float(np.nan_to_num(each).max()) for each in by_count.values())
+            for output, by_count in self.channels.items()
+        }

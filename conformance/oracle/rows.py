@@ -5,8 +5,9 @@ runs are gathered as candidates. One that was there in every run is required, an
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -21,6 +22,8 @@ _SAME_ROW = 5.5
 """A row of a perturbed run is the same as a candidate if no column differs by more standard deviations than this."""
 _OUTLIER = 30.0
 """A difference of this many times the column's median is another row, and not noise."""
+_STEP = 2**-8
+"""So small a change of a run's errors seldom tips a decision, and is still far above float32's rounding in fp16."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,15 @@ class PerturbedTable:
     draw: int
     """Runs of the same draw have the same errors, at different sizes."""
     table: Array
+    shrunk: Callable[[float], Array]
+    """Returns the table of the same run with its errors multiplied by a factor."""
+
+    @cached_property
+    def errors(self) -> Array:
+        """Return the error of each element. A run with slightly smaller errors picks the same rows, and shows them."""
+        near = self.shrunk(1 - _STEP)
+        with np.errstate(invalid="ignore"):
+            return (self.table - near) / _STEP if near.shape == self.table.shape else np.full(self.table.shape, np.inf)
 
 
 def row_axis(shape: Shape, batch: Sequence[int], count: int) -> int | None:
@@ -80,8 +92,8 @@ def measure(
         _Pool(*each, of_column, relative) for each in zip(exact, spread.reshape(exact.shape), deviation, strict=True)
     ]
     for run in sorted(runs, key=lambda run: run.amplitude):  # so that a new row is first seen with the least noise
-        for pool, rows in zip(pools, run.table, strict=True):
-            pool.add(rows, run.amplitude, run.draw)
+        for group, pool in enumerate(pools):
+            pool.add(run, group)
 
     def own_rows_first(arrays: list[Array]) -> Array:
         count = exact.shape[1]
@@ -184,7 +196,8 @@ class _Pool:
         self._new_in_run: list[slice] = []
         self._only_draw = np.full(len(own), -1)
 
-    def add(self, rows: Array, amplitude: float, draw: int) -> None:
+    def add(self, run: PerturbedTable, group: int) -> None:
+        rows, amplitude, draw = run.table[group], run.amplitude, run.draw
         used = shares(rows, self.values, _SAME_ROW * amplitude * self._deviation)
         # Of two candidates that fit, prefer one that every run has had, and then the nearer one.
         steady = self.sightings > len(self._new_in_run)
@@ -199,9 +212,13 @@ class _Pool:
         new = np.setdiff1d(np.arange(len(rows)), at)
         self._new_in_run.append(slice(len(self.values), len(self.values) + len(new)))
         sensitivity = np.maximum(self._of_column, self._relative * np.abs(budget.finite(rows[new])))
-        self.values = np.concatenate([self.values, rows[new]])
-        self.spread = np.concatenate([self.spread, math.hypot(1, amplitude) * sensitivity])
-        self._deviation = np.concatenate([self._deviation, math.sqrt(2) * sensitivity])
+        # A new candidate is the row without the run's errors, so that it is held as tightly as Paddle's own rows.
+        errors = run.errors[group][new] if new.size else rows[new]
+        is_known = (np.abs(errors) <= _OUTLIER * amplitude * sensitivity).all(1, keepdims=True)
+        spread = np.where(is_known, np.maximum(sensitivity, np.abs(errors) / amplitude), sensitivity)
+        self.values = np.concatenate([self.values, rows[new] - np.where(is_known, errors, 0)])
+        self.spread = np.concatenate([self.spread, np.where(is_known, 1, math.hypot(1, amplitude)) * spread])
+        self._deviation = np.concatenate([self._deviation, np.where(is_known, 1, math.sqrt(2)) * spread])
         self.sightings = np.concatenate([self.sightings, np.ones(len(new), int)])
         self._only_draw = np.concatenate([self._only_draw, np.full(len(new), draw)])
         self.places = np.concatenate([self.places, np.repeat(new[:, None], 2, 1)])

@@ -4,6 +4,7 @@ Rounding errors mostly cancel over many elements. An error that is small in each
 """
 
 import dataclasses
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -90,10 +91,13 @@ def slice_biases(error: Array, expected: Expected, precision: Precision) -> Iter
     weighted = Weighted(expected, precision)
     sigma = _scatter(expected, precision)
     reach = budget.deviations(precision, variation.runs, tests)
+    # Student's t allows for a deviation that came out too small by chance. The largest of an axis has not.
+    known_reach = budget.deviations(precision, math.inf, tests)
     for axis, correlated in enumerate(variation.correlated):
         if correlated.size:
             deviation = np.maximum(correlated, weighted.standard_error(sigma, axis))
-            yield SliceBias(axis, weighted.by_slice(error, axis), SIGMAS * precision.unit + reach * deviation)
+            limit = np.minimum(reach * deviation, known_reach * deviation.max(1, keepdims=True))
+            yield SliceBias(axis, weighted.by_slice(error, axis), SIGMAS * precision.unit + limit)
 
 
 def noise(error: Array, expected: Expected, precision: Precision) -> tuple[float, float]:

@@ -30,7 +30,7 @@ def with_extents(program: bytes, extents: Mapping[int, int], keeps_weights: bool
     def edit_type(described: dict[str, Any]) -> None:
         if pir.tensor_type(described):
             described["D"][1] = replaced(described["D"][1])
-        elif described.get("#") == "0.t_vec":
+        elif described.get("#") == pir.LIST:
             for element in described["D"]:
                 edit_type(element)
 

@@ -1,13 +1,11 @@
 """Data-flow analysis of a saved program, and slicing it into smaller programs."""
 
-import itertools
-import json
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from conformance.precision import is_float
 from conformance.program import pir
-from conformance.program.model import Node, Value, parse
+from conformance.program.model import Node, Program, Value, parse
 
 SHAPE_READERS = ("shape", "shape64", "numel")
 _MAY_CONVERT_TO_NOTHING = ("assign", "cast", "clip", "dropout", "pad3d", "scale", "share_data", "squeeze", "transpose")
@@ -17,18 +15,24 @@ class Flow:
     """Analyses the outermost block of a program. Ops are identified by their position in `nodes`."""
 
     def __init__(self, program: bytes) -> None:
-        self._document = json.loads(program)
         parsed = parse(program)
-        self.nodes = parsed.nodes
+        self.nodes, self.header = parsed.nodes, parsed.header
         self.feeds = {value.name: value for value in parsed.inputs}
         self.fetches = parsed.outputs
         self._defined_at = {value: at for at, node in enumerate(self.nodes) for value in node.outputs}
         self._last_use = {value: at for at, node in enumerate(self.nodes) for value in node.operands}
+        self._overwritten_at: dict[Value, list[int]] = {}
+        for at, node in enumerate(self.nodes):
+            for value in _overwritten_by(node):
+                self._overwritten_at.setdefault(value, []).append(at)
         self._free_number = 1 + max(value.number for node in parsed.walk() for value in node.outputs)
         self.varying = self._downstream(parsed.inputs, ())
         """The values that are not constant."""
         self.data = self._downstream(parsed.inputs, SHAPE_READERS)
         """The values that depend on the inputs' elements, and not on their shapes alone."""
+
+    def walk(self) -> Iterator[Node]:
+        return Program([], self.nodes, []).walk()
 
     def defined_at(self, value: Value) -> int:
         """Return the position of the op that computes `value`."""
@@ -77,12 +81,12 @@ class Flow:
         starts = dict(zip(block.inputs, node.inputs[1:], strict=False))
         numbers = {argument.number: start.number for argument, start in starts.items()}
         outputs = [starts.get(value, value) for value in block.outputs]
-        pir.ops_of(self._document)[:] = [
+        ops = [
             *(earlier.saved for earlier in self.nodes[:at]),
             *(pir.reading(inner.saved, numbers) for inner in block.nodes if inner.kind != "yield"),
             *(pir.fetch(column, value.saved, self._free_number + column) for column, value in enumerate(outputs)),
         ]
-        return json.dumps(self._document).encode()
+        return pir.program_of(ops, self.header)
 
     def used_results(self, at: int) -> list[Value]:
         """Return the results of op `at` that another op reads."""
@@ -93,16 +97,6 @@ class Flow:
         outermost = self.varying & self._defined_at.keys()
         live = (value for value in outermost if self._defined_at[value] <= at < self._last_use.get(value, -1))
         return sorted(live, key=lambda value: value.number)
-
-    def live_at_cuts(self, cuts: Iterable[int]) -> Iterator[list[Value]]:
-        """Yield `live_after` for each of `cuts`, which ascend, in one pass over the program."""
-        live: list[Value] = []
-        for start, at in itertools.pairwise([-1, *cuts]):
-            live += [
-                value for node in self.nodes[start + 1 : at + 1] for value in node.outputs if value in self.varying
-            ]
-            live = [value for value in live if self._last_use.get(value, -1) > at]
-            yield list(live)
 
     def cuts(self) -> Iterator[int]:
         """Yield the positions at which the program can be cut: after an op on data, with no list of tensors live."""
@@ -115,40 +109,28 @@ class Flow:
             if node.kind not in pir.FEEDS and self.data.intersection(results) and lists_live_until <= at:
                 yield at
 
-    def inside(self, belongs: Callable[[Node], bool]) -> set[int]:
-        """Return the positions after which data is on its way from one op of a group to another."""
-        positions: set[int] = set()
-        for at, node in enumerate(self.nodes):
-            for value in self.data.intersection(node.operands) if belongs(node) else ():
-                if value in self._defined_at and belongs(self.nodes[self._defined_at[value]]):
-                    positions.update(range(self._defined_at[value], at))
-        return positions
-
     def is_float_data(self, value: Value) -> bool:
         return value in self.data and is_float(value.dtype)
 
     def needed(self, outputs: Iterable[Value], inputs: Iterable[Value]) -> list[Node]:
         """Return the ops that compute `outputs` from `inputs`, in order."""
-        seen, waiting, positions = set(inputs), list(outputs), set()
+        given, waiting, positions = set(inputs), [(value, len(self.nodes)) for value in outputs], set[int]()
         while waiting:
-            if (value := waiting.pop()) not in seen:
-                seen.add(value)
-                if (at := self._defined_at[value]) not in positions:
-                    positions.add(at)
-                    waiting += self.nodes[at].operands
+            value, read_at = waiting.pop()
+            if value not in given:
+                writers = {self._defined_at[value], *(at for at in self._overwritten_at.get(value, ()) if at < read_at)}
+                waiting += [(operand, at) for at in writers - positions for operand in self.nodes[at].operands]
+                positions |= writers
         return [self.nodes[at] for at in sorted(positions)]
 
-    def part(self, outputs: Sequence[Value], inputs: Mapping[str, Value], any_shapes: bool = False) -> bytes:
-        """Return a saved program with a feed for each of `inputs`, the `needed` ops, and a fetch for each output.
-
-        With `any_shapes`, Paddle's executor accepts inputs of any extents, as its predictor does.
-        """
-        pir.ops_of(self._document)[:] = [
-            *(pir.feed(name, value.saved, any_shapes) for name, value in inputs.items()),
+    def part(self, outputs: Sequence[Value], inputs: Mapping[str, Value]) -> bytes:
+        """Return a saved program with a feed for each of `inputs`, the `needed` ops, and a fetch for each output."""
+        ops = [
+            *(pir.feed(name, value.saved) for name, value in inputs.items()),
             *(node.saved for node in self.needed(outputs, inputs.values())),
             *(pir.fetch(column, value.saved, self._free_number + column) for column, value in enumerate(outputs)),
         ]
-        return json.dumps(self._document).encode()
+        return pir.program_of(ops, self.header)
 
     def _downstream(self, start: Iterable[Value], barriers: Sequence[str]) -> set[Value]:
         """Return `start` and all that is computed from it, without passing through ops of the kinds in `barriers`."""
@@ -157,13 +139,17 @@ class Flow:
         def visit(nodes: Iterable[Node]) -> None:
             for node in nodes:
                 if node.kind not in barriers and reached.intersection(node.operands):
-                    reached.update(node.outputs)
+                    reached.update(node.outputs, _overwritten_by(node))
                     for block in node.blocks:
                         reached.update(block.inputs)
                         visit(block.nodes)
 
         visit(self.nodes)
         return reached
+
+
+def _overwritten_by(node: Node) -> list[Value]:
+    return [*filter(None, [node.overwrites]), *(value for block in node.blocks for value in block.overwritten())]
 
 
 def named(values: Iterable[Value]) -> dict[str, Value]:

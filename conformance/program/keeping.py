@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterator, Sequence
 from conformance.errors import BadInput
 from conformance.program import listing, pir
 from conformance.program.flow import Flow
-from conformance.program.model import Node, Program, parse
+from conformance.program.model import Node, Program, Value, parse
 
 MARK = "conformance_keep_fp32"
 
@@ -80,7 +80,7 @@ def _ops_by_name(flow: Flow) -> dict[str, list[Node]]:
         counts[node.saved["#"]] = counts.get(node.saved["#"], 0) + 1
         if not node.handles_lists:
             by_name[f"{node.kind}:{counts[node.saved['#']]}"] = [node]
-    for node in Program([], flow.nodes, []).walk():
+    for node in flow.walk():
         for name in dict.fromkeys((node.kind, node.kind.rstrip("_"), *_layer_names(node))):
             by_name.setdefault(name, []).append(node)
     return by_name
@@ -91,3 +91,12 @@ def _layer_names(node: Node) -> Iterator[str]:
     parts = list(filter(None, listing.layer_of(node).split("/")))
     for start in range(len(parts)):
         yield from ("/".join(parts[start:end]) for end in range(start + 1, len(parts) + 1))
+
+
+def narrow_values(flow: Flow) -> set[Value]:
+    """Return the values that an engine holds in the case's precision.
+
+    A value stays in fp32 if it comes from a weight or a kept op, and only kept ops read it.
+    """
+    narrow = [node for node in flow.walk() if not is_kept(node) and node.kind != "p"]
+    return {value for node in narrow for value in (*node.inputs, *node.outputs) if value}

@@ -7,7 +7,7 @@ import json
 import re
 from collections import ChainMap
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from conformance.errors import InvalidProgram
 from conformance.precision import Array, Shape
 from conformance.program import pir
 
-_BOOKKEEPING = ("struct_name", "op_callstack")
+BOOKKEEPING = ("struct_name", "op_callstack")
 WRITES_OUTSIDE = "writes_outside"
 """`read` sets this attribute of a control-flow op whose blocks overwrite a value that is not theirs."""
 
@@ -39,7 +39,7 @@ class Value:
     @property
     def is_list(self) -> bool:
         """Return whether a saved value is a list of a fixed number of tensors."""
-        return self.saved["TT"].get("#") == "0.t_vec"
+        return self.saved["TT"].get("#") == pir.LIST
 
     @property
     def number(self) -> int:
@@ -66,7 +66,7 @@ class Node:
 
     def __getitem__(self, attribute: str) -> Any:
         if attribute not in self.attributes:
-            names = ", ".join(name for name in self.attributes if name not in _BOOKKEEPING) or "none"
+            names = ", ".join(name for name in self.attributes if name not in BOOKKEEPING) or "none"
             raise MissingAttribute(
                 f"{self.kind} has no attribute {attribute!r}. Its attributes are: {names}. "
                 f"It has {len(self.inputs)} inputs, and Paddle passes some settings as inputs"
@@ -96,6 +96,12 @@ class Node:
         """Return whether this is one of the built-in ops that only pack tensors into a list, or unpack them."""
         return self.saved.get("#") in ("0.combine", "0.split", "0.slice")
 
+    def list_results(self, operands: list[Any]) -> list[Any]:
+        """Return the results of an op that `handles_lists`, with Python's lists for Paddle's."""
+        if self.kind == "combine":
+            return [operands]
+        return operands[0] if self.kind == "split" else [operands[0][self["index"]]]
+
     @property
     def is_standard(self) -> bool:
         """Return whether the op is from one of Paddle's ordinary dialects, and not a custom or engine op."""
@@ -108,6 +114,8 @@ class Program:
     nodes: list[Node]
     outputs: list[Value]
     output_names: list[str] = field(default_factory=list)
+    header: Any = None
+    """The version and kind of a saved program, as they stand in its JSON."""
 
     @property
     def parameters(self) -> list[Value]:
@@ -154,7 +162,8 @@ class Program:
 def parse(text: bytes) -> Program:
     """Return the program with one node for each saved op, including feeds, fetches and parameters."""
     try:
-        return _parse_block({"ops": pir.ops_of(json.loads(text))}, {0: None})
+        document = json.loads(text)
+        return replace(_parse_block({"ops": pir.ops_of(document)}, {0: None}), header=document.get("base_code"))
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise InvalidProgram(f"not a Paddle program in PIR JSON ({type(error).__name__}: {error})") from error
 
@@ -199,7 +208,7 @@ def _simplify(parsed: Program, weights: Mapping[str, Array], replacements: Chain
     for node in parsed.nodes:
         inputs = [replacements.get(value, value) for value in node.inputs]
         if node.handles_lists:
-            replacements.update(zip(node.outputs, _list_op_results(node, inputs), strict=True))
+            replacements.update(zip(node.outputs, node.list_results(inputs), strict=True))
         elif node.kind == "p":
             if not node.is_persistable:
                 node.outputs[0].constant = np.zeros([max(extent, 0) for extent in node.outputs[0].shape], "uint8")
@@ -220,14 +229,6 @@ def _simplify(parsed: Program, weights: Mapping[str, Array], replacements: Chain
             if target := node.overwrites:
                 replacements[target] = results[0]
     return program
-
-
-def _list_op_results(node: Node, inputs: list[Any]) -> list[Any]:
-    if node.kind == "combine":
-        return [inputs]
-    if node.kind == "split":
-        return inputs[0]
-    return [inputs[0][node["index"]]]
 
 
 def _value(result: dict[str, Any]) -> Value:

@@ -30,6 +30,8 @@ TYPES = {
 _DTYPES = {f"0.t_{short}": name for name, short in TYPES.items()}
 FEEDS = ("data", "feed")
 """The kinds of op that declare an input."""
+LIST, NOTHING = "0.t_vec", "NULL"
+"""The types of a list of a fixed number of tensors, and of an optional result that is not there."""
 
 
 def ops_of(document: dict[str, Any]) -> list[Op]:
@@ -82,7 +84,7 @@ def parameters(program: bytes) -> dict[str, Any]:
     return {op["A"][3]: tensor_type(op["O"]["TT"]) for op in saved}
 
 
-def retyped(program: bytes, dtype: str) -> bytes:
+def retyped(program: bytes, dtype: str, any_extents: bool = False) -> bytes:
     """Return the program with every float tensor in `dtype`. Attributes keep their own precision, as in Paddle."""
 
     def edit(entry: dict[str, Any]) -> dict[str, Any]:
@@ -90,27 +92,39 @@ def retyped(program: bytes, dtype: str) -> bytes:
             entry["#"] = f"0.t_{TYPES[dtype]}"
         elif entry.get("#") == "1.a_dtype" and "float" in entry["D"]:
             entry["D"] = dtype
+        elif entry.get("#") == "0.t_dtensor" and any_extents:
+            entry["D"][1] = [-1] * len(entry["D"][1])
         return entry
 
     return json.dumps(json.loads(program, object_hook=edit)).encode()
 
 
-def feed(name: str, result: dict[str, Any], any_shape: bool = False) -> Op:
+def program_of(ops: Sequence[Op], header: Mapping[str, Any]) -> bytes:
+    """Return a program of these ops. `header` is the `base_code` of the program that they come from."""
+    regions = [{"#": "region_0", "blocks": [{"#": "block_0", "args": [], "ops": ops}]}]
+    return json.dumps({"base_code": header, "program": {"regions": regions}}).encode()
+
+
+def parameter(name: str, result: dict[str, Any]) -> Op:
+    return {"#": "p", "A": [0, 1, 1, name], "O": result, "OA": [1, 1, 0], "DA": [], "QA": []}
+
+
+def feed(name: str, result: dict[str, Any]) -> Op:
     """Return an op that declares `result` as the input `name`."""
     dtype, shape = tensor_type(result["TT"]) or ("", ())
     attributes = {
         "name": {"#": "0.a_str", "D": name},
-        "shape": {"#": "1.a_intarray", "D": [-1] * len(shape) if any_shape else list(shape)},
+        "shape": {"#": "1.a_intarray", "D": list(shape)},
         "dtype": {"#": "1.a_dtype", "D": dtype},
         "place": {"#": "1.a_place", "D": [0, 0, ""]},
     }
-    return _make_op("1.data", attributes, [], result)
+    return make_op("1.data", attributes, [], result)
 
 
 def fetch(column: int, result: dict[str, Any], number: int) -> Op:
     """Return an op that makes `result` the output at `column`. `number` must not be in use by any value."""
     attributes = {"name": {"#": "0.a_str", "D": f"fetch_name_{column}"}, "col": {"#": "0.a_i32", "D": column}}
-    return _make_op("1.fetch", attributes, [result["%"]], {**result, "%": number})
+    return make_op("1.fetch", attributes, [result["%"]], {**result, "%": number})
 
 
 def reading(op: Op, numbers: Mapping[int, int]) -> Op:
@@ -188,12 +202,12 @@ def edited(program: bytes, attributes: Mapping[str, Any], shapes: Mapping[str, S
     return json.dumps(document).encode(), unused
 
 
-def _make_op(kind: str, attributes: Mapping[str, Any], operands: Sequence[int], result: dict[str, Any]) -> Op:
+def make_op(kind: str, attributes: Mapping[str, Any], operands: Sequence[int], *results: dict[str, Any]) -> Op:
     return {
         "#": kind,
         "A": [{"AT": value, "N": name} for name, value in attributes.items()],
         "I": [{"%": operand} for operand in operands],
-        "O": [result],
+        "O": list(results),
         "OA": [],
         "DA": [],
         "QA": [],

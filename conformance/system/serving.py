@@ -3,24 +3,29 @@
 import contextlib
 import ctypes
 import faulthandler
+import gc
 import importlib
 import os
 import resource
 import signal
 import socket
 import sys
+import time
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, NoReturn
 
 from conformance.errors import BadInput, CheckError, Crash, fatal_if_storage
+from conformance.system import messages
 
 DUMP_AND_DIE = signal.SIGUSR1
 """A worker that hangs gets this, so that its failure says where it was."""
 IN_DEBUGGER = "in debugger"
 """A worker sends this in place of an answer to ask that its time limit be lifted."""
 _PR_SET_PDEATHSIG = 1
+_LONG_CALL_SECONDS = 1.0
+"""After a call this long, a worker gives its free memory back. After a short one, that costs more than it is worth."""
 
 _to_caller: dict[int, Connection] = {}
 """The pipe of this process, by its id."""
@@ -48,7 +53,7 @@ def printed_so_far() -> int:
 def report_progress(state: Any) -> None:
     """Tell the caller how far the current call has come, in case it aborts or hangs next."""
     if pipe := _to_caller.get(os.getpid()):
-        pipe.send(Progress(state))
+        messages.send(pipe, Progress(state))
 
 
 def main(descriptor: int) -> None:
@@ -57,6 +62,7 @@ def main(descriptor: int) -> None:
     for name in sys.argv[1:]:
         with contextlib.suppress(Exception, SystemExit):  # the worker that needs it will say what is wrong
             importlib.import_module(name)
+    gc.freeze()  # or each worker's collector would go through all that was imported, again and again
     _serve(Connection(descriptor))
 
 
@@ -93,7 +99,7 @@ def _be_a_worker(pipe: Connection, post_mortem: bool) -> NoReturn:
 
     def lift_time_limit(event: str, arguments: Any) -> None:
         if event == "pdb.Pdb":
-            pipe.send(IN_DEBUGGER)
+            messages.send(pipe, IN_DEBUGGER)
 
     if not os.path.samestat(os.fstat(0), Path(os.devnull).stat()):  # only then can someone type into a debugger
         sys.addaudithook(lift_time_limit)
@@ -104,11 +110,19 @@ def _serve(pipe: Connection, post_mortem: bool = False) -> NoReturn:
     _to_caller[os.getpid()] = pipe
     while True:
         try:
-            function, args, kwargs = pipe.recv()
-            pipe.send((function(*args, **kwargs), None))
+            _answer(pipe)
         except (CheckError, BadInput) as error:
-            pipe.send((None, error))
+            messages.send(pipe, (None, error))
         except (Exception, SystemExit) as error:  # once the caller has gone, this cannot be sent, and the process ends
             if post_mortem:
                 importlib.import_module("pdb").post_mortem(error.__traceback__)
-            pipe.send((None, fatal_if_storage(error) or Crash.from_exception(error)))
+            messages.send(pipe, (None, fatal_if_storage(error) or Crash.from_exception(error)))
+
+
+def _answer(pipe: Connection) -> None:
+    function, args, kwargs = messages.receive(pipe)
+    started = time.process_time()
+    messages.send(pipe, (function(*args, **kwargs), None))
+    if time.process_time() > started + _LONG_CALL_SECONDS:
+        del args, kwargs
+        ctypes.CDLL(None).malloc_trim(0)

@@ -20,7 +20,7 @@ from pathlib import Path
 from typing import IO, Any, ParamSpec, TypeVar
 
 from conformance.errors import Death, FatalError, Finding
-from conformance.system import serving
+from conformance.system import messages, serving
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -76,7 +76,7 @@ class Worker:
         self._log.truncate(0)
         self._log.seek(0)  # the worker shares this offset
         with contextlib.suppress(ConnectionError):  # `_receive` reports a dead worker
-            self._pipe.send((function, args, kwargs))
+            messages.send(self._pipe, (function, args, kwargs))
         value, error = self._receive()
         if TERMINAL.attached:
             sys.stderr.write(self._read_log())
@@ -120,7 +120,7 @@ class Worker:
         try:
             limit: float | None = self.time_limit
             while self._pipe.poll(limit):
-                message = self._pipe.recv()
+                message = messages.receive(self._pipe)
                 if isinstance(message, serving.Progress):
                     self.progress = message.state
                 elif message == serving.IN_DEBUGGER:
@@ -176,14 +176,14 @@ class _Template:
     def fork(self, descriptors: Sequence[int], environment: Mapping[str, str]) -> int:
         """Start a worker with this stdin, stdout, stderr and pipe, and return its process id."""
         with self._talking():
-            self._pipe.send((serving.fork, (dict(environment), Path.cwd(), TERMINAL.post_mortem), {}))
+            messages.send(self._pipe, (serving.fork, (dict(environment), Path.cwd(), TERMINAL.post_mortem), {}))
             with socket.fromfd(self._pipe.fileno(), socket.AF_UNIX, socket.SOCK_STREAM) as channel:
                 socket.send_fds(channel, [b"!"], descriptors)
             return int(self._answer())
 
     def exit_code(self, pid: int) -> int:
         with contextlib.suppress(FatalError), self._talking():
-            self._pipe.send((os.waitpid, (pid, 0), {}))
+            messages.send(self._pipe, (os.waitpid, (pid, 0), {}))
             return os.waitstatus_to_exitcode(self._answer()[1])
         return -signal.SIGKILL  # a worker is killed with its template
 
@@ -211,7 +211,7 @@ class _Template:
     def _answer(self) -> Any:
         if not self._pipe.poll(_START_SECONDS):
             raise EOFError
-        value, error = self._pipe.recv()
+        value, error = messages.receive(self._pipe)
         if error:
             raise FatalError(f"no worker process can be started: {error}")
         return value

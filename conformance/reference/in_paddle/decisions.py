@@ -7,7 +7,7 @@ from collections import deque
 from dataclasses import dataclass
 
 from conformance.precision import is_float
-from conformance.program import keeping, pir
+from conformance.program import pir
 from conformance.program.flow import Flow
 from conformance.program.model import Node, Value
 from conformance.reference.in_paddle.traits import traits
@@ -82,8 +82,6 @@ class Decisions:
             node = flow.nodes[flow.defined_at(value)]
             ends_head = node.kind in pir.FEEDS or not flow.is_float_data(value) or traits(node).multiplies
             ends_head |= distance >= _LONGEST_TAIL
-            ends_head &= not node.blocks  # Paddle's loop overwrites its condition, so it must not run in both parts
-            ends_head &= not keeping.is_kept(node)  # the head's outputs count as rounded
             if value.dtype and ends_head and not self.origin(value).decided:
                 boundary.append(value)
             else:

@@ -9,7 +9,8 @@ import dataclasses
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
@@ -20,11 +21,13 @@ from conformance.oracle import budget, rows, sensitivity
 from conformance.oracle.expected import Expected
 from conformance.oracle.labels import Labels
 from conformance.precision import Array, Precision, is_float
-from conformance.program.flow import Flow, named
+from conformance.program.flow import Flow
 from conformance.program.model import Node, Value
 from conformance.reference.data import Reference
 from conformance.reference.in_paddle.decisions import Decisions
-from conformance.reference.in_paddle.perturbed import PerturbedProgram, moved
+from conformance.reference.in_paddle.interpreter import Interpreter, plainly
+from conformance.reference.in_paddle.one_op import REFUSALS
+from conformance.reference.in_paddle.rounding import Rounding
 from conformance.reference.in_paddle.traits import traits
 from conformance.system import limits
 
@@ -34,7 +37,6 @@ _ROW_PROBES = (4 / 3, 8 / 3)
 """The errors with which further candidate rows are sought, as multiples of what an engine's may be."""
 _STEP_PROBE = 4 * budget.DISCONTINUITY_PROBE
 """For an output that is quantized again. The noise of earlier quantize ops grows only with the root of the errors."""
-_FEW = 16
 _FP32_GAIN = 256.0
 _NEAR = 1e-3
 _FP32_MARGIN = 1.5
@@ -51,7 +53,9 @@ class _Runs:
     perturbed: list[Values] = dataclasses.field(default_factory=list)
     probes: list[tuple[Values, Values]] = dataclasses.field(default_factory=list)
     for_rows: list[tuple[float, int, Values]] = dataclasses.field(default_factory=list)
-    """Further runs, each with the size of its errors and the number of the perturbed run that they come from."""
+    """Further runs, each with the factor on its errors and the number of the perturbed run that they come from."""
+    amplified: list[Callable[[float], Values]] = dataclasses.field(default_factory=list)
+    """Where rows are picked, for each perturbed run a function that multiplies its errors."""
     labels: dict[Value, Labels] = dataclasses.field(default_factory=dict)
 
 
@@ -69,18 +73,18 @@ class Model:
         `is_record` says that the program is a fixed case of the matrix, whose ops are known to need no further margin.
         """
         self._is_record = is_record
-        self._weights, self._precision = weights, precision
+        self._precision = precision
         self._sets_in_order = sets_in_order
-        self._program = program
-        self._programs: list[PerturbedProgram] = []
+        self._flow = Flow(program)
+        self._exact = Interpreter(self._flow, weights)
+        self._quick = Interpreter(self._flow, weights, quick=True)
 
     @property
     def computed_in(self) -> str:
-        return min((each.computed_in for each in self._programs), default="float64")
+        return self._exact.computed_in
 
-    def run(self, feeds: Mapping[str, Array], amplitude: float = 0.0, seed: int = 0) -> list[Array]:
-        """Return the outputs, with every input, weight and result perturbed by up to `amplitude` rounding errors."""
-        return self._whole.run(self._perturbed(feeds, amplitude, seed), amplitude, seed)
+    def run(self, feeds: Mapping[str, Array]) -> list[Array]:
+        return self._exact.run(feeds)
 
     def expectations(self, feeds: Mapping[str, Array], seed: int) -> list[Expected]:
         runs = self._all_runs(feeds, seed)
@@ -93,32 +97,16 @@ class Model:
     # Running.
 
     @cached_property
-    def _whole(self) -> PerturbedProgram:
-        return self._load(self._program)
-
-    @cached_property
-    def _flow(self) -> Flow:
-        return Flow(self._program)
+    def _rounding(self) -> Rounding:
+        return Rounding(self._flow, self._precision)
 
     @cached_property
     def _decisions(self) -> Decisions:
         return Decisions(self._flow)
 
     @cached_property
-    def _boundary(self) -> dict[str, Value]:
-        return named(self._decisions.boundary())
-
-    @cached_property
-    def _head(self) -> PerturbedProgram:
-        return self._load(self._flow.part(list(self._boundary.values()), self._flow.feeds))
-
-    @cached_property
-    def _quick_head(self) -> PerturbedProgram:
-        return PerturbedProgram(self._head.program, self._weights, self._precision, quick=True)
-
-    @cached_property
-    def _tail(self) -> PerturbedProgram:
-        return self._load(self._flow.part(self._watched, self._boundary))
+    def _boundary(self) -> list[Value]:
+        return self._decisions.boundary()
 
     @cached_property
     def _argmaxes(self) -> dict[Value, Node]:
@@ -136,22 +124,10 @@ class Model:
         of_pickers = [self._flow.used_results(at)[0] for at in self._pickers]
         return list(dict.fromkeys([*self._flow.fetches, *of_argmaxes, *of_pickers]))
 
-    def _load(self, program: bytes) -> PerturbedProgram:
-        self._programs.append(PerturbedProgram(program, self._weights, self._precision))
-        return self._programs[-1]
-
-    def _perturbed(self, feeds: Mapping[str, Array], amplitude: float, seed: int) -> dict[str, Array]:
-        random, perturbed = np.random.default_rng(seed_of(seed, "inputs")), dict(feeds)
-        for name, array in feeds.items():
-            if is_float(array.dtype.name):
-                wide = array.astype(np.float64)
-                is_size = wide.size <= _FEW and wide.min(initial=_FEW) >= _FEW and not (wide % 1).any()  # an im_shape
-                perturbed[name] = wide if is_size else moved(wide, amplitude * self._precision.unit, random)
-        return perturbed
-
     def _finish(self, boundary: Sequence[Array], amplitude: float = 0.0, seed: int = 0) -> Values:
-        feeds = dict(zip(self._boundary, boundary, strict=True))
-        return dict(zip(self._watched, self._tail.run(feeds, amplitude, seed_of(seed, "tail")), strict=True))
+        around = self._rounding.of(amplitude, seed_of(seed, "tail")) if amplitude else plainly
+        known = dict(zip(self._boundary, boundary, strict=True))
+        return dict(zip(self._watched, self._exact.run({}, around, self._watched, known), strict=True))
 
     def _perturbing(
         self, feeds: Mapping[str, Array], exact: Sequence[Array], amplitude: float
@@ -162,19 +138,20 @@ class Model:
         float32's own are made larger first, and their effect is scaled back.
         """
         gain = _FP32_GAIN if self._precision == budget.FP32 else 1.0
-        with contextlib.suppress(RuntimeError, ValueError, OSError):  # the ways in which a kernel of Paddle refuses
-            plain = self._quick_head.run_once(feeds)
+        sizes: dict[Node, Any] = {}
+        with contextlib.suppress(*REFUSALS):
+            plain = self._quick.run(feeds, plainly, self._boundary)
             if all(map(_is_near, plain, exact)):
 
                 def quickly(seed: int) -> list[Array]:
-                    run = self._quick_head.run(self._perturbed(feeds, gain * amplitude, seed), gain * amplitude, seed)
+                    run = self._quick.run(feeds, self._rounding.of(gain * amplitude, seed, sizes), self._boundary)
                     return [_moved_alike(*arrays, 1 / gain) for arrays in zip(exact, plain, run, strict=True)]
 
                 return quickly
-        return lambda seed: self._head.run(self._perturbed(feeds, amplitude, seed), amplitude, seed)
+        return lambda seed: self._exact.run(feeds, self._rounding.of(amplitude, seed), self._boundary)
 
     def _all_runs(self, feeds: Mapping[str, Array], seed: int) -> _Runs:
-        boundary = self._head.run_once(feeds)
+        boundary = self._exact.run(feeds, plainly, self._boundary)
         runs = _Runs(self._finish(boundary))
         for index, value in enumerate(self._flow.fetches):
             limits.check_tensor(f"output {index}", runs.exact[value].shape)
@@ -189,7 +166,7 @@ class Model:
         if any(self._decisions.origin(value).requantized for value in wanted):
             probes.append(_STEP_PROBE)
 
-        def amplified(perturbed: Sequence[Array], factor: float, seed: int) -> Values:
+        def amplified(perturbed: Sequence[Array], seed: int, factor: float) -> Values:
             """Run the tail alone, with the head's errors multiplied by `factor`."""
             inputs = [_moved_alike(exact, exact, run, factor) for exact, run in zip(boundary, perturbed, strict=True)]
             return {
@@ -204,12 +181,13 @@ class Model:
                 if values[value].shape == runs.exact[value].shape:
                     labels.add(values[value], values[self._argmaxes[value].inputs[0]])
             runs.perturbed.append({value: values[value] for value in wanted})
+            again = partial(amplified, perturbed, run_seed)
             if number < PROBES and wanted - runs.labels.keys():
-                for probe in probes:
-                    runs.probes.append((amplified(perturbed, probe, run_seed), amplified(perturbed, -probe, run_seed)))
-            for multiple in _ROW_PROBES if self._pickers else ():
-                factor = multiple * budget.ENGINE_NOISE[self._precision.name]
-                runs.for_rows += [(factor, number, amplified(perturbed, each, run_seed)) for each in (factor, -factor)]
+                runs.probes += [(again(probe), again(-probe)) for probe in probes]
+            if self._pickers:
+                factors = [multiple * budget.ENGINE_NOISE[self._precision.name] for multiple in _ROW_PROBES]
+                runs.for_rows += [(each, number, again(each)) for factor in factors for each in (factor, -factor)]
+                runs.amplified.append(again)
         return runs
 
     # Measuring.
@@ -281,7 +259,11 @@ class Model:
         def table(run: Values) -> Array:
             return rows.table([run[value] for value in values], axes, batch)
 
-        tables = [rows.PerturbedTable(amplitude, draw, table(run)) for amplitude, draw, run in others]
+        def perturbed(factor: float, draw: int, run: Values) -> rows.PerturbedTable:
+            again = runs.amplified[draw]
+            return rows.PerturbedTable(abs(factor), draw, table(run), lambda share: table(again(share * factor)))
+
+        tables = [perturbed(*each) for each in others]
         layout = {"outputs": list(members), "axes": axes, "batch": batch}
         ordered = node.attributes.get("sorted", True) if is_sorting else self._sets_in_order
         measured = rows.measure(table(runs.exact), tables, self._precision, ordered, layout)
@@ -303,7 +285,7 @@ def answers(
     for feeds in runs:
         try:
             points.append(Point("", [], model.expectations(feeds, seed)))
-        except (RuntimeError, ValueError, OSError, IndexError) as error:  # the ways in which Paddle refuses
+        except REFUSALS as error:
             shapes = ", ".join(f"{name}={'x'.join(map(str, array.shape))}" for name, array in feeds.items())
             raise Finding("reference", f"at {shapes}: {gist_of(str(error))}") from error
     return Reference(b"", [], points, 0, model.computed_in).pack()

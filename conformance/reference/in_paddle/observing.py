@@ -1,30 +1,35 @@
-"""Shows a saved program's inner values and their shapes."""
+"""Shows a saved program's outputs, and the shapes of its inner values."""
 
 from collections.abc import Mapping, Sequence
 
-from conformance.oracle.budget import FP32
 from conformance.precision import Array, Shape
 from conformance.program.flow import Flow
-from conformance.reference.in_paddle.perturbed import PerturbedProgram
+from conformance.program.model import Node
+from conformance.reference.in_paddle.interpreter import Compute, Interpreter
+from conformance.reference.in_paddle.one_op import Data
 
 Runs = Sequence[Mapping[str, Array]]
 
 
 def outputs(program: bytes, weights: Mapping[str, Array], runs: Runs) -> list[list[Array]]:
     """Return Paddle's own outputs in each run."""
-    exact = PerturbedProgram(program, weights, FP32)
-    return [exact.run(feeds) for feeds in runs]
+    return list(map(Interpreter(Flow(program), weights).run, runs))
 
 
 def shapes(program: bytes, weights: Mapping[str, Array], runs: Runs) -> dict[int, list[Shape]]:
-    """Return the shape that each tensor outside a nested block has in each run, by its number."""
+    """Return the shape in each run of each tensor that is not constant or in a nested block, by its number."""
     flow = Flow(program)
-    exact = PerturbedProgram(program, weights, FP32, every_cut=True)
+    outermost = {value for node in flow.nodes for value in node.outputs} & flow.varying
     seen: dict[int, list[Shape]] = {}
+
+    def note(node: Node, operands: list[Data], compute: Compute) -> list[Data]:
+        results = compute(operands)
+        for value, result in zip(node.outputs, results, strict=True):
+            if value in outermost and not isinstance(result, list):
+                seen.setdefault(value.number, []).append(result.shape)
+        return results
+
+    interpreter = Interpreter(flow, weights)
     for feeds in runs:
-        exact.run(feeds)
-        for number, shape in exact.shapes.items():
-            seen.setdefault(number, []).append(shape)
-        for name, value in flow.feeds.items():
-            seen.setdefault(value.number, []).append(feeds[name].shape)
+        interpreter.run(feeds, note)
     return seen

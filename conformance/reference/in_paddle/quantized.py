@@ -10,15 +10,18 @@ from typing import Any
 
 from conformance.cases.lazy import paddle
 from conformance.program.quantized import FP8_LARGEST
+from conformance.reference.in_paddle import tracing
 
 
-def mend(block: Any) -> None:
-    """Rewrite the ops of a loaded block that the executor would get wrong."""
+def mend(program: Any) -> None:
+    """Rewrite the ops of a loaded program that the executor would get wrong."""
+    with tracing.static():
+        _mend(program.global_block())
+
+
+def _mend(block: Any) -> None:
     for op in block.ops:
         kind = op.name().removeprefix("pd_op.").rstrip("_")
-        if kind in ("if", "while"):
-            for inner in op.blocks():
-                mend(inner)
         if kind == "fake_channel_wise_quantize_abs_max":
             op.set_bool_attr("is_test", False)  # or it reads a scale that a saved program no longer holds
         if kind not in ("quantize_linear", "dequantize_linear"):

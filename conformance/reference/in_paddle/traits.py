@@ -1,13 +1,12 @@
 """What the budget of a model needs to know about each of its ops. It is read from the op's record."""
 
+import dataclasses
 from dataclasses import dataclass
 from functools import cache
 
 from conformance.cases import catalog
-from conformance.cases.record import Op
-from conformance.precision import is_float
+from conformance.cases.record import ErrorKind, Op, Picks
 from conformance.program.model import Node
-from conformance.reference.in_paddle import tracing
 
 
 @dataclass(frozen=True)
@@ -15,42 +14,31 @@ class Traits:
     """The defaults are those of an op that has no record."""
 
     recorded: bool = False
-    rounds: bool = True
-    sums: bool = False
-    multiplies: bool = False
-    """Whether its sums are of products, as in a convolution."""
-    samples: bool = False
-    """Whether it works out positions in an image, which it may round to fp32."""
+    error: ErrorKind = "rounded"
+    cancels: bool = False
     jumps: bool = False
-    picks: str | None = None
+    picks: Picks | None = None
     wrong_in_float64: bool = False
     quantizes: bool = False
-    cancels: bool = False
+
+    @property
+    def multiplies(self) -> bool:
+        return self.error in ("products", "sampled_products")
 
 
 def traits(node: Node) -> Traits:
     record = _records().get(node.kind.rstrip("_"))
     if record is None:
-        return Traits(rounds=not (node.handles_lists or node.blocks or node.kind == "yield"))
-    sums, samples = _declared(record)
-    if node.attributes.get("pooling_type") == "max":
-        return Traits(True, rounds=False)
-    matrices = sum(is_float(operand.dtype) and operand.rank >= 2 for operand in node.operands)
-    matrices += sum(len(operand.saved["TT"]["D"]) for operand in node.operands if operand.is_list)
+        return Traits(error="exact") if node.handles_lists or node.blocks else Traits()
+    return _of(record, *(form for form in record.forms if node.attributes.get(form[0]) == form[1]))
+
+
+@cache
+def _of(record: Op, *forms: tuple[str, object]) -> Traits:
     jumps = record.jumps or record.steps
-    rounds = not record.exact
-    return Traits(
-        recorded=True,
-        rounds=rounds,
-        sums=sums and rounds,
-        multiplies=sums and matrices >= 2,
-        samples=samples,
-        jumps=jumps,
-        picks=record.picks,
-        wrong_in_float64=record.wrong_in_float64,
-        quantizes=jumps and not {"int8", "fp8"}.isdisjoint(record.marks),
-        cancels=record.cancels,
-    )
+    quantizes = jumps and not {"int8", "fp8"}.isdisjoint(record.marks)
+    usual = Traits(True, record.error, record.cancels, jumps, record.picks, record.wrong_in_float64, quantizes)
+    return dataclasses.replace(usual, **{name: value for form in forms for name, value in record.forms[form].items()})
 
 
 @cache
@@ -59,11 +47,3 @@ def _records() -> dict[str, Op]:
     records = [record for record in catalog.load(()).ops.values() if record.picks or not record.deep]
     by_kind = {record.saved_as: record for record in reversed(records) if record.saved_as}  # the first one counts
     return by_kind | {record.name: record for record in records}
-
-
-@cache
-def _declared(record: Op) -> tuple[bool, bool]:
-    """Return whether the record declares a sum, and whether it declares positions in an image."""
-    subject = next(iter(catalog.load(()).subjects(record.name).values()))
-    setup, tensors = tracing.declarations(subject, "opt")
-    return bool(setup.terms), any(each.sampled or each.coordinate for each in tensors.values())
