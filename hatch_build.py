@@ -1,4 +1,4 @@
-"""Picks the dependencies for `CONFORMANCE_CUDA` (13 or 12) and `CONFORMANCE_PADDLE` (cpu or gpu).
+"""Picks the dependencies for `CONFORMANCE_CUDA` (13 or 12), `CONFORMANCE_PADDLE` and `CONFORMANCE_OPENCV`.
 
 An extra cannot do this. It can only add packages, and the alternatives overwrite each other's files.
 """
@@ -11,8 +11,9 @@ from hatchling.metadata.plugin.interface import MetadataHookInterface
 
 class Dependencies(MetadataHookInterface):
     def update(self, metadata: dict[str, Any]) -> None:
-        cuda, paddle = self._chosen("cuda", "13"), self._chosen("paddle", "cpu")
-        metadata["dependencies"] = [*self.config["dependencies"], *cuda["dependencies"], *paddle["dependencies"]]
+        cuda = self._chosen("cuda", "13")
+        tables = [self.config, cuda, self._chosen("paddle", "cpu"), self._chosen("opencv", "headless")]
+        metadata["dependencies"] = [each for table in tables for each in table["dependencies"]]
         metadata["optional-dependencies"] = {**self.config["extras"], **cuda["extras"]}
 
     def _chosen(self, table: str, default: str) -> dict[str, Any]:

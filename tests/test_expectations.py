@@ -156,6 +156,11 @@ def test_only_a_grid_sample_that_takes_the_nearest_pixel_has_ties(check, mode, k
     assert (model.expected[0].kind, model.result.outcome) == (kind, "passed")
 
 
+def test_probabilities_that_round_to_zero_are_no_bias(check):
+    layer = linear(64, 6000)
+    assert check(lambda x: F.softmax(layer(x) * 6.0), normal(40, 64)).result.outcome == "passed"
+
+
 def test_a_column_that_is_as_good_as_zero_says_nothing_of_what_a_pass_could_see(check):
     layer = linear(32, 6)
     layer.weight.set_value(layer.weight.numpy() * np.float32([1, 1, 1, 1, 1, 1e-6]))

@@ -74,3 +74,10 @@ def test_each_record_that_sums_or_interpolates_names_such_a_kind_of_error(record
             setup, tensors = tracing.declarations(next(iter(records.subjects(record.name).values())), "opt")
             samples = any(each.sampled or each.coordinate for each in tensors.values())
             assert (record.error != "rounded") == bool(setup.terms or samples), record.name
+
+
+def test_a_view_of_an_input_never_hangs_the_worker(workers, tmp_path):
+    model = saved_model.load(export.save(lambda x: x.reshape([6, -1]).flatten(), {"x": X}, tmp_path), workers.store)
+    for _ in range(100):
+        [[output]] = workers.store.call(observing.outputs, model.program, model.weights, [{"x": X}])
+        assert np.array_equal(output, X.ravel())

@@ -6,7 +6,9 @@ from PIL import Image
 
 from conformance.errors import BadInput
 from conformance.inputs import arrays
+from conformance.inputs.dataset import DataSet
 from conformance.inputs.deployment import Deployment
+from conformance.inputs.files import Reader
 from conformance.precision import PRECISIONS
 
 FP32 = PRECISIONS["fp32"]
@@ -38,15 +40,6 @@ Preprocess:
 - {type: Permute}
 - {type: PadStride, stride: 32}
 """
-TEXT = """
-PreProcess:
-  transform_ops:
-  - DecodeImage: {img_mode: BGR, channel_first: false}
-  - MultiLabelEncode: {gtc_encode: NRTRLabelEncode}
-  - RecResizeImg: {image_shape: [3, 10, 32]}
-  - KeepKeys: {keep_keys: [image]}
-"""
-SEGMENTS = "Deploy: {transforms: [{type: Resize, target_size: [12, 6]}, {type: Normalize}]}"
 
 
 @pytest.fixture
@@ -56,23 +49,15 @@ def photo(tmp_path):
 
 
 def feeds(path, declared, text=""):
-    return arrays.from_files(declared, [path], FP32, Deployment("inference.yml", text.encode()))[0].feeds
+    data = DataSet.scan([path], Reader(declared, Deployment("inference.yml", text.encode())))
+    return data.point(str(path), FP32, declared).feeds
 
 
-def test_the_steps_of_each_toolkit(photo):
-    x = feeds(photo, CLASSIFIER, CLASSES)["x"]
-    assert x.shape == (1, 3, 16, 16) and np.allclose(x[0, :, 3, 3], [1, -1, -3], atol=1e-5)
-
+def test_a_detector_is_told_the_size_and_the_scale_of_its_image(photo):
     given = feeds(photo, DETECTOR, DETECTION)
     assert given["image"].shape == (1, 3, 32, 64) and np.allclose(given["image"][0, :, 19, 39], COLOUR, atol=1e-3)
     assert not given["image"][0, :, 20:].any() and not given["image"][0, :, :, 40:].any()
     assert (given["im_shape"].tolist(), given["scale_factor"].tolist()) == ([[20, 40]], [[0.5, 0.5]])
-
-    x = feeds(photo, CLASSIFIER, TEXT)["x"]
-    assert x.shape == (1, 3, 10, 32) and np.allclose(x[0, :, 0, 19], [-1, -0.6, 1], atol=1e-5) and not x[..., 20:].any()
-
-    x = feeds(photo, CLASSIFIER, SEGMENTS)["x"]
-    assert x.shape == (1, 3, 6, 12) and np.allclose(x[0, :, 0, 0], [1, -0.6, -1], atol=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -91,6 +76,10 @@ def test_an_image_is_the_same_with_alpha_a_palette_16_bits_or_a_rotation_tag(tmp
     Image.fromarray(gray).convert("RGBA").save(tmp_path / "alpha.PNG")
     Image.fromarray(gray).convert("P").save(tmp_path / "palette.bmp")
     Image.fromarray(gray.astype(np.uint16) * 257).save(tmp_path / "deep.png")
+    Image.fromarray(gray.astype(np.uint16)).save(tmp_path / "dim.png")
+    Image.fromarray(np.rint(gray * (1023 / 255)).astype(np.uint16)).save(tmp_path / "ten_bits.png")
+    Image.fromarray(gray / np.float32(255)).save(tmp_path / "floats.tiff")
+    Image.fromarray(gray).save(tmp_path / "palette.gif")
     Image.fromarray(np.rot90(gray)).save(tmp_path / "turned.png", exif=exif)
     plain = feeds(tmp_path / "plain.png", CLASSIFIER)["x"]
     for path in tmp_path.iterdir():

@@ -49,7 +49,7 @@ def test_an_answer_near_zero_is_measured_against_the_models_other_answers():
     def judge(*scales):
         values = [np.linspace(1, 2, 64) * scale for scale in scales]
         expected = [Expected((64,), "float32", each, spread=each) for each in values]
-        points = [dataclasses.make_dataclass("Point", ["name", "outputs"])("opt", [each]) for each in expected]
+        points = [dataclasses.make_dataclass("Point", ["label", "outputs"])("opt", [each]) for each in expected]
         outputs = [[each * (1.1 if each.max() < 0.5 else 1)] for each in values]
         return compare(outputs, points, Arithmetic(FP32, max_error=0.02)).finding
 
@@ -231,7 +231,7 @@ def test_checksums_cover_what_a_sample_leaves_out(dtype):
     if dtype == "float32":
         values[3] = np.inf
     sample = blocks.sampled(Expected(values.shape, dtype, values, spread, choices=ties), 64, Arithmetic(FP32))
-    point = dataclasses.make_dataclass("Point", ["name", "outputs"])("opt", [sample])
+    point = dataclasses.make_dataclass("Point", ["label", "outputs"])("opt", [sample])
     right = (
         values * (1 + random.normal(0, FP32.unit, values.size)).astype(dtype) if spread is not None else values.copy()
     )

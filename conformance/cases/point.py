@@ -50,6 +50,16 @@ class Tensor:
             raise BadInput(f"NumPy {np.__version__} does not draw the same {self.name!r} as the reference's host did")
         return array
 
+    @property
+    def range(self) -> tuple[float, float]:
+        """Return the least and the greatest finite value."""
+        wide = self.array.astype(np.float32, copy=False)
+        low, high = float(wide.min(initial=np.inf)), float(wide.max(initial=-np.inf))
+        if np.isfinite([low, high]).all():
+            return low, high
+        finite = wide[np.isfinite(wide)]
+        return (float(finite.min()), float(finite.max())) if finite.size else (0.0, 0.0)
+
 
 @dataclass(frozen=True)
 class Point:
@@ -59,6 +69,16 @@ class Point:
     inputs: list[Tensor]
     outputs: list[Expected]
     """Empty until Paddle has computed them."""
+    file: str | None = None
+    """The user's file that the inputs come from."""
+
+    @property
+    def label(self) -> str:
+        return self.file or f"the {self.name} shape"
+
+    @property
+    def checksum(self) -> int:
+        return zlib.crc32(repr([tensor.checksum for tensor in self.inputs]).encode())
 
     @property
     def input_shapes(self) -> str:

@@ -3,7 +3,7 @@
 import dataclasses
 
 from conformance.cases.record import Invalid
-from conformance.checks import judging
+from conformance.checks import agreement, judging
 from conformance.checks.base import Check
 from conformance.checks.result import Result
 from conformance.errors import Crash, Finding, InvalidProgram, NotRun, Unreadable, Unsupported
@@ -22,10 +22,11 @@ def convert(run: CaseRun, result: Result) -> None:
     target, converted = run.target, run.converted
     if not supports(target, RunsOnCpu):
         raise NotRun(f"{run.target.name} has no graph that runs on a CPU")
-    outputs, dtypes = run.builder.call(target.evaluate, converted, run.feeds)
-    judging.check_output_dtypes(run, dtypes)
-    arithmetic = dataclasses.replace(run.arithmetic, accumulator=FP32)  # as on a CPU
-    judging.record(run, compare(outputs, run.reference.sequence, arithmetic), result)
+    with agreement.judged(run, result, on_gpu=False) as outputs:
+        outputs[:], dtypes = run.builder.call(target.evaluate, converted, run.feeds)
+        judging.check_output_dtypes(run, dtypes)
+        arithmetic = dataclasses.replace(run.arithmetic, accumulator=FP32)  # as on a CPU
+        judging.record(run, compare(outputs, run.reference.sequence, arithmetic), result)
     judging.check_precision(run, result)
     _count_transposes(run, result)
 

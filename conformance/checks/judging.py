@@ -2,8 +2,6 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-import numpy as np
-
 from conformance.cases.models import Model
 from conformance.checks.result import Coverage, Result
 from conformance.errors import Finding, NotRun
@@ -119,8 +117,7 @@ def _coverage(reference: Reference) -> Iterator[Coverage]:
     by_name = zip(*(point.inputs for point in reference.points), strict=True)
     is_drawn = any(tensor.seed for tensor in reference.points[0].inputs)
     for tensors in by_name:
-        finite = [array[np.isfinite(array)] for array in (each.array.astype(np.float32) for each in tensors)]
-        ends = [float(end) for array in finite if array.size for end in (array.min(), array.max())] or [0.0]
+        ends = [end for each in tensors for end in each.range]
         shapes = list(dict.fromkeys("x".join(map(str, each.shape)) or "scalar" for each in tensors))
         origin = "inner" if reference.left_out else "drawn" if is_drawn else "real"
         yield Coverage(tensors[0].name, origin, shapes, min(ends), max(ends))

@@ -6,7 +6,7 @@ import sys
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, get_args
 
-from msgspec import Meta
+from msgspec import Meta, to_builtins
 
 from conformance.cases.case import Case
 from conformance.cases.graphs.subjects import GeneratedGraph, Graph
@@ -34,6 +34,39 @@ class Coverage:
     shapes: list[str]
     low: float
     high: float
+
+
+@dataclass(frozen=True)
+class Example:
+    """One of the input files that agreed worst."""
+
+    file: str
+    is_same: bool
+    is_explained: bool
+    """Whether rounding explains its error."""
+    error_l2: Measure
+    answers: list[str]
+    """Paddle's, and then the target's."""
+    pictures: list[str]
+    """The image with each answer drawn, as JPEG files in base64. There is only one if they look alike."""
+
+
+@dataclass(frozen=True)
+class Agreement:
+    """How a model agreed with Paddle over a user's input files."""
+
+    task: str
+    inputs: Count
+    agreed: Count
+    budgeted: Count
+    """How many got the full budget."""
+    summary: str
+    worst: list[Example]
+    unread: list[str]
+    """Why each of the first files that could not be checked was not."""
+    unread_count: Count
+    passed_over: Count
+    assumed: str | None
 
 
 @dataclass
@@ -98,6 +131,7 @@ class Accuracy:
     visible_channel_error: Measure | None = None
     undecided: Measure | None = None
     inputs: list[Coverage] | None = None
+    agreement: Agreement | None = None
 
 
 @dataclass(kw_only=True)
@@ -201,7 +235,7 @@ class Result(InHistory, Engine, Accuracy, Trouble, Identity):
     def to_json(self) -> dict[str, Any]:
         """Return the fields that are not None."""
         fields = {name: value for name in _FIELDS if (value := getattr(self, name)) is not None}
-        return fields | ({"inputs": list(map(dataclasses.asdict, self.inputs))} if self.inputs else {})
+        return fields | {name: to_builtins(fields[name]) for name in ("inputs", "agreement") if name in fields}
 
 
 _FIELDS = [field.name for field in dataclasses.fields(Result)]

@@ -1,9 +1,10 @@
 """Finds where half precision harms a saved program. It runs in the reference worker.
 
-Paddle runs the program in float64, one op at a time. One harm is done to the results of some ops, and the effect on
+Paddle runs the program one op at a time. One harm is done to the results of some ops, and the effect on
 the outputs is measured. A group of ops that has an effect is halved, until single ops are left.
 """
 
+import contextlib
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -23,6 +24,8 @@ Runs = Sequence[Mapping[str, Array]]
 _NOTICEABLE = {"overflow": 4, "underflow": 4, "lost digits": 20}
 """In rounding errors, how far a harm to one op must move an output."""
 _MOST_TRIALS = 96
+_FITS_FLOAT32 = 1e15
+"""If no value is larger, the trials run in float32, where even its square fits."""
 
 
 @dataclass(frozen=True)
@@ -57,7 +60,7 @@ def survey(program: bytes, weights: Mapping[str, Array], runs: Runs, precision: 
     too_large = [number for number, largest in experiment.largest.items() if largest > precision.largest]
     candidates = {"overflow": too_large, "underflow": list(experiment.tiny), "lost digits": list(experiment.largest)}
     harms = [harm for kind, numbers in candidates.items() for harm in experiment.harms(kind, numbers)]
-    ideal = experiment.run(lambda array: array.astype(precision.storage).astype(array.dtype), experiment.largest)
+    ideal = experiment.run(lambda array: array.astype(precision.storage).astype(array.dtype), experiment.largest, runs)
     return Survey(harms, too_large, ideal, experiment.is_cut_short)
 
 
@@ -90,22 +93,28 @@ class _Experiment:
                     self.tiny[number] = float(np.median(small))
             return array
 
-        self._exact = self._altered(observe)
+        self._exact = self._altered(observe, runs)
+        if not only_largest and max(self.largest.values(), default=0) < _FITS_FLOAT32:
+            with contextlib.suppress(*REFUSALS):
+                quick = Interpreter(flow, weights, quick=True)
+                self._interpreter, self._exact = quick, list(map(quick.run, runs))
 
-    def _altered(self, alter: Callable[[int, Array], Array]) -> list[list[Array]]:
+    def _altered(self, alter: Callable[[int, Array], Array], runs: Runs) -> list[list[Array]]:
         """Return the outputs of each run. `alter` is given the number and the array of each value."""
 
         def around(node: Node, operands: list[Data], compute: Compute) -> list[Data]:
             results = zip(node.outputs, compute(operands), strict=True)
             return [each if isinstance(each, list) else alter(value.number, each) for value, each in results]
 
-        return [self._interpreter.run(feeds, around) for feeds in self._runs]
+        return [self._interpreter.run(feeds, around) for feeds in runs]
 
-    def run(self, harm: Callable[[Array], Array], numbers: Collection[int]) -> list[list[Array]] | None:
+    def run(self, harm: Callable[[Array], Array], numbers: Collection[int], runs: Runs) -> list[list[Array]] | None:
         """Return the outputs with the harm done to these values, or None if Paddle then refuses to go on."""
         try:
             with np.errstate(all="ignore"):
-                return self._altered(lambda number, array: np.asarray(harm(array)) if number in numbers else array)
+                return self._altered(
+                    lambda number, array: np.asarray(harm(array)) if number in numbers else array, runs
+                )
         except REFUSALS:  # as for an index that came from a NaN
             return None
 
@@ -114,14 +123,24 @@ class _Experiment:
         harm = {"overflow": self._overflowed, "underflow": self._underflowed, "lost digits": self._shortened}[kind]
         effects: dict[tuple[int, ...], float] = {}
 
+        def effect(group: Sequence[int], at: int) -> float:
+            runs = self.run(harm, set(group), self._runs[at : at + 1])
+            return self._effect(runs[0], self._exact[at], only_smooth=kind == "lost digits") if runs else math.inf
+
+        if not numbers:
+            return []
+        # The search has many trials, so it uses only the run that suffers most.
+        effects[tuple(numbers)], worst = max((effect(numbers, at), at) for at in range(len(self._runs)))
+
         def is_noticeable(group: Sequence[int]) -> bool:
             if len(effects) >= _MOST_TRIALS:
                 self.is_cut_short = True
                 return False
-            effects[tuple(group)] = self._effect(self.run(harm, set(group)), only_smooth=kind == "lost digits")
+            if tuple(group) not in effects:
+                effects[tuple(group)] = effect(group, worst)
             return effects[tuple(group)] > _NOTICEABLE[kind] * self._precision.unit
 
-        groups = culprits(numbers, is_noticeable) if numbers and is_noticeable(numbers) else ()
+        groups = culprits(numbers, is_noticeable) if is_noticeable(numbers) else ()
         sizes = self.tiny if kind == "underflow" else self.largest
         return [Harm(kind, group[0], sizes[group[0]], effects[tuple(group)]) for group in groups if len(group) == 1]
 
@@ -134,22 +153,16 @@ class _Experiment:
 
     def _shortened(self, array: Array) -> Array:
         """Round to the precision's digits, with no limit on the range, by Veltkamp's splitting."""
-        raised = array * (2.0 ** (53 - self._precision.bits) + 1)
+        raised = array * (2.0 ** (np.finfo(array.dtype).nmant + 1 - self._precision.bits) + 1)
         return np.where(np.isfinite(raised), raised - (raised - array), array)
 
-    def _effect(self, runs: list[list[Array]] | None, only_smooth: bool) -> float:
+    def _effect(self, outputs: list[Array], exact_outputs: list[Array], only_smooth: bool) -> float:
         """Return the largest relative L2 error of any output, or for integers the share that changed.
 
         Any rounding can tip a decision between near-ties, so `only_smooth` leaves out what depends on one.
         """
-        if runs is None:
-            return math.inf
-        effects = [0.0]
-        for outputs, exact_outputs in zip(runs, self._exact, strict=True):
-            for output, exact, is_smooth in zip(outputs, exact_outputs, self._is_smooth, strict=True):
-                if is_smooth or not only_smooth:
-                    effects.append(_distance(output, exact))
-        return max(effects)
+        pairs = zip(outputs, exact_outputs, self._is_smooth, strict=True)
+        return max((_distance(*pair) for *pair, is_smooth in pairs if is_smooth or not only_smooth), default=0.0)
 
 
 def _distance(output: Array, exact: Array) -> float:

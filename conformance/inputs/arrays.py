@@ -1,13 +1,9 @@
-"""Provides the inputs with which a model is checked, either drawn at random or read from the user's files."""
+"""Provides the inputs with which a model is checked, drawn at random or from the user's arrays."""
 
 import functools
 import math
 import re
-import tokenize
-import zipfile
-import zlib
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 
 import numpy as np
 
@@ -27,8 +23,6 @@ _DEFAULT_EXTENTS = (32, 64, 96)
 """The default min, opt and max of any other dynamic extent. Most detectors need multiples of 32."""
 _LARGEST_LEAST_EXTENT = 256
 _DESCRIBING = ("im_shape", "scale_factor")
-_IMAGE_SUFFIXES = (".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
-_DAMAGED_NPZ = (zipfile.BadZipFile, zlib.error, tokenize.TokenError, ValueError, EOFError, MemoryError, RuntimeError)
 
 
 class OtherExtents(BadInput):
@@ -60,19 +54,17 @@ def drawn(
 
     A detector's `im_shape` and `scale_factor` describe its image. `defaults` has shapes for inputs not in `given`.
     """
-    given = {name or _only_input(declared, "--shape"): shapes for name, shapes in given.items()}
-    _check_names(declared, given, "--shape")
-    wanted = {**(defaults or {}), **given}
-    profiles = {name: _profile(name, shape, wanted.get(name)) for name, (_, shape) in declared.items()}
-    describing = _describing(declared)
+    wanted = {**(defaults or {}), **profiles(declared, given)}
+    ends = {name: _profile(name, shape, wanted.get(name)) for name, (_, shape) in declared.items()}
+    described = describing(declared)
 
     def draw(name: str, index: int) -> Tensor:
         dtype, _ = declared[name]
-        shape = profiles[name][index]
+        shape = ends[name][index]
         tensor_seed = seed_of(seed, name, index)
-        if name in describing:
-            image_shape = profiles[_image_input(declared) or ""][index]
-            array = _description(name, image_shape[0], _image_size(image_shape))
+        if name in described:
+            image_shape = ends[image_input(declared) or ""][index]
+            array = description(name, image_shape[0], image_size(image_shape))
             return Tensor.holding(name, array.astype(precision.storage if is_float(dtype) else dtype))
         if is_float(dtype):
             return Tensor.generate(name, shape, precision.storage, normal(), tensor_seed)
@@ -80,7 +72,7 @@ def drawn(
         fill = integers(0, 2) if (low, end) == (0, 2) else functools.partial(_covering, low, end)
         return Tensor.generate(name, shape, dtype, fill, tensor_seed)
 
-    is_dynamic = any(low != high for name, (low, _, high) in profiles.items() if name not in describing)
+    is_dynamic = any(low != high for name, (low, _, high) in ends.items() if name not in described)
     profile_indices = {"min": 0, "opt": 1, "max": 2} if is_dynamic else {"opt": 1}
     return [Point(point, [draw(name, index) for name in declared], []) for point, index in profile_indices.items()]
 
@@ -107,7 +99,7 @@ def usual_shapes(declared: Declared, deployment: Deployment) -> dict[str, list[S
         if name in declared and len(shapes) == 3 and accepts(declared[name][1], shapes) and shapes[0]:
             smallest, optimal, largest = shapes
             usual[name] = [smallest, optimal, (min(largest[0], optimal[0] + 1), *optimal[1:])]
-    return usual if usual.keys() >= declared.keys() - _describing(declared) else {}
+    return usual if usual.keys() >= declared.keys() - describing(declared) else {}
 
 
 def accepts(declared_shape: Shape, shapes: Sequence[Shape]) -> bool:
@@ -119,31 +111,31 @@ def filled(shape: Shape, default: Shape) -> Shape:
     return tuple(extent if extent >= 0 else other for extent, other in zip(shape, default, strict=True))
 
 
-def _image_input(declared: Declared) -> str | None:
+def image_input(declared: Declared) -> str | None:
     candidates = [name for name, (_, shape) in declared.items() if len(shape) == 4]
     return candidates[0] if len(candidates) == 1 else None
 
 
-def _describing(declared: Declared) -> set[str]:
+def describing(declared: Declared) -> set[str]:
     """Return the inputs that only describe the model's image."""
     names = {name for name in _DESCRIBING if name in declared and declared[name][1][1:] in ((2,), (-1,))}
-    return names if _image_input(declared) else set()
+    return names if image_input(declared) else set()
 
 
-def _is_channels_last(shape: Shape) -> bool:
+def is_channels_last(shape: Shape) -> bool:
     return shape[3] in (1, 3) and shape[1] not in (1, 3)
 
 
-def _image_size(shape: Shape) -> Shape:
-    return shape[1:3] if _is_channels_last(shape) else shape[2:]
+def image_size(shape: Shape) -> Shape:
+    return shape[1:3] if is_channels_last(shape) else shape[2:]
 
 
-def _description(name: str, batch: int, size: Shape, scale: Sequence[float] = (1, 1)) -> Array:
+def description(name: str, batch: int, size: Shape, scale: Sequence[float] = (1, 1)) -> Array:
     return np.tile(np.array(scale if name == "scale_factor" else size, np.float32), (batch, 1))
 
 
-def _only_input(declared: Declared, source: str) -> str:
-    names = [name for name in declared if name not in _describing(declared)]
+def only_input(declared: Declared, source: str) -> str:
+    names = [name for name in declared if name not in describing(declared)]
     if len(names) != 1:
         raise BadInput(f"{source} must name its input, since the model has several: {', '.join(declared)}")
     return names[0]
@@ -171,67 +163,39 @@ def _default_shape(declared_shape: Shape, index: int, others: Shape = _DEFAULT_E
     return tuple(extents)
 
 
-def from_files(
-    declared: Declared,
-    files: Sequence[Path],
-    precision: Precision,
-    deployment: Deployment | None = None,
-    as_saved: Declared | None = None,
-) -> list[Point]:
-    """Read one run's inputs from each file. The engine is tuned for the first, and accepts the shapes of all.
-
-    `as_saved` are the model's own declarations, if `declared` allows more.
-    """
-    points = []
-    for index, path in enumerate(files):
-        point_name = "opt" if index == 0 else path.name
-        if path.suffix.lower() in _IMAGE_SUFFIXES:
-            arrays = _read_image(path, as_saved or declared, deployment or Deployment())
-        else:
-            arrays = _named(_read_arrays(path), declared, str(path))
-        points.append(from_arrays(declared, arrays, precision, str(path), point_name))
-    return points
+def relaxed(declared: Declared) -> Declared:
+    return {name: (dtype, (-1,) * len(shape)) for name, (dtype, shape) in declared.items()}
 
 
-def _named(arrays: dict[str, Array], declared: Declared, source: str) -> dict[str, Array]:
-    """Give the model's own names to arrays that were saved with none."""
-    if not arrays or list(arrays) != [f"arr_{index}" for index in range(len(arrays))] or "arr_0" in declared:
-        return arrays
-    names = list(declared) if len(arrays) == len(declared) else [_only_input(declared, source)]
-    return dict(zip(names, arrays.values(), strict=True)) if len(names) == len(arrays) else arrays
+def profiles(declared: Declared, given: Mapping[str, Sequence[Shape]]) -> dict[str, list[Shape]]:
+    """Return the min, opt and max of each input that `--shape` names."""
+    given = {name or only_input(declared, "--shape"): shapes for name, shapes in given.items()}
+    _check_names(declared, given, "--shape")
+    return {name: _profile(name, declared[name][1], shapes) for name, shapes in given.items()}
 
 
-def _read_image(path: Path, declared: Declared, deployment: Deployment) -> dict[str, Array]:
-    from conformance.inputs import images  # a GPU host that only reads bundles needs no imaging library
-
-    name = _image_input(declared)
-    if name is None or declared.keys() - _describing(declared) != {name}:
-        raise BadInput(f"{path} is an image, but the model's inputs are {', '.join(declared)}: pass an .npz")
-    shape = declared[name][1]
-    channels_last = _is_channels_last(shape)
-    picture = images.prepare(path, deployment, (shape[3 if channels_last else 1], *_image_size(shape)))
-    batch = max(shape[0], 1)
-    arrays = {each: _description(each, batch, picture.resized_to, picture.scale) for each in _describing(declared)}
-    pixels = picture.pixels if channels_last else picture.pixels.transpose(2, 0, 1)
-    return arrays | {name: np.stack([pixels] * batch)}
+def checked(declared: Declared, arrays: Mapping[str, Array], source: str) -> dict[str, Array]:
+    """Validate one run's inputs, and add those that only describe its image. `source` names them in messages."""
+    _check_names(declared, arrays, source)
+    if (image := arrays.get(image_input(declared) or "")) is not None and image.ndim == 4:
+        described = {name: description(name, len(image), image_size(image.shape)) for name in describing(declared)}
+        arrays = {**described, **arrays}
+    for name, (dtype, shape) in declared.items():
+        if name not in arrays:
+            raise BadInput(f"{source} lacks the input {name!r}")
+        _check_shape(f"in {source}, {name}", arrays[name].shape, shape)
+        if arrays[name].dtype.kind not in "biuf":
+            raise BadInput(f"{name} in {source} is {arrays[name].dtype}, and the model takes {dtype}")
+    return {name: arrays[name] for name in declared}
 
 
 def from_arrays(
     declared: Declared, arrays: Mapping[str, Array], precision: Precision, source: str, point: str = "opt"
 ) -> Point:
-    """Validate one run's inputs and round them to the case's dtype. `source` names them in error messages."""
-    _check_names(declared, arrays, source)
-    if (image := arrays.get(_image_input(declared) or "")) is not None and image.ndim == 4:
-        described = {name: _description(name, len(image), _image_size(image.shape)) for name in _describing(declared)}
-        arrays = {**described, **arrays}
+    """Validate one run's inputs and round them to the case's dtype."""
     tensors = []
-    for name, (dtype, shape) in declared.items():
-        if name not in arrays:
-            raise BadInput(f"{source} lacks the input {name!r}")
-        array = arrays[name]
-        _check_shape(name, array.shape, shape)
-        if array.dtype.kind not in "biuf":
-            raise BadInput(f"{name} in {source} is {array.dtype}, and the model takes {dtype}")
+    for name, array in checked(declared, arrays, source).items():
+        dtype = declared[name][0]
         with np.errstate(all="ignore"):
             converted = array.astype(precision.storage if is_float(dtype) else dtype, order="C")
         # A float may be rounded, but must not overflow. Any other value must stay exact.
@@ -240,24 +204,6 @@ def from_arrays(
             raise BadInput(f"{name} in {source} has values that {converted.dtype} cannot hold")
         tensors.append(Tensor.holding(name, converted))
     return Point(point, tensors, [])
-
-
-def _read_arrays(path: Path) -> dict[str, Array]:
-    try:
-        if path.suffix.lower() == ".npy":
-            mapped = np.lib.format.open_memmap(path, "r")
-            limits.check_tensor(str(path), mapped.shape)
-            return {"arr_0": np.array(mapped)}
-        with zipfile.ZipFile(path) as file:
-            for member in file.infolist():
-                limits.check_bytes(f"{member.filename} in {path}", member.file_size, limits.TENSOR_ELEMENTS * 8 + 256)
-        with np.load(path, allow_pickle=False) as arrays:
-            return {name: np.asarray(arrays[name]) for name in arrays}
-    except OSError as error:
-        raise BadInput(f"cannot read {path}: {error.strerror}") from None
-    except _DAMAGED_NPZ as error:
-        message = f"{path} is damaged, or not a file of plain arrays, as numpy.save or numpy.savez writes ({error})"
-        raise BadInput(message) from None
 
 
 def _check_names(declared: Declared, by_name: Mapping[str, object], source: str) -> None:
@@ -269,9 +215,11 @@ def _check_shape(name: str, shape: Shape, declared_shape: Shape) -> None:
     matches = len(shape) == len(declared_shape) and all(
         declared_extent in (extent, -1) for extent, declared_extent in zip(shape, declared_shape, strict=True)
     )
-    if not matches or 0 in shape:
+    if 0 in shape:
+        raise BadInput(f"{name} has an extent of 0, so there is nothing to compare")
+    if not matches:
         expected = _format_shape(declared_shape)
-        kind = OtherExtents if len(shape) == len(declared_shape) and 0 not in shape else BadInput
+        kind = OtherExtents if len(shape) == len(declared_shape) else BadInput
         raise kind(f"{name} cannot have the shape {_format_shape(shape)}: the model takes {expected}")
     limits.check_tensor(name, shape)
 

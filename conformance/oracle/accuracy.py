@@ -35,5 +35,13 @@ def scales(measured: Sequence[Measured], probabilities: Collection[int]) -> list
     return [max(each.size, least[each.output]) for each in measured]
 
 
+def too_large(where: str, error: float, limit: float, dtype: str) -> str:
+    return (
+        f"{where} differs from Paddle's by {percent(error)} (relative L2), and the limit is {percent(limit)}. Rounding "
+        f"to {dtype} explains that, but the answer is no longer the same. If it is close enough for you, raise "
+        "--max-error"
+    )
+
+
 def percent(share: float) -> str:
     return f"{float(f'{100 * share:.2g}'):g}%"

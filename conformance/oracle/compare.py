@@ -19,7 +19,7 @@ __all__ = ["Comparison", "ExpectedRun", "check_dtypes", "compare"]
 
 class ExpectedRun(Protocol):
     @property
-    def name(self) -> str: ...
+    def label(self) -> str: ...
 
     @property
     def outputs(self) -> Sequence[Expected]: ...
@@ -37,7 +37,7 @@ def compare(runs: Sequence[Sequence[Array]], points: Sequence[ExpectedRun], arit
     """Compare the outputs of each run with those of its point. Call `check_dtypes` first."""
     comparison = Comparison()
     for number, (outputs, point) in enumerate(zip(runs, points, strict=True)):
-        in_run = f" in run {number + 1} (the {point.name} shape)" if len(points) > 1 else ""
+        in_run = f" in run {number + 1} ({point.label})" if len(points) > 1 else ""
         for index, (output, expected) in enumerate(zip(outputs, point.outputs, strict=True)):
             where = f"output {index}{in_run}"
             if output.shape != expected.shape and not (expected.in_rows and output.ndim == len(expected.shape)):
@@ -66,9 +66,4 @@ def _test_accuracy(comparison: Comparison, arithmetic: Arithmetic) -> None:
     if {each.output for each, scale in scaled if each.size == scale} == {each.output for each, _ in scaled}:
         comparison.visible = {name: min(visible, limit + error) for name, visible in comparison.visible.items()}
     if error > limit:
-        comparison.flag(
-            "inaccurate",
-            f"{where} differs from Paddle's by {accuracy.percent(error)} (relative L2), and the limit is "
-            f"{accuracy.percent(limit)}. Rounding to {arithmetic.precision.name} explains that, but the answer is no "
-            "longer the same. If it is close enough for you, raise --max-error",
-        )
+        comparison.flag("inaccurate", accuracy.too_large(where, error, limit, arithmetic.precision.name))

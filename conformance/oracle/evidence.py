@@ -44,7 +44,7 @@ class Blind:
 
 @dataclass(frozen=True)
 class _Run:
-    name: str
+    label: str
     outputs: Sequence[Expected]
 
 

@@ -17,6 +17,8 @@ from conformance.precision import Array, Precision, is_float
 
 Probes = Sequence[tuple[Array, Array]]
 
+_LARGE = 2**20
+"""The changes of a larger output are kept in float32. Only changes below 1e-38 suffer."""
 _ONE_SIDED = 4.0
 """An element is at a discontinuity if a probe moves it this many times as far in one direction as in the other."""
 _FARTHEST_RUN = 2.5
@@ -55,21 +57,38 @@ def measure_discontinuous(exact: Array, pairs: Probes, precision: Precision, sin
     return whole.with_lean(_with_jumps(smooth, moves, precision, jumping), changes, precision)
 
 
-def measure_deep(
-    exact: Array, perturbed: Sequence[Array], pairs: Probes, precision: Precision, after_decision: bool
-) -> Expected:
-    """Measure a float output of a model. `after_decision` says that it depends on an op with a discontinuity."""
+class Smooth:
+    """Gathers the runs of a model's float output that depends on no decision. It keeps little of each."""
+
+    def __init__(self, exact: Array, precision: Precision) -> None:
+        self._exact, self._precision = exact, precision
+        self._changes: list[Array] = []
+        self._reach = np.zeros(())
+
+    def add(self, perturbed: Array) -> None:
+        moved = change(self._exact, perturbed, self._precision)
+        self._changes.append(moved.astype(np.float32) if moved.size > _LARGE else moved)
+
+    def add_probe(self, probed: Array) -> None:
+        self._reach = np.maximum(self._reach, np.abs(change(self._exact, probed, self._precision)))
+
+    def expectation(self) -> Expected:
+        spread = _with_kinks(_rms_over_runs(self._changes), self._reach)
+        return whole.with_variation(_expected(self._exact, spread, self._precision), self._changes, self._precision)
+
+
+def measure_decided(exact: Array, perturbed: Sequence[Array], pairs: Probes, precision: Precision) -> Expected:
+    """Measure a float output of a model that depends on an op with a discontinuity."""
     changes = [change(exact, run, precision) for run in perturbed]
     moves = [(change(exact, up, precision), change(exact, down, precision)) for up, down in pairs]
-    if after_decision and moves:
-        smooth = _expected(exact, _rms_over_runs(_smooth_parts(moves)), precision)
-        assert smooth.spread is not None
-        jumping = _jumping(smooth, moves, precision)
-        changes = [np.where(jumping, 0, each) for each in changes]
-        spread = np.where(jumping, smooth.spread, _with_kinks(_rms_over_runs(changes), moves))
-        expected = _with_jumps(_expected(exact, spread, precision), moves, precision, jumping)
-    else:
-        expected = _expected(exact, _with_kinks(_rms_over_runs(changes), moves), precision)
+    if not moves:
+        return whole.with_variation(_expected(exact, _rms_over_runs(changes), precision), changes, precision)
+    smooth = _expected(exact, _rms_over_runs(_smooth_parts(moves)), precision)
+    assert smooth.spread is not None
+    jumping = _jumping(smooth, moves, precision)
+    changes = [np.where(jumping, 0, each) for each in changes]
+    spread = np.where(jumping, smooth.spread, _with_kinks(_rms_over_runs(changes), _reach(moves)))
+    expected = _with_jumps(_expected(exact, spread, precision), moves, precision, jumping)
     return whole.with_variation(expected, changes, precision)
 
 
@@ -82,13 +101,13 @@ def measure_quantized(exact: Array, perturbed: Sequence[Array], pairs: Probes, p
     changes = [change(exact, run, precision) for run in perturbed]
     moves = [(change(exact, up, precision), change(exact, down, precision)) for up, down in pairs]
     if not moves:
-        return measure_deep(exact, perturbed, pairs, precision, after_decision=True)
+        return measure_decided(exact, perturbed, pairs, precision)
     usual, reach = np.median(np.abs(changes), 0), _reach(moves)
     smooth = _expected(exact, np.minimum(usual, _rms_over_runs(_smooth_parts(moves))), precision)
     jumping = _jumping(smooth, moves, precision) | _uneven(smooth, moves, precision)
     seldom = jumping & (reach > _NOISE_REACH * usual)
     changes = [np.where(seldom, 0, each) for each in changes]
-    spread = np.where(seldom, usual, _with_kinks(_rms_over_runs(changes), moves))
+    spread = np.where(seldom, usual, _with_kinks(_rms_over_runs(changes), reach))
     expected = _expected(exact, spread, precision)
     if (at := np.flatnonzero(seldom)).size:
         choices = Choices(at, expected.values[at].astype(np.float64), 2 * reach[at])
@@ -133,7 +152,7 @@ def _expected(exact: Array, spread: Array, precision: Precision) -> Expected:
 
 
 def _rms_over_runs(changes: Sequence[Array]) -> Array:
-    return np.sqrt(sum(each**2 for each in changes) / len(changes))
+    return np.sqrt(sum(np.square(each, dtype=np.float64) for each in changes) / len(changes))
 
 
 def _smooth_parts(moves: Probes) -> list[Array]:
@@ -148,9 +167,9 @@ def _reach(moves: Probes) -> Array:
     return reach
 
 
-def _with_kinks(spread: Array, moves: Probes) -> Array:
+def _with_kinks(spread: Array, reach: Array) -> Array:
     """Raise the spread of an element that only larger errors move, such as one that a ReLU has just cut off."""
-    return np.maximum(spread, _reach(moves) / (DISCONTINUITY_PROBE * _FARTHEST_RUN))
+    return np.maximum(spread, reach / (DISCONTINUITY_PROBE * _FARTHEST_RUN))
 
 
 def _jumping(smooth: Expected, moves: Probes, precision: Precision) -> Array:

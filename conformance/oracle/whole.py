@@ -16,6 +16,8 @@ from conformance.oracle.expected import Expected, Variation
 from conformance.precision import Array, Precision, is_float
 
 _MOST_SLICES = 2**16
+_FEW_STEPS = 16
+"""In halves of the dtype's smallest step. Above that, rounding up and down are about as common."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,9 @@ class Weighted:
         self._expected = expected
         self._values = budget.representable(expected)
         self._weights = 1 / budget.rounding(expected, precision)
+        if expected.variation:  # a softmax has many values that round to zero, which is a bias and yet no fault
+            is_lost = (self._values != 0) & (np.abs(self._values) < _FEW_STEPS * precision.unit * precision.smallest)
+            self._weights = np.where(is_lost, 0, self._weights)
         self._indices = list(budget.slices(expected)) if expected.variation else []
 
     def overall(self, error: Array) -> tuple[float, float]:

@@ -109,6 +109,14 @@ class Flow:
             if node.kind not in pir.FEEDS and self.data.intersection(results) and lists_live_until <= at:
                 yield at
 
+    def last_op(self, value: Value) -> Node:
+        """Return the op that computes `value`, looking through those that only move it about."""
+        node = self.nodes[self._defined_at[value]]
+        moves = node.kind.rstrip("_") in (*_MAY_CONVERT_TO_NOTHING, "reshape", "flatten", "unsqueeze")
+        if node.kind.rstrip("_") == "scale":  # saving a model adds one that multiplies by 1
+            moves = self.nodes[self._defined_at[node.inputs[1]]].attributes.get("value") == 1 and not node["bias"]
+        return self.last_op(node.inputs[0]) if moves else node
+
     def is_float_data(self, value: Value) -> bool:
         return value in self.data and is_float(value.dtype)
 
@@ -173,18 +181,3 @@ def chains_arithmetic(program: bytes) -> bool:
         else:
             computed.update(filter(flow.is_float_data, node.outputs))
     return False
-
-
-def sigmoid_outputs(program: bytes) -> frozenset[int]:
-    """Return the positions of the outputs that are a sigmoid's results, perhaps moved about."""
-    flow = Flow(program)
-
-    def is_sigmoid(value: Value) -> bool:
-        node = flow.nodes[flow.defined_at(value)]
-        kind = node.kind.rstrip("_")
-        if kind == "scale":  # saving a model adds one that multiplies by 1
-            factor = flow.nodes[flow.defined_at(node.inputs[1])].attributes.get("value")
-            return factor == 1 and not node["bias"] and is_sigmoid(node.inputs[0])
-        return is_sigmoid(node.inputs[0]) if kind in (*_MAY_CONVERT_TO_NOTHING, "reshape") else kind == "sigmoid"
-
-    return frozenset(index for index, value in enumerate(flow.fetches) if is_sigmoid(value))

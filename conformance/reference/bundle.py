@@ -1,6 +1,7 @@
 """Writes and reads bundles. A bundle holds references in one zip file, for a GPU host that has no Paddle."""
 
 import dataclasses
+import functools
 import hashlib
 import json
 import re
@@ -13,9 +14,12 @@ from typing import Any
 import numpy as np
 
 from conformance.cases.case import Subject
+from conformance.cases.data import Data, Facts
 from conformance.cases.models import Model
 from conformance.cases.point import Tensor
 from conformance.errors import BadInput, CheckError, Crash, FatalError, Finding, InvalidProgram, NotRun, Unsupported
+from conformance.inputs.dataset import DataSet
+from conformance.precision import PRECISIONS
 from conformance.reference import dependencies
 from conformance.reference.data import Reference
 from conformance.reference.store import paddle_version
@@ -23,7 +27,7 @@ from conformance.system import archive, limits, outputs
 from conformance.system.outputs import kinds
 
 FORMAT = 3
-"""Version 2 added `Manifest.dependencies`. Version 3 added `models`, `spares` and `weights`."""
+"""Version 2 added `Manifest.dependencies`. Version 3 added `models`, `spares`, `weights` and `inputs`."""
 SAMPLE = 8192
 """An output with more elements than this is stored as a sample of this size."""
 
@@ -55,6 +59,8 @@ class Manifest:
     """The cases that nobody asked for, and that are checked only if a run needs them."""
     weights: dict[str, dict[str, str]] = dataclasses.field(default_factory=dict)
     """For each case, the member that holds each of its large weights. A model's dtypes share them."""
+    inputs: dict[str, str] = dataclasses.field(default_factory=dict)
+    """For each case that has input files, the member that holds them. The rest of its `Data` is in `answers/CASE`."""
 
 
 Conversions = Mapping[tuple[str, str], bytes | CheckError]
@@ -84,8 +90,18 @@ def write(
                 weights = [_stored_apart(tensor, bundle, manifest, subject.id) for tensor in reference.weights]
                 packed = dataclasses.replace(reference, weights=weights).pack()
                 bundle.writestr(zipfile.ZipInfo(subject.id), packed, zipfile.ZIP_DEFLATED)
+                if isinstance(subject, Model) and subject.data:
+                    _write_data(subject.data, bundle, manifest, subject)
         document = json.dumps({"format": FORMAT, **dataclasses.asdict(manifest)})
         bundle.writestr(zipfile.ZipInfo(_MANIFEST), document, zipfile.ZIP_DEFLATED)
+
+
+def _write_data(data: Data, bundle: zipfile.ZipFile, manifest: Manifest, model: Model) -> None:
+    member = manifest.inputs[model.id] = f"inputs/{model.model}"
+    if member not in bundle.NameToInfo:
+        bundle.writestr(zipfile.ZipInfo(member), data.pack(), zipfile.ZIP_DEFLATED, compresslevel=1)
+    facts = Facts(**{each.name: getattr(data, each.name) for each in dataclasses.fields(Facts)})
+    bundle.writestr(zipfile.ZipInfo(f"answers/{model.id}"), archive.pack("answers", 1, facts), zipfile.ZIP_DEFLATED)
 
 
 def _stored_apart(tensor: Tensor, bundle: zipfile.ZipFile, manifest: Manifest, case: str) -> Tensor:
@@ -115,6 +131,7 @@ class Bundle:
         for case in self.manifest.definitions if fields["format"] < 3 else ():  # those have only the ids
             if match := re.fullmatch(r"model-(.+?)(?:\.part(\d+))?-(\w+)", case):
                 self.manifest.models[case] = match[1], match[3], int(match[2]) if match[2] else None
+        self._inputs: dict[str, DataSet] = {}
         self.paddle = self.manifest.paddle
         self.converters: Mapping[str, str | None] = self.manifest.converters
 
@@ -158,6 +175,17 @@ class Bundle:
                 return dataclasses.replace(reference, weights=weights)
         except BadInput as error:  # a damaged bundle is not a failure of the target, so it stops the run
             raise FatalError(str(error)) from error
+
+    def data(self, case: str) -> Data | None:
+        """Return the input files of a model's case, with Paddle's answers to them."""
+        if not (member := self.manifest.inputs.get(case)):
+            return None
+        with archive.reading(self.name):
+            facts = archive.convert(archive.unpack("answers", 1, self._zip.read(f"answers/{case}"), self.name), Facts)
+            if member not in self._inputs:
+                self._inputs[member] = DataSet.unpack(self._zip.read(member), self.name)
+            files, precision = self._inputs[member], PRECISIONS[self.manifest.models[case][1]]
+        return Data(**vars(facts), point=functools.partial(files.point, precision=precision), pack=files.pack)
 
     def legacy(self, subject: Subject) -> None:
         """Return None: only a conversion needs the `.pdmodel`, and the bundle holds the conversions."""

@@ -92,11 +92,15 @@ class PaddleStore:
         self.paddle = paddle_version()
         self.converters: Mapping[str, str | None] = {}
         self._folders = folders
-        self._seed = seed
+        self.seed = seed
         self._time_limit = time_limit
         self._worker = Worker(time_limit, {**_FLAGS, "FLAGS_enable_pir_api": "1"}, _USES)
         self._legacy_worker = Worker(time_limit, {**_FLAGS, "FLAGS_enable_pir_api": "0"}, _USES)
         self._graphs_drawn = 0
+
+    def another(self) -> "PaddleStore":
+        """Return a store like this one, with workers of its own."""
+        return PaddleStore(self._folders, self.seed, self._time_limit, self._custom_ops)
 
     def get(self, subject: Subject) -> Reference:
         if self.paddle is None:
@@ -108,7 +112,7 @@ class PaddleStore:
                 packed = self.call(calls.graph_reference, self._folders, subject, self._recipe(subject))
                 return Reference.unpack(packed, subject.id)
             assert subject.saved
-            return self.of_program(subject.saved, subject.precision, self._seed)
+            return self.of_program(subject.saved, subject.precision, self.seed)
         except Finding as finding:
             if not isinstance(subject, Model):
                 raise Finding("reference", f"Paddle gave no reference: {finding.summary}") from None
@@ -188,12 +192,12 @@ class PaddleStore:
 
     def _of_record(self, subject: OpSubject) -> Reference:
         def key() -> object:
-            return subject.id, subject.definition, self._seed, self.dependencies(subject)
+            return subject.id, subject.definition, self.seed, self.dependencies(subject)
 
         if reference := self._read(key()):
             return reference
         limit = self._time_limit * (_MODEL_TIME if "model" in subject.marks else 1)
-        arguments = self._folders, subject.name, subject.portable(), self._seed
+        arguments = self._folders, subject.name, subject.portable(), self.seed
         packed, files = self._call_in(self._worker, limit, calls.op_reference, *arguments)
         if files:
             outputs.write_to_cache(self._dependency_list(subject), json.dumps(files).encode())

@@ -12,6 +12,7 @@ import numpy as np
 
 from conformance.checks.result import OUTCOMES, Key, Result
 from conformance.explain import upstream
+from conformance.oracle.accuracy import percent
 from conformance.oracle.expected import KINDS
 from conformance.precision import DTYPES
 from conformance.report import summary
@@ -20,6 +21,7 @@ from conformance.results.history.gates import version_changes
 from conformance.results.history.timeline import Step, Timeline
 from conformance.results.migration import dtype_of
 from conformance.results.runs import Run
+from conformance.results.verdict import agreements
 from conformance.system import outputs, paths
 from conformance.system.outputs import kinds
 
@@ -45,6 +47,8 @@ def write(path: Path, found: Assessment, past: Timeline) -> None:
         run=run,
         summary=summary,
         sections=sections,
+        agreements=[each for each in agreements(run) if each[1].task != "none" or each[1].inputs > 1],
+        percent=percent,
         versions=version_changes(found.baseline, run) if found.baseline else [],
         causes=summary.causes_new_first(run, found),
         grid=_outcome_grid(found),
@@ -124,7 +128,7 @@ def _result_fields(result: Result, run: Run) -> dict[str, Any]:
     if (excess := len(reason) - _MAX_REASON_LENGTH) > 0:
         reason = f"{reason[:_MAX_REASON_LENGTH]}… ({excess:,} more characters are in the result file)"
     fields = result.to_json() | {"dtype": dtype_of(result)} | ({"reason": reason} if reason else {})
-    for name in ("anchors", "origins"):
+    for name in ("anchors", "origins", "agreement"):
         fields.pop(name, None)
     if result.outcome in ("failed", "known"):  # the page puts the reason back, so that it is held only once
         report = upstream.report(dataclasses.replace(result, reason=reason), run.environment)

@@ -5,7 +5,8 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from conformance.checks import registry
-from conformance.checks.result import Key, Result
+from conformance.checks.result import Agreement, Key, Result
+from conformance.oracle.accuracy import percent
 from conformance.results.runs import Run
 
 EXIT_STATUS = {"passed": 0, "partial": 0, "inconclusive": 1, "failed": 1, "incomplete": 1}
@@ -41,7 +42,8 @@ def decide(
     failures count as known.
     """
     failures = [*_failures(run, excused), *problems]
-    covers = tuple(coverage(run))
+    covers = (*agreement(run), *coverage(run))
+    without_evidence = [*without_evidence, *_unread(run)]
     if run.gaps and not (run.stopped_at_failure and failures):
         return Verdict("incomplete", (*run.gaps, *failures), covers)
     if failures:
@@ -51,6 +53,39 @@ def decide(
     if still_open := [*_unproved(run), *unproved]:
         return Verdict("partial", tuple(f"still unproved: {what}" for what in still_open), covers)
     return Verdict("passed", (), covers)
+
+
+def agreements(run: Run) -> list[tuple[Result, Agreement]]:
+    """Return how each model agreed over its input files: on the GPU, or else in `convert`."""
+    in_order = sorted(run.results.values(), key=lambda result: registry.position(result.check))
+    return list({(each.case, each.target): (each, each.agreement) for each in in_order if each.agreement}.values())
+
+
+def agreement(run: Run) -> Iterator[str]:
+    notes: dict[str, None] = {}
+    for result, found in agreements(run):
+        where = f"{result.case} on {result.target}" + (
+            "" if registry.needs_gpu(result.check) else ", converted and run on a CPU"
+        )
+        if found.task != "none" or found.inputs > 1:
+            names = [
+                f"{each.file} ({percent(each.error_l2)})" if found.task == "none" else each.file for each in found.worst
+            ]
+            yield f"{where}: {found.summary}" + (f"; the worst are {', '.join(names)}" if found.inputs > 1 else "")
+        if found.passed_over:
+            notes[
+                f"{count(found.passed_over, 'other file')} among the inputs had no image or array, and did not count"
+            ] = None
+        if found.assumed:
+            notes[f"for {result.model}, {found.assumed}: pass --preprocess"] = None
+    yield from notes
+
+
+def _unread(run: Run) -> Iterator[str]:
+    for found in {(result.model, found.unread_count): found for result, found in agreements(run)}.values():
+        yield from (f"an input was not checked: {reason}" for reason in found.unread)
+        if more := found.unread_count - len(found.unread):
+            yield f"{count(more, 'more input')} could not be checked"
 
 
 def coverage(run: Run) -> list[str]:

@@ -1,10 +1,14 @@
 """Writes the references of the selected jobs into a bundle."""
 
+import contextlib
 from collections.abc import Sequence
 from pathlib import Path
 
 from conformance.cases.case import Case, Subject
+from conformance.cases.data import Data
+from conformance.cases.models import Model
 from conformance.cases.ops import OpSubject
+from conformance.checks import agreement
 from conformance.checks.result import Result
 from conformance.errors import BadInput, CheckError, Finding
 from conformance.reference import bundle
@@ -15,6 +19,7 @@ from conformance.run.session import Session, sessions
 from conformance.stages.case_run import CaseRun, widest_arithmetic
 from conformance.system import outputs
 from conformance.system.outputs import kinds
+from conformance.targets.builtin import Builtin
 from conformance.targets.paddle2onnx import Paddle2Onnx
 
 _MODEL_SAMPLE = 2**20
@@ -57,6 +62,10 @@ def write(
         assert isinstance(store, PaddleStore)
         try:
             reference = store.get(subject)
+            if isinstance(subject, Model) and subject.data:
+                reference = _with_worst_inputs(
+                    CaseRun(session.workers, Builtin(selection.folders), Case(subject), reference), subject.data
+                )
         except Finding as finding:
             is_known = any(rule.symptom == "reference" and rule.selects(subject.id) for rule in selection.rules)
             if not (is_known or subject.is_excluded):
@@ -75,6 +84,15 @@ def write(
     with sessions(selection, path.parent, len(subjects)) as pool:
         bundle.write(path, manifest, pool.map(compute, subjects))
     return unexpected
+
+
+def _with_worst_inputs(run: CaseRun, data: Data) -> Reference:
+    """A GPU host cannot work out a budget, so the inputs that get one are those that agree worst in `convert`."""
+    if data.worst is None:
+        with contextlib.suppress(CheckError):  # a model that does not convert may still have an engine
+            agreement.survey(run, data, on_gpu=False)
+    agreement.give_full_budget(run, data)
+    return run.reference
 
 
 def conversion(run: CaseRun) -> tuple[tuple[str, str], bytes | CheckError]:

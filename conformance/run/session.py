@@ -156,6 +156,9 @@ class Session:
             if subject.saved and is_new and not self._selection.bundle:
                 self._progress(f"{subject.id}: checking at {subject.saved.input_shapes}")
             self._run = CaseRun(self.workers, job.target, job.case)
+            self._run.has_accuracy = "accuracy" in job.target.checks and "accuracy" in (
+                self._settings.checking.checks or ["accuracy"]
+            )
         return self._run
 
     def cancel(self) -> None:

@@ -12,6 +12,7 @@ from typing import Any
 from conformance.cases.record import TIERS
 from conformance.errors import BadInput
 from conformance.inputs.arrays import parse_shape
+from conformance.oracle import tasks
 from conformance.precision import PRECISIONS, Array, Shape
 from conformance.results.runs import parse_shard
 from conformance.targets.base import Target
@@ -162,7 +163,11 @@ class Models:
     paths: Sequence[Path] = ()
     dtypes: Sequence[str] = option((), "--dtype NAME", "the precision (default: fp32)", choices=PRECISIONS)
     shapes: Sequence[tuple[str, list[Shape]]] = option((), "--shape NAME=1x3x48x320", "or MIN:OPT:MAX", parse_shape)
-    inputs: Sequence[Path] = option((), "--inputs FILE", "an .npz, an .npy or an image", **_READ)
+    inputs: Sequence[Path] = option((), "--inputs PATH", "an image, .npy or .npz, or a folder or glob of them", **_READ)
+    preprocess: Path | None = option(
+        None, "--preprocess FILE", "an inference.yml, or a .py with preprocess(path)", **_READ
+    )
+    task: str | None = option(None, "--task NAME", "in whose terms answers are compared", choices=tasks.KINDS)
     arrays: Mapping[str, Array] | None = None
     """The inputs of one run, by name, in place of files."""
     onnx: Path | None = option(None, "--onnx FILE", "check this export of the model", **_READ)
@@ -178,6 +183,9 @@ class Checking:
     keep_fp32: Sequence[str] = option((), "--keep-fp32 NAME", "an op type, an op or a layer; or auto")
     max_error: float | None = option(
         None, "--max-error X", "the largest relative L2 error (in fp16: 0.02)", number(float, 0, above=True)
+    )
+    min_agreement: float | None = option(
+        None, "--min-agreement X", "the least share of inputs with Paddle's answer (default: 0.95)", number(float, 0, 1)
     )
     in_parts: bool = option(False, "--in-parts", "if some ops do not convert, check the parts between them")
     blame: bool = option(True, "--no-blame", "do not search for the op at fault")

@@ -10,7 +10,7 @@ import numpy as np
 
 from conformance.cases.case import Case, Subject
 from conformance.cases.models import Model
-from conformance.cases.point import FedProgram
+from conformance.cases.point import FedProgram, Point
 from conformance.errors import CheckError, Death, Finding, GpuLacksPrecision, NotRun
 from conformance.oracle.budget import DEEP_MARGIN, Arithmetic, default_accumulator
 from conformance.precision import INTEGERS
@@ -45,6 +45,16 @@ class CaseRun:
         self.loader = workers.loader(self.tf32_override)
         self._stages: dict[str, Any] = {"reference": reference} if reference else {}
         self.current_stage: str | None = None
+        self.status: str | None = None
+        """How far a long stage has come."""
+        self.has_accuracy = False
+        """Whether the run will also try the `accuracy` check of this case."""
+
+    def add_points(self, points: Sequence[Point]) -> None:
+        """Add runs to the reference. Their shapes must lie among those that it has."""
+        self._stages["reference"] = dataclasses.replace(self.reference, points=[*self.reference.points, *points])
+        for stage in ("run", "evidence"):
+            self._stages.pop(stage, None)
 
     @property
     def reference(self) -> Reference:
@@ -204,6 +214,8 @@ def widest_arithmetic(subject: Subject, reference: Reference) -> Arithmetic:
     """Return the arithmetic of the case, with the narrowest accumulator that any target may use."""
     margin = DEEP_MARGIN if subject.is_deep else 1.0
     limit = (subject.max_error, subject.probabilities) if isinstance(subject, Model) else ()
+    if isinstance(subject, Model) and subject.data and subject.data.pools_errors(reference.points[0].outputs):
+        limit = math.inf, subject.probabilities
     return Arithmetic(subject.precision, reference.terms, default_accumulator(subject.precision), margin, *limit)
 
 

@@ -1,6 +1,6 @@
 """Runs a converted graph in ONNX Runtime on the CPU. This tests the converter, and says nothing about TensorRT."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import onnx
@@ -19,6 +19,11 @@ _HALF_TYPES = (TensorProto.FLOAT16, TensorProto.BFLOAT16)
 
 def evaluate(converted: bytes, runs: Sequence[Feeds]) -> tuple[list[list[Array]], list[str]]:
     """Run the graph on each set of inputs. Return each run's outputs, and the dtypes that the graph gives them."""
+    run, dtypes = opened(converted)
+    return list(map(run, runs)), dtypes
+
+
+def opened(converted: bytes) -> tuple[Callable[[Feeds], list[Array]], list[str]]:
     model, dtypes = runnable(converted)
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL  # run the graph as written
@@ -30,8 +35,12 @@ def evaluate(converted: bytes, runs: Sequence[Feeds]) -> tuple[list[list[Array]]
         raise NotRun(f"ONNX Runtime lacks a kernel: {error}") from error
     input_names = [graph_input.name for graph_input in session.get_inputs()]
     names = [output.name for output in model.graph.output]
-    outputs = [session.run(names, {name: wide(feeds[name]) for name in input_names}) for feeds in runs]
-    return [padded.trimmed(dict(zip(names, arrays, strict=True))) for arrays in outputs], dtypes
+
+    def run(feeds: Feeds) -> list[Array]:
+        arrays = session.run(names, {name: wide(feeds[name]) for name in input_names})
+        return padded.trimmed(dict(zip(names, arrays, strict=True)))
+
+    return run, dtypes
 
 
 def runnable(converted: bytes) -> tuple[onnx.ModelProto, list[str]]:

@@ -16,6 +16,13 @@ class RunsOnCpu(Protocol):
         """Return the graph's outputs for each run, computed on the CPU, and the dtypes that the graph gives them."""
 
 
+class OpensOnCpu(Protocol):
+    """Without this, `evaluate` is called for each of a user's input files."""
+
+    def opened(self, converted: bytes) -> Callable[[Feeds], list[Array]]:
+        """Return a function that gives the graph's outputs for one run, on the CPU."""
+
+
 class ReportsPrecision(Protocol):
     """Without this, nothing shows that an fp16 or bf16 case did not run in fp32."""
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from conformance import __version__
@@ -27,6 +27,11 @@ class OnnxTarget(Target):
         from conformance.targets.onnx_cpu import evaluate
 
         return evaluate(converted, runs)
+
+    def opened(self, converted: bytes) -> Callable[[Feeds], list[Array]]:
+        from conformance.targets.onnx_cpu import opened
+
+        return opened(converted)[0]
 
     def as_onnx(self, converted: bytes, on_cpu: bool) -> Any:
         import onnx

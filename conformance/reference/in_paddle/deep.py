@@ -6,6 +6,7 @@ rounding error, so the budget follows how this very model passes errors on. docs
 
 import contextlib
 import dataclasses
+import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -32,13 +33,17 @@ from conformance.reference.in_paddle.traits import traits
 from conformance.system import limits
 
 PERTURBED_RUNS = 16
+"""With 8, Student's t would make the limit on 1,000 elements twice as wide. With 32, it would be a quarter narrower."""
 PROBES = 8
+"""A tie that half of all probes tip is missed once in 256 times."""
 _ROW_PROBES = (4 / 3, 8 / 3)
 """The errors with which further candidate rows are sought, as multiples of what an engine's may be."""
 _STEP_PROBE = 4 * budget.DISCONTINUITY_PROBE
 """For an output that is quantized again. The noise of earlier quantize ops grows only with the root of the errors."""
 _FP32_GAIN = 256.0
+"""Errors so much larger stand well above float32's own, and are still small enough to act linearly."""
 _NEAR = 1e-3
+"""A run that is so near the exact one passes errors on in the same way. Float32 is usually a thousand times nearer."""
 _FP32_MARGIN = 1.5
 """In fp32, an engine's kernel for one op can set the error of a whole output, and a program may have any op."""
 
@@ -57,6 +62,8 @@ class _Runs:
     amplified: list[Callable[[float], Values]] = dataclasses.field(default_factory=list)
     """Where rows are picked, for each perturbed run a function that multiplies its errors."""
     labels: dict[Value, Labels] = dataclasses.field(default_factory=dict)
+    smooth: dict[Value, sensitivity.Smooth] = dataclasses.field(default_factory=dict)
+    """These outputs are in none of the lists above."""
 
 
 class Model:
@@ -160,7 +167,10 @@ class Model:
         scale = 2.0 if self.computed_in == "float32" and self._precision == budget.FP32 else 1.0
         if self._precision == budget.FP32 and not self._is_record:
             scale *= _FP32_MARGIN
-        wanted = set(self._flow.fetches)
+        for value in self._flow.fetches:
+            if is_float(value.dtype) and runs.exact[value].size and not self._decisions.origin(value).decided:
+                runs.smooth[value] = sensitivity.Smooth(runs.exact[value], self._precision)
+        wanted = set(self._flow.fetches) - runs.smooth.keys()
         perturbed_head = self._perturbing(feeds, boundary, scale)
         probes = [budget.DISCONTINUITY_PROBE]
         if any(self._decisions.origin(value).requantized for value in wanted):
@@ -169,9 +179,10 @@ class Model:
         def amplified(perturbed: Sequence[Array], seed: int, factor: float) -> Values:
             """Run the tail alone, with the head's errors multiplied by `factor`."""
             inputs = [_moved_alike(exact, exact, run, factor) for exact, run in zip(boundary, perturbed, strict=True)]
-            return {
-                value: array for value, array in self._finish(inputs, factor * scale, seed).items() if value in wanted
-            }
+            return self._finish(inputs, factor * scale, seed)
+
+        def kept(values: Values) -> Values:
+            return {value: values[value] for value in wanted}
 
         for number in range(PERTURBED_RUNS):
             run_seed = seed_of(seed, number)
@@ -180,13 +191,18 @@ class Model:
             for value, labels in runs.labels.items():
                 if values[value].shape == runs.exact[value].shape:
                     labels.add(values[value], values[self._argmaxes[value].inputs[0]])
-            runs.perturbed.append({value: values[value] for value in wanted})
+            runs.perturbed.append(kept(values))
+            for value, smooth in runs.smooth.items():
+                smooth.add(values[value])
             again = partial(amplified, perturbed, run_seed)
-            if number < PROBES and wanted - runs.labels.keys():
-                runs.probes += [(again(probe), again(-probe)) for probe in probes]
+            for probe in probes if number < PROBES and {*self._flow.fetches} - runs.labels.keys() else ():
+                up, down = again(probe), again(-probe)
+                runs.probes.append((kept(up), kept(down)))
+                for (value, smooth), run in itertools.product(runs.smooth.items(), (up, down)):
+                    smooth.add_probe(run[value])
             if self._pickers:
                 factors = [multiple * budget.ENGINE_NOISE[self._precision.name] for multiple in _ROW_PROBES]
-                runs.for_rows += [(each, number, again(each)) for factor in factors for each in (factor, -factor)]
+                runs.for_rows += [(each, number, kept(again(each))) for factor in factors for each in (factor, -factor)]
                 runs.amplified.append(again)
         return runs
 
@@ -210,6 +226,8 @@ class Model:
         """Measure one output. A run in which it has another shape says nothing about its elements, and is left out."""
         if value in runs.labels:
             return runs.labels[value].expectation(self._precision)
+        if value in runs.smooth:
+            return runs.smooth[value].expectation()
         exact, origin = runs.exact[value], self._decisions.origin(value)
         perturbed = [run[value] for run in runs.perturbed if run[value].shape == exact.shape]
         probes = [(up[value], down[value]) for up, down in runs.probes]
@@ -225,7 +243,7 @@ class Model:
             raise ValueError(f"an output has shape {exact.shape}, and another one after any rounding error")
         if origin.only_quantized:
             return sensitivity.measure_quantized(exact, perturbed, probes, self._precision)
-        return sensitivity.measure_deep(exact, perturbed, probes, self._precision, origin.decided)
+        return sensitivity.measure_decided(exact, perturbed, probes, self._precision)
 
     def _as_rows(self, picker: int, runs: _Runs) -> dict[int, Expected]:
         """Return the expectations of the outputs that hold the rows which the op at `picker` picked."""

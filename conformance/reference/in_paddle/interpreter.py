@@ -109,8 +109,6 @@ class Interpreter:
     def _compute_in(self, dtype: str, node: Node, operands: list[Data]) -> list[Data]:
         if (node, dtype) not in self._programs:
             self._programs[node, dtype] = alone(node, self._used, dtype, self.flow.header)
-        if node.kind.endswith("_"):  # it writes into its operands
-            operands = [each.copy() if isinstance(each, np.ndarray) else each for each in operands]
         program, uses_onednn = self._programs[node, dtype], self._has_onednn and node.kind.endswith("conv2d")
         key = program, uses_onednn and tuple(each.shape for each in operands)
         if key not in self._loaded or program.has_growing_lists:

@@ -49,9 +49,9 @@ class OneOp:
             if isinstance(data, list):
                 tensors = variable.get_dense_tensor_array()
                 for each in data:
-                    tensors.append(self._sharing(paddle.base.core.DenseTensor(), each))
+                    tensors.append(self._filled(paddle.base.core.DenseTensor(), each))
             else:
-                self._sharing(variable.get_tensor(), data)
+                self._filled(variable.get_tensor(), data)
         fetched = self._executor.run([], False)._move_to_list()
         results = [list(map(np.asarray, each)) if isinstance(each, list) else np.asarray(each) for each in fetched]
         held = (*self._alone.inputs, *(f"{name}@fetch" for name in self._alone.outputs))
@@ -59,6 +59,7 @@ class OneOp:
             self._scope.var(name).get_tensor()._clear()
         return self._alone.results(results)
 
-    def _sharing(self, tensor: Any, array: Array) -> Any:
-        tensor.set(np.asarray(array, order="C"), self._cpu, True)
+    def _filled(self, tensor: Any, array: Array) -> Any:
+        # It must be a copy. Paddle frees tensors in a thread, which would wait for ever for Python's lock.
+        tensor.set(np.asarray(array, order="C"), self._cpu)
         return tensor

@@ -87,7 +87,7 @@ def _heartbeat(run: CaseRun, progress: Progress) -> Iterator[None]:
     def report() -> None:
         pause = _FIRST_PAUSE
         while not done.wait(pause):
-            doing = _STAGES.get(run.current_stage or "", "checking")
+            doing = run.status or _STAGES.get(run.current_stage or "", "checking")
             progress(f"{run.case.id}: {doing} ({time.monotonic() - started:.0f} s)")
             pause = min(2 * pause, _LONGEST_PAUSE)
 

@@ -68,8 +68,11 @@ class PreparedModels(Selection):
 
     def _check_settings(self) -> None:
         settings = self.settings
-        if settings.models.shapes and (settings.models.inputs or settings.models.arrays):
-            raise BadInput("pass --inputs or --shape, not both")
+        if settings.models.shapes and settings.models.arrays:
+            raise BadInput("pass arrays or shapes, not both")
+        of_files = settings.models.preprocess, settings.models.task, settings.checking.min_agreement
+        if any(each is not None for each in of_files) and not (settings.models.inputs or self.bundle):
+            raise BadInput("--preprocess, --task and --min-agreement need files of inputs: pass --inputs")
         if settings.checking.export and not any(isinstance(target, OnnxTarget) for target in self.targets):
             raise BadInput(f"{self.targets[0].name} makes no ONNX model, so there is nothing for --export to write")
         if not settings.checking.keep_fp32:
@@ -124,9 +127,12 @@ class PreparedModels(Selection):
 
     def _add_bundle(self, bundle: Bundle) -> None:
         settings, manifest = self.settings, bundle.manifest
-        inputs = (settings.models.shapes, settings.models.inputs, settings.models.arrays)
+        models = settings.models
+        inputs = (models.shapes, models.inputs, models.arrays, models.preprocess, models.task)
         if settings.models.paths[1:] or any(inputs) or settings.checking.write_bundle or settings.checking.in_parts:
-            raise BadInput("a bundle holds its models and their inputs: pass no other model, shape or inputs with it")
+            raise BadInput(
+                "a bundle holds its models and their inputs: pass no other model, shape, task or inputs with it"
+            )
         if not manifest.models:
             raise BadInput(f"{bundle.name} holds cases of the matrix: pass it to `conformance run --bundle`")
         if lacking := set(settings.models.dtypes) - {dtype for _, dtype, _ in manifest.models.values()}:
@@ -138,7 +144,7 @@ class PreparedModels(Selection):
                 by_model.setdefault((name, part), []).append(case)
             elif case not in manifest.spares:
                 self._add_unreadable(name, dtype, f"when the bundle was made, {manifest.failures[case]}", part)
-        sources = [FromBundle(held, bundle, settings.checking.max_error) for held in by_model.values()]
+        sources = [FromBundle(held, bundle, settings.checking) for held in by_model.values()]
         if self._ports and sources[1:]:
             raise BadInput(f"--onnx and --engine take one whole model, and {bundle.name} holds several")
         self._plugins.require_use([source.program for source in sources])

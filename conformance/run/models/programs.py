@@ -1,44 +1,33 @@
 """Makes the subjects of a saved model's cases: the model at its inputs, or its parts."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 
 from conformance.cases.case import Case
 from conformance.cases.models import Model
 from conformance.cases.point import FedProgram, Point, Tensor
 from conformance.errors import BadInput, Finding
 from conformance.explain import inner_values, parts
-from conformance.inputs import arrays, ranges
-from conformance.inputs.deployment import Deployment
+from conformance.inputs import arrays
 from conformance.precision import Precision, Shape
 from conformance.program import pir
 from conformance.program.model import parse
 from conformance.reference.saved_model import SavedModel
 from conformance.reference.store import PaddleStore
-from conformance.run.settings import Settings
 from conformance.stages.case_run import source_of
 from conformance.system import limits
 from conformance.system.workers import Worker
 from conformance.targets.base import Target
 
 
-def whole(
-    model: SavedModel,
-    precision: Precision,
-    settings: Settings,
-    seed: int,
-    store: PaddleStore,
-    exported_shapes: Mapping[str, Sequence[Shape]],
-) -> FedProgram:
-    """Return the model at its inputs. `exported_shapes` are those that the user's ONNX file or engine takes."""
+def whole(model: SavedModel, points_for: Callable[[arrays.Declared], list[Point]], store: PaddleStore) -> FedProgram:
+    """Return the model at its inputs. `points_for` gives those, for the model's declarations or for looser ones."""
     weights = [Tensor.holding(name, array) for name, array in model.weights.items()]
     try:
-        points = _points(model, model.inputs, precision, settings, seed, exported_shapes)
+        points = points_for(model.inputs)
     except arrays.OtherExtents as mismatch:
         # Older exports declare the size that they were traced at, and Paddle runs them at others too.
-        relaxed = {name: (dtype, (-1,) * len(shape)) for name, (dtype, shape) in model.inputs.items()}
-        defaults = default_shapes(model)
-        points = _points(model, relaxed, precision, settings, seed, {**defaults, **exported_shapes})
+        points = points_for(arrays.relaxed(model.inputs))
         try:
             return _with_true_shapes(FedProgram(model.program, weights, points), store)[0]
         except Finding:
@@ -46,10 +35,6 @@ def whole(
     for index, output in enumerate(parse(model.program).outputs):
         limits.check_tensor(f"output {index} of the model", tuple(max(extent, 1) for extent in output.shape))
     return FedProgram(model.program, weights, points, model.legacy)
-
-
-def default_shapes(model: SavedModel) -> dict[str, list[Shape]]:
-    return arrays.default_shapes(model.inputs, ranges.total_stride(model.program))
 
 
 def in_parts(
@@ -86,22 +71,3 @@ def _with_true_shapes(subject: FedProgram, store: PaddleStore) -> tuple[FedProgr
     """Return the subject with no static extent that Paddle's own run contradicts, and the shapes in that run."""
     shapes = inner_values.shapes(store, subject)
     return FedProgram(pir.with_shapes(subject.program, shapes), subject.weights, subject.points), shapes
-
-
-def _points(
-    model: SavedModel,
-    declared: arrays.Declared,
-    precision: Precision,
-    settings: Settings,
-    seed: int,
-    defaults: Mapping[str, Sequence[Shape]],
-) -> list[Point]:
-    deployment = Deployment(*model.deployment)
-    if settings.models.arrays is not None:
-        return [arrays.from_arrays(declared, settings.models.arrays, precision, "inputs")]
-    if settings.models.inputs:
-        return arrays.from_files(declared, settings.models.inputs, precision, deployment, model.inputs)
-    usual = {**default_shapes(model), **arrays.usual_shapes(model.inputs, deployment), **defaults}
-    return arrays.drawn(
-        declared, dict(settings.models.shapes), precision, seed, usual, ranges.integer_ranges(model.program)
-    )

@@ -3,25 +3,27 @@
 import contextlib
 import dataclasses
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Protocol
 
 from conformance.cases.case import Case
+from conformance.cases.data import FEW
 from conformance.cases.models import Model
 from conformance.errors import Finding
 from conformance.explain import keep_fp32
-from conformance.inputs import arrays
 from conformance.oracle.accuracy import usual_limit
-from conformance.precision import PRECISIONS, Shape
+from conformance.precision import PRECISIONS
 from conformance.program import keeping, quantized
-from conformance.program.model import parse
 from conformance.reference.bundle import Bundle
 from conformance.reference.saved_model import SavedModel
 from conformance.reference.store import PaddleStore
 from conformance.run.models import programs
+from conformance.run.models.model_inputs import ModelInputs
 from conformance.run.select.selection import Selection
+from conformance.run.settings import Checking
 from conformance.stages.case_run import CaseRun
 from conformance.stages.workers import Workers, new_worker
-from conformance.targets.exported import Ports, pair
+from conformance.targets.exported import Ports
 
 
 class ModelSource(Protocol):
@@ -48,19 +50,23 @@ class FromFiles:
     ) -> None:
         self.name, self.program = name, model.program
         self._model, self._selection, self._store, self._progress = model, selection, store, progress
-        self._shapes = _exported_shapes(model, exported)
+        self._inputs = ModelInputs(model, selection.settings, selection.seed, exported, store)
 
     def subjects(self, dtype: str, route: str | None) -> list[Model]:
         selection, settings, precision = self._selection, self._selection.settings, PRECISIONS[dtype]
-        subjects = [programs.whole(self._model, precision, settings, selection.seed, self._store, self._shapes)]
+        subjects = [programs.whole(self._model, partial(self._inputs.points, precision), self._store)]
         if settings.checking.in_parts:
             self._progress(f"{self.name}: looking for the parts that convert in {dtype}")
             with contextlib.closing(new_worker(settings.running.time_limit)) as worker:
                 subjects = programs.in_parts(subjects[0], precision, selection.targets, route, self._store, worker)
         limit = settings.checking.max_error or usual_limit(dtype, bool(quantized.formats(self.program)))
+        data = self._inputs.data(precision)
         models = [
-            Model(self.name, dtype, each, n if each.left_out else None, limit) for n, each in enumerate(subjects, 1)
+            Model(self.name, dtype, each, n if each.left_out else None, limit, None if each.left_out else data)
+            for n, each in enumerate(subjects, 1)
         ]
+        if subjects[0].left_out and data and (data.names[FEW:] or data.unread):
+            selection.unproved.append(f"most inputs of {self.name}, since its parts get only the extreme ones")
         is_half = precision.storage != "float32"
         return (
             [self._with_kept_ops(model, route) for model in models]
@@ -91,14 +97,16 @@ class FromFiles:
 
 
 class FromBundle:
-    def __init__(self, cases: Sequence[str], bundle: Bundle, max_error: float | None) -> None:
+    def __init__(self, cases: Sequence[str], bundle: Bundle, checking: Checking) -> None:
         """`cases` are the ids of one model or part, in each dtype that the bundle holds."""
         self._models = []
         for case in cases:
             name, dtype, part = bundle.manifest.models[case]
             saved = bundle.reference(case).saved
-            limit = max_error or usual_limit(dtype, bool(quantized.formats(saved.program)))
-            self._models.append(Model(name, dtype, saved, part, limit))
+            limit = checking.max_error or usual_limit(dtype, bool(quantized.formats(saved.program)))
+            if data := bundle.data(case):
+                data.least_agreement = checking.min_agreement
+            self._models.append(Model(name, dtype, saved, part, limit, data))
         self.name, self.program = name, self._models[0].saved.program
         self.usual_dtypes: Sequence[str] = [
             each.dtype for each in self._models if each.id not in bundle.manifest.spares
@@ -106,18 +114,3 @@ class FromBundle:
 
     def subjects(self, dtype: str, route: str | None) -> list[Model]:
         return [model for model in self._models if model.dtype == dtype]
-
-
-def _exported_shapes(model: SavedModel, exported: Sequence[Ports]) -> dict[str, list[Shape]]:
-    """Return default shapes of the model's inputs that its ONNX file or engine accepts."""
-    values = parse(model.program).inputs
-    defaults = programs.default_shapes(model)
-    shapes = {}
-    for ports in exported:
-        for own, at in (pair(ports.inputs, values, list(model.inputs)) or {}).items():
-            port, name = ports.inputs[own], values[at].name
-            if port.profile:
-                shapes[name] = list(port.profile)
-            elif port.shape and len(port.shape) == values[at].rank:
-                shapes[name] = [arrays.filled(port.shape, default) for default in defaults[name]]
-    return {name: profile for name, profile in shapes.items() if arrays.accepts(model.inputs[name][1], profile)}

@@ -1,0 +1,96 @@
+"""Chooses the inputs of one model: the user's files or arrays, or random ones."""
+
+import contextlib
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+
+from conformance.cases.data import Data
+from conformance.cases.point import Point
+from conformance.errors import BadInput, Finding
+from conformance.inputs import arrays, ranges
+from conformance.inputs.arrays import Declared
+from conformance.inputs.dataset import DataSet
+from conformance.inputs.deployment import Deployment
+from conformance.inputs.files import Reader
+from conformance.inputs.task import task_of
+from conformance.oracle.budget import FP32
+from conformance.precision import Precision, Shape
+from conformance.program.model import parse
+from conformance.reference.saved_model import SavedModel
+from conformance.reference.store import PaddleStore
+from conformance.run.settings import Settings
+from conformance.system import limits
+from conformance.targets.exported import Ports, pair
+
+Profiles = Mapping[str, Sequence[Shape]]
+
+
+class ModelInputs:
+    def __init__(
+        self, model: SavedModel, settings: Settings, seed: int, exported: Sequence[Ports], store: PaddleStore
+    ) -> None:
+        self._model, self._settings, self._seed, self._store = model, settings, seed, store
+        self._declared = model.inputs
+        self._defaults = arrays.default_shapes(self._declared, ranges.total_stride(model.program))
+        self._exported = self._exported_shapes(exported)
+        given = settings.models.preprocess
+        self._script = given if given and given.suffix.lower() == ".py" else None
+        is_own = given and not self._script
+        own = (str(given), limits.read(given, limits.TEXT_BYTES)) if given and is_own else model.deployment
+        self._deployment = Deployment(*own)
+        if is_own and not self._deployment.steps:
+            raise BadInput(f"--preprocess {given} lists no steps of preprocessing, as an inference.yml does")
+
+    def points(self, precision: Precision, declared: Declared) -> list[Point]:
+        asked = self._settings.models
+        if asked.arrays is not None:
+            return [arrays.from_arrays(declared, asked.arrays, precision, "inputs")]
+        if asked.inputs:
+            points = self._files.points(declared, arrays.profiles(declared, dict(asked.shapes)), precision)
+            together = self._files.together(precision) if self._takes_a_batch else None
+            return [*points, together] if together else points
+        usual = {**self._defaults, **arrays.usual_shapes(self._declared, self._deployment), **self._exported}
+        integers = ranges.integer_ranges(self._model.program)
+        return arrays.drawn(declared, dict(asked.shapes), precision, self._seed, usual, integers)
+
+    def data(self, precision: Precision) -> Data | None:
+        if not self._settings.models.inputs:
+            return None
+        data = self._files.data(precision, task_of(self._model.program, self._deployment, self._settings.models.task))
+        data.least_agreement = self._settings.checking.min_agreement
+        return data
+
+    @cached_property
+    def _profiles(self) -> Profiles:
+        """Return the shapes that the engine is known to take."""
+        return {**self._exported, **arrays.profiles(arrays.relaxed(self._declared), dict(self._settings.models.shapes))}
+
+    @cached_property
+    def _files(self) -> DataSet:
+        declared = dict(self._declared)
+        for name, (low, _, high) in self._profiles.items():
+            declared[name] = declared[name][0], tuple(a if a == b else -1 for a, b in zip(low, high, strict=True))
+        return DataSet.scan(self._settings.models.inputs, Reader(declared, self._deployment, self._script))
+
+    @cached_property
+    def _takes_a_batch(self) -> bool:
+        """Some detectors declare any batch, and run only one sample."""
+        together = self._files.together(FP32)
+        if together is None or any(not low[0] <= 2 <= high[0] for low, _, high in self._profiles.values()):
+            return False
+        with contextlib.suppress(Finding):
+            return bool(self._store.outputs(self._model.program, self._model.weights, [together.feeds]))
+        return False
+
+    def _exported_shapes(self, exported: Sequence[Ports]) -> dict[str, list[Shape]]:
+        """Return default shapes of the model's inputs that its ONNX file or engine accepts."""
+        values = parse(self._model.program).inputs if exported else []
+        shapes = {}
+        for ports in exported:
+            for own, at in (pair(ports.inputs, values, list(self._declared)) or {}).items():
+                port, name = ports.inputs[own], values[at].name
+                if port.profile:
+                    shapes[name] = list(port.profile)
+                elif port.shape and len(port.shape) == values[at].rank:
+                    shapes[name] = [arrays.filled(port.shape, default) for default in self._defaults[name]]
+        return {name: profile for name, profile in shapes.items() if arrays.accepts(self._declared[name][1], profile)}
