@@ -133,6 +133,12 @@ def test_a_file_that_cannot_be_read_is_named_and_the_others_are_checked(check):
     assert "cannot read the image photos/05.png" in text and "cannot read the image photos/06.png" in text
 
 
+def test_a_file_that_cannot_be_read_is_refused_if_no_check_compares_outputs(check, cli):
+    Path("photos/06.png").write_text("not an image")
+    status, text = cli("check", "colours", "--inputs=photos", "--checks=build")
+    assert status == 2 and "cannot read the image photos/06.png" in text
+
+
 def test_near_ties_that_flip_fail_only_below_the_least_agreement(check):
     Path("ties").mkdir()
     for number in range(20):  # fp16 cannot tell the two means apart, and then takes the first

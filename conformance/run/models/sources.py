@@ -9,7 +9,7 @@ from typing import Protocol
 from conformance.cases.case import Case
 from conformance.cases.data import FEW
 from conformance.cases.models import Model
-from conformance.errors import Finding
+from conformance.errors import BadInput, Finding
 from conformance.explain import keep_fp32
 from conformance.oracle.accuracy import usual_limit
 from conformance.precision import PRECISIONS
@@ -65,7 +65,10 @@ class FromFiles:
             Model(self.name, dtype, each, n if each.left_out else None, limit, None if each.left_out else data)
             for n, each in enumerate(subjects, 1)
         ]
-        if subjects[0].left_out and data and (data.names[FEW:] or data.unread):
+        compares = {"convert", "accuracy"}.intersection(settings.checking.checks or ["convert"])
+        if data and data.unread and (subjects[0].left_out or not compares):  # no result would name the file
+            raise BadInput(next(iter(data.unread.values())))
+        if subjects[0].left_out and data and data.names[FEW:]:
             selection.unproved.append(f"most inputs of {self.name}, since its parts get only the extreme ones")
         is_half = precision.storage != "float32"
         return (
