@@ -48,6 +48,8 @@ PRECISIONS = {
 FLOATS = ("fp32", "fp16", "bf16")
 """TF32 differs from fp32 only in ops that multiply matrices."""
 INTEGERS = ("int32", "int64")
+MOST_AXES = 8
+"""Of a tensor in TensorRT. An input of so few integers may give a shape."""
 DTYPES = (*PRECISIONS, *INTEGERS, "bool")
 """Every dtype that a case can have. Any floats in an integer or bool case are fp32."""
 

@@ -1,19 +1,26 @@
 """Converts the ops of one block, each with its registered converter."""
 
 import contextlib
+import copy
+import dataclasses
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any
 
-from conformance.convert import kinds, layout, padding, registry
+from conformance.convert import counting, layout, padded_ops, padding, registry
 from conformance.convert.branches import join_branches
 from conformance.convert.graph import Graph
 from conformance.convert.registry import Converter, converters
+from conformance.convert.sizes import Axis, Size
 from conformance.convert.term import Term
 from conformance.errors import Unsupported
 from conformance.program import keeping
 from conformance.program.flow import SHAPE_READERS
-from conformance.program.model import Node, Program
+from conformance.program.model import Node, Program, Value
 
 _MOVES = ("assign", "reshape", "transpose", "unsqueeze")
 """The layout pass adds these. Between two ops that are kept in fp32, they must not round."""
+_READ_NO_ELEMENTS = (*SHAPE_READERS, "array_length")
 
 
 def convert_block(graph: Graph, program: Program, route: str = "lowered") -> None:
@@ -32,23 +39,89 @@ def convert_block(graph: Graph, program: Program, route: str = "lowered") -> Non
             graph.terms.update({value: Term(graph, value.name, graph.dtype(value) or "bool") for value in node.outputs})
 
 
+def results_of(graph: Graph, block: Program, arguments: Sequence[Value] = ()) -> list[Value]:
+    """Convert a copy of the block, so that it can be converted again. Raise if any of its ops is refused."""
+    shared = [*block.captured(), *(node.saved for node in block.walk())]
+    block = copy.deepcopy(block, {id(each): each for each in shared})
+    for argument, value in zip(block.inputs, arguments, strict=True):
+        bind(graph, argument, value)
+    earlier, graph.refusals = graph.refusals, Counter()
+    try:
+        convert_block(graph, block)
+        if graph.refusals:
+            raise Unsupported("; ".join(graph.refusals))
+    finally:
+        graph.refusals = earlier
+    return block.outputs
+
+
+def bind(graph: Graph, value: Value, source: Value) -> Term:
+    """Make `value` another name for `source`, and return its tensor."""
+    facts = graph.facts[value] = dataclasses.replace(graph.about(source))
+    if facts.items is None:
+        facts.sizes = counting.sizes_of(graph, source) if "int" in source.dtype else None
+        is_like = value.rank == source.rank and not facts.is_unset
+        declared = [-1 if number in facts.padded else extent for number, extent in enumerate(value.shape)]
+        value.shape = tuple(map(_known, source.shape, declared)) if is_like else source.shape
+        value.dtype = source.dtype
+    graph.terms[value] = graph.term(source if facts.items is None else 0)
+    return graph.terms[value]
+
+
+def _known(extent: int, otherwise: int) -> int:
+    return extent if extent >= 0 else otherwise
+
+
+def emit(graph: Graph, kind: str, inputs: Sequence[Any], like: Value, rank: int, **attributes: Any) -> Value:
+    """Convert an op that is not in the program, and return its result. That has the dtype of `like`."""
+    result = Value(kind, like.dtype, (-1,) * rank)
+    _convert(graph, Node(kind, list(inputs), [result], attributes), converters()[kind])
+    return result
+
+
+@contextlib.contextmanager
+def trial(graph: Graph, nested: bool = False) -> Iterator[None]:
+    """Convert something only to learn about it. Unless its tensors are used, they are left out of the engine."""
+    exceeded = list(graph.exceeded)
+    graph.depth += nested
+    try:
+        yield
+    finally:
+        graph.depth -= nested
+        graph.exceeded = exceeded
+
+
 def _convert(graph: Graph, node: Node, convert: Converter) -> None:
     """Convert one node. Arithmetic on shapes stays in fp32, because fp16 cannot count past 2,048."""
     computed = [value for value in node.operands if value.constant is None]
     is_shape_arithmetic = bool(computed) and all(value in graph.measures for value in computed) and not node.blocks
     is_shape_arithmetic &= all(value.rank <= 1 and -1 not in value.shape for value in node.outputs)
-    count = padding.count_of_results(graph, node)
     is_added_move = not node.saved and node.kind in _MOVES and node.inputs[0] in graph.unrounded
     is_kept = keeping.is_kept(node) or is_added_move
+    varies = node.kind not in _READ_NO_ELEMENTS and any(graph.about(value).varies for value in computed)
+    for value in node.outputs:
+        graph.about(value).varies = varies
+
+    def plainly(node: Node) -> Sequence[Term]:
+        return registry.checked(convert(graph, node), convert)
+
     with graph.in_fp32(node.operands) if is_shape_arithmetic or is_kept else contextlib.nullcontext():
-        results = zip(node.outputs, registry.checked(convert(graph, node), convert), strict=False)
-        terms = {value: term.to(graph.dtype(value)) for value, term in results}
+        results = zip(node.outputs, padded_ops.converted(graph, node, plainly), strict=False)
+        terms = {value: term.to(graph.dtype(value) or term.dtype) for value, term in results}
     graph.measures.update(terms if is_shape_arithmetic or node.kind in SHAPE_READERS else {})
     graph.unrounded.update(terms if is_kept else {})
-    graph.terms.update({value: term.to(graph.dtype(value)) for value, term in terms.items()})
-    if node.kind in kinds.ON_THE_HOST and not graph.from_floats.isdisjoint(node.operands):
-        graph.from_floats.update(terms)
-    if count:
-        graph.counts.update(dict.fromkeys(terms, count))
-    for value in terms.keys() & graph.counts.keys():  # Paddle may have declared a number of rows that it cannot know
+    graph.terms.update({value: term.to(graph.dtype(value) or term.dtype) for value, term in terms.items()})
+    _note_counts(graph, [value for value in node.outputs if value in terms and value in graph.counts])
+    if not node.blocks:
+        counting.follow(graph, node)
+
+
+def _note_counts(graph: Graph, values: Sequence[Value]) -> None:
+    """Mark the results whose converter has put their number of rows into `graph.counts`."""
+    axes: dict[Term, Axis] = {}
+    for value in values:
         value.shape = (-1, *value.shape[1:])
+        if (count := graph.counts[value]) not in axes:
+            room = counting.axis_of(graph, value, 0).room
+            axes[count] = Axis(Size.unknown(count.to("int64").reshape(), True, 0, room), room)
+        padding.mark(graph, value, [axes[count], *[None] * (value.rank - 1)])

@@ -21,6 +21,8 @@ _EVALUATORS: dict[str, Callable[[Node], Array]] = {
     "transpose": lambda node: node.inputs[0].constant.transpose(node["perm"]),
     "unsqueeze": lambda node: node.inputs[0].constant,
 }
+_RESHAPING = ("reshape", "squeeze", "unsqueeze")
+"""These take their shape from the saved program."""
 
 
 def fold_constants(program: Program) -> None:
@@ -30,10 +32,11 @@ def fold_constants(program: Program) -> None:
         for block in node.blocks:
             fold_constants(block)
         foldable = node.kind in _EVALUATORS and all(value.constant is not None for value in node.operands)
-        if foldable and (result := node.outputs[0]).dtype and (-1 not in result.shape or node.kind == "linspace"):
-            with np.errstate(over="ignore"):
+        if foldable and (result := node.outputs[0]).dtype and (-1 not in result.shape or node.kind not in _RESHAPING):
+            with np.errstate(over="ignore", invalid="ignore"):
                 array = _EVALUATORS[node.kind](node).astype(result.dtype)
-            if array.size != math.prod(result.shape):  # Paddle 2.x declares one shape for all values of a variable
+            # Paddle declares one shape for all the values that a name takes in a loop or a branch.
+            if -1 in result.shape or array.size != math.prod(result.shape) or node.kind == "full":
                 result.shape = array.shape
             result.constant = array.reshape(result.shape)
         else:

@@ -1,6 +1,7 @@
 """Builds the ONNX graph that converters write into."""
 
 import contextlib
+import functools
 import itertools
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -10,6 +11,7 @@ import numpy as np
 import onnx
 from onnx import helper
 
+from conformance.convert.sizes import Facts, Size
 from conformance.convert.term import Term
 from conformance.errors import Unsupported
 from conformance.onnx_tools import padded, subgraphs
@@ -59,10 +61,18 @@ class Graph:
         self.constant_codes: set[Value] = set()
         """Those of them that are quantized weights."""
         self.counts: dict[Value, Term] = {}
-        """For each padded value, the number of its real rows."""
+        """A converter that pads the rows of a result puts the number of real ones here."""
+        self.facts: dict[Value, Facts] = {}
         self.assumptions: list[Assumption] = []
-        self.from_floats: set[Value] = set()
-        """The values that are plain arithmetic on a float input. TensorRT refuses to take a shape from those."""
+        self.max_length: int | None = None
+        """The user's bound on a size, or on a loop's rounds, where the program has none."""
+        self.largest: Callable[[onnx.ModelProto], int] | None = None
+        """Returns the largest output of a model, over the inputs at which the engine will be checked."""
+        self.exceeded: list[tuple[Term, Size]] = []
+        """For each bound that is only assumed, whether the data goes past it, and the bound."""
+        self.depth = 0
+        """The number of loops and branches around the nodes that are being written."""
+        self.inputs: Sequence[Value] = ()
         self.refusals = Counter[str]()
         """The ops that could not be converted, each with the reason."""
         self._nodes: list[onnx.NodeProto] = []
@@ -74,6 +84,31 @@ class Graph:
     def dtype(self, value: Value) -> str:
         """Return the dtype that `value` has in the engine."""
         return self.precision.storage if is_float(value.dtype) else value.dtype
+
+    def about(self, value: Value) -> Facts:
+        if value not in self.facts:
+            facts = self.facts[value] = Facts()
+            if value.constant is not None and value.constant.size == 1:
+                facts.is_unset = value.rank < value.saved_rank
+                if value.dtype == "bool":
+                    (facts.if_false if value.constant.item() else facts.if_true).append(Size(0))
+        return self.facts[value]
+
+    def holding(self, term: Term, dtype: str, shape: Sequence[int], varies: bool = True) -> Value:
+        """Return a new value of the program for a tensor of the graph."""
+        value = Value(term.name, dtype, tuple(shape))
+        self.terms[value], self.facts[value] = term, Facts(varies)
+        return value
+
+    def largest_of(self, extent: Extent) -> int:
+        """Return the largest that a size gets at the inputs that will be checked. It runs the graph so far."""
+        if isinstance(extent, int):
+            return extent
+        if self.largest is None or self.depth:
+            raise Unsupported("the largest of one of its sizes must be known beforehand")
+        if self.refusals:  # the graph cannot run, and will not be used
+            return 1
+        return self.largest(self.model(self.inputs, [self.holding(extent, "int64", ())], checks_bounds=False))
 
     def term(self, operand: Operand) -> Term:
         """Return `operand` as a tensor of the graph. A constant is added as an initializer."""
@@ -104,14 +139,16 @@ class Graph:
     def in_fp32(self, operands: Sequence[Value]) -> Iterator[None]:
         """Convert one node with these operands as if the engine were in fp32."""
         saved_precision = self.precision
-        saved_terms = self.terms
-        self.terms = {value: self.unrounded.get(value) or self.wide(value) for value in operands}
+        saved_terms = {value: self.terms.get(value) for value in operands if value.dtype}
+        self.terms.update({value: self.unrounded.get(value) or self.wide(value) for value in saved_terms})
         self.precision = PRECISIONS["fp32"]
         try:
             yield
         finally:
             self.precision = saved_precision
-            self.terms = saved_terms
+            for value, term in saved_terms.items():
+                del self.terms[value]
+                self.terms.update({value: term} if term else {})
 
     def constant(self, numbers: Any, dtype: str) -> Term:
         """Add `numbers` as a constant of `dtype`. Raise `Unsupported` if one of them overflows a float dtype."""
@@ -155,8 +192,8 @@ class Graph:
         if numbers is not None:
             return self.term(numbers)
         if not isinstance(given, list):
-            if given in self.from_floats:
-                raise Unsupported("it takes a size or a position from an input of floats")
+            if isinstance(given, Value) and self.about(given).varies:
+                raise Unsupported("it takes a size or a position from the data")
             return self.cast(given, "int64").then("Reshape", [-1])
         parts = [self.ints([item] if isinstance(item, int) else item) for item in given]
         return self.op("Concat", *parts, axis=0)
@@ -175,12 +212,14 @@ class Graph:
         The first `scalars` arguments are declared to have no axes.
         """
         outer, self._nodes = self._nodes, []
+        self.depth += 1
         try:
             arguments = [Term(self, self._unique_name("argument"), dtype) for dtype in dtypes]
             results = [result.then("Identity") for result in write(*arguments)]
             nodes = subgraphs.live_nodes(self._nodes, {result.name for result in results})
         finally:
             self._nodes = outer
+            self.depth -= 1
         inputs = [
             helper.make_tensor_value_info(term.name, onnx_type(term.dtype), [] if index < scalars else None)
             for index, term in enumerate(arguments)
@@ -242,7 +281,9 @@ class Graph:
             self._functions.append(function)
         return [Term(self, result.name, self.dtype(value)) for result, value in zip(results, outputs, strict=True)]
 
-    def model(self, inputs: Sequence[Value], outputs: Sequence[Value], names: Sequence[str] = ()) -> onnx.ModelProto:
+    def model(
+        self, inputs: Sequence[Value], outputs: Sequence[Value], names: Sequence[str] = (), checks_bounds: bool = True
+    ) -> onnx.ModelProto:
         """Return the finished ONNX model, without the nodes and constants that no output depends on.
 
         The outputs get `names`, where those differ from each other and from the inputs'.
@@ -258,11 +299,20 @@ class Graph:
         if len({*names, *(value.name for value in inputs)}) != len(outputs) + len(inputs):
             names = [info.name for info in output_infos]
         new_names = {info.name: name for info, name in zip(output_infos, names, strict=True)}
+        further: dict[str, list[Extent]] = {}
         for value, name in zip(outputs, names, strict=True):
-            if value in self.counts:
-                count = self.counts[value].to("int32").reshape(1)
-                output_infos.append(helper.make_tensor_value_info(count.name, onnx_type(count.dtype), [1]))
-                new_names[count.name] = name + padded.COUNT
+            if axes := self.about(value).padded:
+                counts = [
+                    axes[at].count.extent if at in axes else self.extent(value, at) for at in range(max(axes) + 1)
+                ]
+                further[name + padded.COUNT] = counts
+        if self.exceeded and checks_bounds:
+            passed = [self.term(room.extent).at_least(1).where(is_past, 0) for is_past, room in self.exceeded]
+            further[padded.EXCEEDED] = [functools.reduce(Term.at_least, passed)]
+        for name, numbers in further.items():
+            term = self.ints(list(map(self.term, numbers))).to("int32")
+            output_infos.append(helper.make_tensor_value_info(term.name, onnx_type(term.dtype), [len(numbers)]))
+            new_names[term.name] = name
 
         needed = {info.name for info in output_infos}
         live_nodes = subgraphs.live_nodes(self._nodes, needed)

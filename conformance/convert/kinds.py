@@ -40,9 +40,5 @@ ALONG_AXES = {
 }
 """Ops that work along some axes, and treat the positions on all others alike."""
 
-ON_THE_HOST = {
-    *POINTWISE,
-    *BROADCASTING,
-    *("concat", "flatten", "gather", "max", "min", "reshape", "slice", "split", "squeeze", "stack", "sum", "unsqueeze"),
-}
-"""The ops that TensorRT can also run on the host, to work out a shape."""
+ON_LISTS = ("array_length", "array_read", "array_to_tensor", "array_write", "create_array", "slice_array_dense")
+"""The ops on a list of tensors that can grow."""

@@ -28,13 +28,7 @@ _REPLACEMENTS: list[str] = []
 _ROUTES = ("lowered", "plugin")
 _PASSES: list[tuple[str, Pass]] = []
 _SERVED_OPS: dict[Pass, str] = {}
-_REASONS = {
-    "pylayer": "it calls Python",
-    **dict.fromkeys(
-        ("array_length", "array_read", "array_to_tensor", "array_write", "create_array", "slice_array_dense"),
-        "TensorRT has no list of tensors that grows as it runs",
-    ),
-}
+_REASONS = {"pylayer": "it calls Python"}
 
 
 def converter(*kinds: str, route: str = "lowered") -> Callable[[C], C]:

@@ -9,10 +9,11 @@ from conformance.convert.blocks import convert_block
 from conformance.convert.fold import fold_constants
 from conformance.convert.frozen import thaw
 from conformance.convert.graph import Graph
+from conformance.convert.sizes import Axis, Size
 from conformance.convert.term import Term
 from conformance.errors import Unsupported
-from conformance.precision import Precision, Shape, is_float
-from conformance.program.model import Program
+from conformance.precision import INTEGERS, MOST_AXES, Precision, Shape
+from conformance.program.model import Program, Value
 
 
 def to_onnx(
@@ -32,12 +33,27 @@ def to_onnx(
     for apply in registry.passes(route):
         apply(program)
     graph = graph or Graph(precision)
-    graph.terms.update({value: Term(graph, value.name, graph.dtype(value)) for value in program.inputs})
-    graph.from_floats.update(value for value in program.inputs if is_float(value.dtype))
+    graph.inputs = program.inputs
+    for value in program.inputs:
+        _declare(graph, value, (shapes or {}).get(value.name, ()))
     convert_block(graph, program, route)
     if graph.refusals:
         counted = (f"{what} ({count} ops)" if count > 1 else what for what, count in graph.refusals.items())
         raise Unsupported("; ".join(counted))
+    if any(graph.about(value).items is not None for value in program.outputs):
+        raise Unsupported("an output is a list of tensors: stack or concatenate it before you save the model")
     model = graph.model(program.inputs, program.outputs, program.output_names)
     assumptions.check(model, graph.assumptions, shapes or {})
     return model
+
+
+def _declare(graph: Graph, value: Value, shapes: Sequence[Shape]) -> None:
+    """TensorRT can take a shape from an input of a few integers. Any other input is data."""
+    graph.terms[value] = Term(graph, value.name, graph.dtype(value))
+    facts = graph.about(value)
+    extents = [set(seen) for seen in zip(*shapes, strict=True)] or [{extent} - {-1} for extent in value.shape]
+    for number, seen in enumerate(extents):
+        if len(seen) == 1:
+            facts.axes[number] = Axis(Size(*seen), Size(*seen))
+    is_short = value.rank <= 1 and all(len(seen) == 1 and max(seen) <= MOST_AXES for seen in extents)
+    facts.varies = not (is_short and value.dtype in INTEGERS)

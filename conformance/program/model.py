@@ -17,8 +17,6 @@ from conformance.precision import Array, Shape
 from conformance.program import pir
 
 BOOKKEEPING = ("struct_name", "op_callstack")
-WRITES_OUTSIDE = "writes_outside"
-"""`read` sets this attribute of a control-flow op whose blocks overwrite a value that is not theirs."""
 
 
 @dataclass(eq=False)
@@ -35,6 +33,11 @@ class Value:
     @property
     def rank(self) -> int:
         return len(self.shape)
+
+    @property
+    def saved_rank(self) -> int:
+        """Return the rank that the saved program declares, which a pass may have corrected since."""
+        return len(declared[1]) if self.saved and (declared := pir.tensor_type(self.saved["TT"])) else self.rank
 
     @property
     def is_list(self) -> bool:
@@ -149,14 +152,38 @@ class Program:
         return users[0] if len(users) == 1 and value not in self.outputs else None
 
     def prune(self) -> None:
-        """Drop the nodes that no output depends on."""
+        """Drop the nodes that no output depends on, and such results of branches and loops."""
         needed = set(self.outputs)
         kept = []
         for node in reversed(self.nodes):
-            if node.attributes.get(WRITES_OUTSIDE) or needed.intersection(node.outputs):
+            if needed.intersection(node.outputs):
+                if node.kind in ("if", "while"):
+                    _keep_results(node, {at for at, value in enumerate(node.outputs) if value in needed})
                 needed.update(node.operands)
                 kept.append(node)
         self.nodes = kept[::-1]
+
+
+def _keep_results(node: Node, wanted: set[int]) -> None:
+    """A loop also keeps the values that its condition, or a wanted one, is computed from."""
+    is_loop = node.kind == "while"
+
+    def pruned(block: Program) -> Program:
+        outputs = [value for at, value in enumerate(block.outputs, -is_loop) if at in wanted or at < 0]
+        copy = Program(block.inputs, [replace(inner) for inner in block.nodes], outputs)
+        copy.prune()
+        return copy
+
+    while True:
+        blocks = list(map(pruned, node.blocks))
+        read = {*(value for inner in blocks[0].nodes for value in inner.operands), *blocks[0].outputs}
+        if not (more := {at for at, value in enumerate(blocks[0].inputs) if value in read} - wanted):
+            break
+        wanted |= more
+    node.blocks, node.outputs = blocks, [node.outputs[at] for at in sorted(wanted)]
+    if is_loop:
+        blocks[0].inputs = [blocks[0].inputs[at] for at in sorted(wanted)]
+        node.inputs = [node.inputs[0], *(node.inputs[at + 1] for at in sorted(wanted))]
 
 
 def parse(text: bytes) -> Program:
@@ -172,7 +199,8 @@ def read(text: bytes, weights: Mapping[str, Array]) -> Program:
     """Return the program in the form that converters take.
 
     Only the ops that compute remain. Parameters become constants, lists of tensors become Python lists, and an
-    in-place op becomes an ordinary one whose result replaces its first input from then on.
+    in-place op becomes an ordinary one whose result replaces its first input from then on. What a block overwrites
+    outside itself becomes a result of its branch or loop.
     """
     try:
         return _simplify(parse(text), weights, ChainMap())
@@ -204,9 +232,9 @@ def _parse_block(block: dict[str, Any], values: dict[int, Any]) -> Program:
 
 def _simplify(parsed: Program, weights: Mapping[str, Array], replacements: ChainMap[Value, Any]) -> Program:
     """Simplify one block. `replacements` maps a saved value to the value or list that stands for it now."""
-    program = Program(parsed.inputs, [], [], parsed.output_names)
+    program = Program(list(parsed.inputs), [], [], parsed.output_names)
     for node in parsed.nodes:
-        inputs = [replacements.get(value, value) for value in node.inputs]
+        inputs = [_current(value, replacements) for value in node.inputs]
         if node.handles_lists:
             replacements.update(zip(node.outputs, node.list_results(inputs), strict=True))
         elif node.kind == "p":
@@ -222,13 +250,35 @@ def _simplify(parsed: Program, weights: Mapping[str, Array], replacements: Chain
             results = [_unpacked(value) for value in node.outputs]
             replacements.update(zip(node.outputs, results, strict=True))
             outputs = [value for result in results for value in _as_list(result)]
-            blocks = [_simplify(block, weights, replacements.new_child()) for block in node.blocks]
-            if any(block.overwritten() for block in node.blocks):
-                node.attributes[WRITES_OUTSIDE] = True
-            program.nodes.append(Node(node.kind.rstrip("_"), inputs, outputs, node.attributes, blocks, node.saved))
+            program.nodes.append(
+                simple := Node(node.kind.rstrip("_"), inputs, outputs, node.attributes, [], node.saved)
+            )
+            _add_blocks(simple, node.blocks, weights, replacements)
             if target := node.overwrites:
-                replacements[target] = results[0]
+                replacements[_current(target, replacements)] = results[0]
     return program
+
+
+def _add_blocks(
+    node: Node, blocks: list[Program], weights: Mapping[str, Array], replacements: ChainMap[Value, Any]
+) -> None:
+    changed = list(dict.fromkeys(_current(value, replacements) for block in blocks for value in block.overwritten()))
+    for block in blocks:
+        arguments = [replace(value, constant=None) for value in changed] if node.kind == "while" else []
+        inside = replacements.new_child(dict(zip(changed, arguments, strict=False)))
+        node.blocks.append(simple := _simplify(block, weights, inside))
+        simple.inputs += arguments
+        simple.outputs += [_current(value, inside) for value in changed]
+    node.inputs += changed if node.kind == "while" else []
+    for value in changed:
+        replacements[value] = replace(value, constant=None)
+        node.outputs.append(replacements[value])
+
+
+def _current(value: Any, replacements: Mapping[Value, Any]) -> Any:
+    while isinstance(value, Value) and replacements.get(value, value) is not value:
+        value = replacements[value]
+    return value
 
 
 def _value(result: dict[str, Any]) -> Value:

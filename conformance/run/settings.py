@@ -114,6 +114,13 @@ class Tested:
     max_workspace: int = option(
         Target.max_workspace, "--max-workspace MIB", "of a tactic (default: 2048)", number(int, 1), is_replayed=True
     )
+    max_length: int | None = option(
+        None,
+        "--max-length N",
+        "of a loop or a result, where the model sets none",
+        number(int, 1, 2**24),
+        is_replayed=True,
+    )
     seed: int | None = option(None, "--seed N", "of inputs and weights (default: 0, or the bundle's)", number(int))
 
 

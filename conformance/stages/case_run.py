@@ -13,7 +13,7 @@ from conformance.cases.models import Model
 from conformance.cases.point import FedProgram, Point
 from conformance.errors import CheckError, Death, Finding, GpuLacksPrecision, NotRun
 from conformance.oracle.budget import DEEP_MARGIN, Arithmetic, default_accumulator
-from conformance.precision import INTEGERS
+from conformance.precision import INTEGERS, MOST_AXES
 from conformance.program import quantized
 from conformance.reference.data import Reference
 from conformance.runtime import edition
@@ -25,8 +25,6 @@ from conformance.targets.exported import EngineFile
 from conformance.targets.protocols import KeepsTimings, supports
 
 T = TypeVar("T")
-
-_MOST_AXES = 8
 
 
 class CaseRun:
@@ -63,7 +61,7 @@ class CaseRun:
     @property
     def converted(self) -> bytes:
         def convert() -> bytes:
-            source = self.source
+            source = source_of(self.case, self.saved, with_samples=True)
             if bundled := self.workers.store.conversion(self.target.name, self.case.id):
                 return bundled
             if self.target.wants_legacy:
@@ -228,7 +226,7 @@ def source_of(case: Case, saved: FedProgram, with_samples: bool = False) -> Sour
         extents = list(zip(*(point.inputs[index].shape for point in saved.points), strict=True))
         shapes[tensor.name] = tuple(map(min, extents)), tensor.shape, tuple(map(max, extents))
         is_static = len(set(shapes[tensor.name])) == 1
-        if is_static and tensor.dtype in INTEGERS and len(tensor.shape) <= 1 and 0 < tensor.array.size <= _MOST_AXES:
+        if is_static and tensor.dtype in INTEGERS and len(tensor.shape) <= 1 and 0 < tensor.array.size <= MOST_AXES:
             seen = np.array([point.inputs[index].array.ravel() for point in saved.points])
             values[tensor.name] = tuple(
                 tuple(each.tolist()) for each in (seen.min(0), tensor.array.ravel(), seen.max(0))

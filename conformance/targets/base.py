@@ -38,7 +38,7 @@ class Source:
     legacy: bytes | None = None
     """The program as Paddle 2.x saves it. Only `convert` gets it, and only where the target `wants_legacy`."""
     samples: Sequence[Feeds] = ()
-    """The case's own inputs at each of its shapes, for a target that must run the program in order to convert it."""
+    """The case's own inputs at each of its shapes. `convert` gets them, and so does `build` if it `wants_samples`."""
     values: Mapping[str, tuple[Shape, ...]] = field(default_factory=dict)
     """The smallest, optimal and largest elements of each short vector of integers, which may give a shape."""
     inspect: bool = False
@@ -111,7 +111,7 @@ class Target(ABC):
     wants_legacy: ClassVar[bool] = False
     """Whether `convert` needs `Source.legacy`."""
     wants_samples: ClassVar[bool] = False
-    """Whether `convert` or `build` needs `Source.samples`."""
+    """Whether it runs the program on `Source.samples` in order to convert or build it."""
     always_times_tactics: ClassVar[bool] = False
     """Whether it builds with a full TensorRT of its own, whichever edition the suite has."""
 
@@ -124,6 +124,8 @@ class Target(ABC):
     """The folder of timing caches. By default, they are in the suite's own cache."""
     max_workspace: int = 2048
     """In MiB."""
+    max_length: int | None = None
+    """The bound on a loop's rounds, or on a size that depends on the data, where the program has none."""
     plugin_libraries: tuple[Path, ...] = ()
     for_export: bool = False
 

@@ -39,6 +39,11 @@ class Builtin(OnnxTarget):
         program = model.read(source.program, source.weights)
         is_model = "model" in source.marks
         graph = Graph(source.precision, is_model, is_model and bool(self.for_export or self.plugin_libraries))
+        graph.max_length = self.max_length
+        if source.samples:
+            graph.largest = lambda part: max(
+                map(max, self.evaluate(part.SerializeToString(), source.samples)[0])
+            ).item()
         converted = whole.to_onnx(program, source.precision, source.route or "lowered", source.shapes, graph)
         has_plugin = any(node.domain == PLUGIN_DOMAIN for node in converted.graph.node)
         if source.route == "plugin" and compiled.mappings(self.folders) and not (is_model or has_plugin):

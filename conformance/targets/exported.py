@@ -176,6 +176,7 @@ class OnnxFile(ExportedFile, OnnxTarget):
             for name, port, _ in ends
             if port.name + padded.COUNT in counts
         ]
+        ends += [(padded.EXCEEDED, counts[padded.EXCEEDED], "int32")] if padded.EXCEEDED in counts else []
         for name, port, dtype in ends:
             new_outputs.append(declared(name, port, dtype))
             graph.node.append(helper.make_node("Cast", [own[port.name]], [name], to=onnx_type(dtype)))

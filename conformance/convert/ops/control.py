@@ -1,87 +1,116 @@
-"""Converters for branches and loops."""
+"""The converter for branches."""
+
+import dataclasses
 
 import onnx
 
-from conformance.convert.blocks import convert_block
+from conformance.convert import padding
+from conformance.convert.blocks import bind, results_of
+from conformance.convert.counting import axes_of, sizes_of
 from conformance.convert.graph import Graph
+from conformance.convert.ops.lists import stacked
 from conformance.convert.registry import converter
+from conformance.convert.sizes import Axis, Facts, Size, chosen, larger, smaller
 from conformance.convert.term import Term
 from conformance.errors import Unsupported
-from conformance.program.model import WRITES_OUTSIDE, Node, Program, Value
-
-
-def _results(graph: Graph, block: Program) -> list[Term]:
-    convert_block(graph, block)
-    if any(value in graph.counts for value in block.outputs):
-        raise Unsupported("the size of one of its results depends on the data")
-    return [graph.term(value) for value in block.outputs]
-
-
-def _copied(x: Term) -> Term:
-    """Return `x` from a layer of its own. TensorRT-RTX cannot build some branches that end in a transpose."""
-    return x if x.dtype == "bool" else x.at_least(x)
-
-
-def _check_values(node: Node) -> None:
-    if not all(value.dtype for value in node.outputs):
-        raise Unsupported("it passes on a list of tensors that grows as it runs")
-    if node.attributes.get(WRITES_OUTSIDE):
-        raise Unsupported("its block overwrites a tensor from outside")
-
-
-def _differ(first: Value, second: Value) -> bool:
-    """Return whether the saved program shows that two values have different shapes."""
-    pairs = zip(first.shape, second.shape, strict=False)
-    return first.rank != second.rank or any(one != other and -1 not in (one, other) for one, other in pairs)
-
-
-def _check_branches(node: Node) -> None:
-    _check_values(node)
-    when_true, when_false = node.blocks
-    if any(map(_differ, when_true.outputs, when_false.outputs)):  # TensorRT-RTX would build it, and then fail to run
-        raise Unsupported("its branches give results of different shapes")
-
-
-def _computes_both_sides(graph: Graph, node: Node) -> bool:
-    """Return whether to compute both sides and select, in place of an `If`.
-
-    On dynamic shapes, TensorRT-RTX cannot build a nested `If`, and version 1.6 gives wrong rows after any other. But
-    a side may be invalid, or a loop in it endless, unless its condition holds.
-    """
-    is_dynamic = any(-1 in value.shape for value in node.outputs)
-    has_loop = any(inner.kind == "while" for block in node.blocks for inner in block.walk())
-    return is_dynamic and not has_loop and node.inputs[0] not in graph.measures
+from conformance.program.model import Node, Program, Value
 
 
 @converter("if")
 def branch(graph: Graph, node: Node) -> list[Term]:
+    """Compute both sides and select, or else write an `If`.
+
+    On dynamic shapes, TensorRT-RTX cannot build a nested `If`, and version 1.6 gives wrong rows after any other. Nor
+    can its sides differ in shape. But a side may be invalid, or a loop in it endless, unless its condition holds.
+    """
+    facts = graph.about(node.inputs[0])
+    if facts.truth is not None and node.inputs[0].constant is None:
+        results = results_of(graph, node.blocks[not facts.truth])
+        return [bind(graph, value, result) for value, result in zip(node.outputs, results, strict=True)]
     condition = graph.cast(node.inputs[0], "bool").reshape()
-    if _computes_both_sides(graph, node):
-        when_true, when_false = (_results(graph, block) for block in node.blocks)
-        _check_branches(node)
-        return [one.where(condition, other) for one, other in zip(when_true, when_false, strict=True)]
+    earlier = len(graph.exceeded)
+    pairs = list(
+        zip(*(_side(graph, *each) for each in zip(node.blocks, (condition, ~condition), strict=True)), strict=True)
+    )
+    has_loop = any(inner.kind == "while" for block in node.blocks for inner in block.walk())
+    is_dynamic = any(-1 in value.shape for value in node.outputs)
+    if any(_differ(graph, *pair) for pair in pairs) or graph.exceeded[earlier:]:
+        if has_loop:
+            raise Unsupported("its branches hold a loop, and give results whose shapes may differ")
+    elif has_loop or not (is_dynamic and facts.varies):
+        then_branch, else_branch = (_body(graph, block) for block in node.blocks)
+        terms = graph.multi("If", len(pairs), condition, then_branch=then_branch, else_branch=else_branch)
+        for value, pair in zip(node.outputs, pairs, strict=True):
+            _note_choice(graph, graph.about(value), facts, condition, *pair)
+        return [Term(graph, each.name, graph.dtype(value)) for each, value in zip(terms, node.outputs, strict=True)]
+    selected = [_selected(graph, facts, condition, *pair) for pair in pairs]
+    return [bind(graph, value, result) for value, result in zip(node.outputs, selected, strict=True)]
 
-    def body(block: Program) -> onnx.GraphProto:
-        return graph.subgraph([], lambda: [_copied(result) for result in _results(graph, block)])
 
-    then_branch, else_branch = map(body, node.blocks)
-    _check_branches(node)
-    results = graph.multi("If", len(node.outputs), condition, then_branch=then_branch, else_branch=else_branch)
-    return [Term(graph, result.name, graph.dtype(value)) for result, value in zip(results, node.outputs, strict=True)]
-
-
-@converter("while")
-def loop(graph: Graph, node: Node) -> list[Term]:
-    [block] = node.blocks
-    condition, *start = node.inputs
-
-    def step(*values: Term) -> list[Term]:
-        graph.terms.update(zip(block.inputs, values, strict=True))
-        goes_on, *results = _results(graph, block)
-        return [goes_on.reshape(), *results]
-
-    results = graph.loop(graph.term(condition).reshape(), [graph.term(value) for value in start], step)
-    _check_values(node)
-    if any(map(_differ, block.inputs, block.outputs[1:])):
-        raise Unsupported("a tensor changes its shape from one round to the next")
+def _side(graph: Graph, block: Program, is_taken: Term) -> list[Value]:
+    earlier = len(graph.exceeded)
+    results = results_of(graph, block)
+    graph.exceeded[earlier:] = [(is_past & is_taken, room) for is_past, room in graph.exceeded[earlier:]]
     return results
+
+
+def _body(graph: Graph, block: Program) -> onnx.GraphProto:
+    """Each result comes from a layer of its own. TensorRT-RTX cannot build some branches that end in a transpose."""
+
+    def write() -> list[Term]:
+        terms = map(graph.term, results_of(graph, block))
+        return [x if x.dtype == "bool" else x.at_least(x) for x in terms]
+
+    return graph.subgraph([], write)
+
+
+def _differ(graph: Graph, first: Value, second: Value) -> bool:
+    """Return whether two values may have different shapes, as far as the saved program shows."""
+    if any(each.padded or each.items is not None for each in map(graph.about, (first, second))):
+        return True
+    pairs = zip(first.shape, second.shape, strict=False)
+    return first.rank != second.rank or any(one != other and -1 not in (one, other) for one, other in pairs)
+
+
+def _selected(graph: Graph, facts: Facts, condition: Term, one: Value, other: Value) -> Value:
+    """Return `one` if the condition holds, and otherwise `other`. An axis on which they differ is padded."""
+    one, other = stacked(graph, one, other), stacked(graph, other, one)
+    if graph.about(one).items is not None:  # both lists are empty
+        return one
+    if one.rank != other.rank:
+        unset, real = (one, other) if graph.about(one).is_unset else (other, one)
+        if not graph.about(unset).is_unset:
+            raise Unsupported("its branches give results of different ranks")
+        return real
+    terms, axes = [graph.term(one), graph.term(other)], list[Axis | None]([None] * one.rank)
+    if _differ(graph, one, other):
+        for number, pair in enumerate(zip(axes_of(graph, one), axes_of(graph, other), strict=True)):
+            if any(axis.count.varies for axis in pair) or one.shape[number] != other.shape[number]:
+                first, second = _given(pair[0], facts.if_true), _given(pair[1], facts.if_false)
+                room = larger(first.room, second.room)
+                count = smaller(chosen(condition, first.count, second.count), room)
+                axes[number] = Axis(count, room if count.varies else count)
+                terms = [
+                    padding.fitted(x, number, one.rank, own.room, room) for x, own in zip(terms, pair, strict=True)
+                ]
+    result = graph.holding(terms[0].where(condition, terms[1]), one.dtype, one.shape)
+    padding.mark(graph, result, axes)
+    _note_choice(graph, graph.about(result), facts, condition, one, other)
+    return result
+
+
+def _given(axis: Axis, positive: list[Size]) -> Axis:
+    """Return the axis with no more room than it needs where these sizes are above 0."""
+    bounds = (size + axis.count - 1 for size in positive)
+    room = next((smaller(bound, axis.room) for bound in bounds if axis.count.varies and not bound.varies), axis.room)
+    return dataclasses.replace(axis, room=larger(room, Size(0)))
+
+
+def _note_choice(graph: Graph, result: Facts, facts: Facts, condition: Term, one: Value, other: Value) -> None:
+    """Pass on what is known about the two sides' integers, or about the flag with which `break` leaves a loop."""
+    if one.dtype == "bool" and graph.about(one).truth:
+        result.if_false = facts.if_false + graph.about(other).if_false
+    if "int" in one.dtype and result.varies and not result.padded:
+        first, second = sizes_of(graph, one), sizes_of(graph, other)
+        if first and second and len(first) == len(second):
+            result.sizes = [chosen(condition, *pair) for pair in zip(first, second, strict=True)]

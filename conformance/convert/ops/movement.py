@@ -116,10 +116,13 @@ def split(graph: Graph, node: Node) -> list[Term]:
     x = node.inputs[0]
     axis = fixed(node.inputs[-1], "axis")[0] % x.rank
     if node.kind == "split":
-        # A section of -1 takes whatever the others leave.
-        sections = fixed(node.inputs[1], "sections")
-        sum_of_others = sum(sections) + 1
-        sizes = [graph.extent(x, axis) - sum_of_others if section == -1 else section for section in sections]
+        sections = known(node.inputs[1]) or [
+            graph.ints(node.inputs[1]).then("Gather", at) for at in range(len(node.outputs))
+        ]
+        rest = graph.extent(x, axis) - (sum(sections) + 1)  # a section of -1 takes whatever the others leave
+        sizes = [
+            each.where(each >= 0, rest) if isinstance(each, Term) else rest if each == -1 else each for each in sections
+        ]
     else:
         sizes = [graph.extent(x, axis) // node["num"]] * node["num"]
     boundaries = [0, *itertools.accumulate(sizes)]

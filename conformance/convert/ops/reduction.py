@@ -170,17 +170,3 @@ def position(graph: Graph, node: Node) -> Term:
     extreme = reduce("Max" if node.kind == "argmax" else "Min", term, [axis])
     first_index = reduce("Min", indices.where(term.equals(extreme), 2**31 - 1), [axis], node["keepdims"])
     return first_index.reshape(*node.outputs[0].shape) if flattened else first_index
-
-
-@converter("topk", "argsort")
-def order(graph: Graph, node: Node) -> list[Term]:
-    """Convert topk, and argsort as a TopK of the whole axis."""
-    x = node.inputs[0]
-    axis = node["axis"] % x.rank
-    if node.kind == "topk":
-        count = node.inputs[1]
-        largest = node["largest"]
-    else:
-        count = [graph.extent(x, axis)]
-        largest = node["descending"]
-    return graph.multi("TopK", 2, graph.wide(x), graph.ints(count), axis=axis, largest=int(largest))

@@ -2,12 +2,18 @@
 
 import numpy as np
 
+from conformance.convert.counting import sizes_in
 from conformance.convert.graph import Extent, Graph, fixed, known
 from conformance.convert.ops.movement import cut
+from conformance.convert.padding import mark, with_room
 from conformance.convert.registry import converter
 from conformance.convert.term import Term
 from conformance.errors import InvalidProgram
-from conformance.program.model import Node
+from conformance.program.model import Node, Value
+
+
+def _varies(graph: Graph, size: Value | list[Value]) -> bool:
+    return any(graph.about(value).varies for value in (size if isinstance(size, list) else [size]))
 
 
 def _output_size(graph: Graph, node: Node) -> tuple[list[Extent], list[float]]:
@@ -15,6 +21,10 @@ def _output_size(graph: Graph, node: Node) -> tuple[list[Extent], list[float]]:
     x, size_tensor, size_list, scale_tensor = node.inputs
     size = size_list or size_tensor
     axes = x.rank - 2
+    if size and _varies(graph, size):
+        padded = [with_room(graph, each) for each in sizes_in(graph, size, "size")]
+        mark(graph, node.outputs[0], [None, None, *padded])
+        return [axis.count.extent for axis in padded], []
     if size:
         return known(size) or [graph.ints(size).then("Gather", axis) for axis in range(axes)], []
     scales = (fixed(scale_tensor, "scale") if scale_tensor else node["scale"])[:axes]
@@ -89,7 +99,12 @@ def resize(graph: Graph, node: Node) -> Term:
             start = step - denominator
         elif nearest and align_corners:
             start = denominator  # adds half a pixel, so that the division rounds to nearest
-        numerators = graph.op("Range", 0, target, 1) * step * 2 + start
+        if padded := graph.about(node.outputs[0]).padded.get(axis):
+            pixels = graph.range(padded.room.extent).at_most(target - 1).at_least(0)
+            denominator = denominator.at_least(1)
+        else:
+            pixels = graph.op("Range", 0, target, 1)
+        numerators = pixels * step * 2 + start
         if cubic:  # a position may lie before the first pixel, and the division must round down there too
             low_index = (numerators + denominator * 2) // (denominator * 2) - 1
         else:

@@ -5,16 +5,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from conformance.convert.counting import axis_of
 from conformance.convert.graph import Extent, Graph
 from conformance.convert.ops.reduction import reduce
 from conformance.convert.ops.selection import true_positions
+from conformance.convert.ops.sorting import MOST_SORTED
+from conformance.convert.padding import lined_up
 from conformance.convert.registry import converter
 from conformance.convert.term import Term
 from conformance.errors import Unsupported
-from conformance.program.model import Node
+from conformance.program.model import Node, Value
 
-MOST_SORTED = 3840
-"""The largest K of TensorRT's TopK."""
 USUAL_CANDIDATES = 1024
 """The number of boxes that each class starts from if `nms_top_k` sets no limit. Memory grows with its square."""
 _LOWEST = -3e38
@@ -29,16 +30,17 @@ class _Candidates(NamedTuple):
     scores: Term
     eligible: Term
     indices: Term
-    """Each box's position among those of all images."""
+    """Each box's position in `boxes`."""
+    boxes: Term
     overlaps: Term
     """With a further axis: the overlap of each box with each later one, and 0 for the others."""
 
 
-def _at_most(extent: Extent, limit: int) -> Extent:
+def at_most(extent: Extent, limit: int) -> Extent:
     return min(extent, limit) if isinstance(extent, int) else extent.at_most(limit)
 
 
-def _overlaps(boxes: Term, rank: int, count: Extent, normalized: bool) -> Term:
+def overlaps_of(boxes: Term, rank: int, count: Extent, normalized: bool) -> Term:
     """Return the intersection over union of each box with each later one, as Paddle computes it."""
     extra = 0 if normalized else 1  # in pixels, both ends of a side belong to the box
     left, top, right, bottom = (boxes.then("Gather", index, axis=rank - 1) for index in range(4))
@@ -60,20 +62,41 @@ def _overlaps(boxes: Term, rank: int, count: Extent, normalized: bool) -> Term:
     return overlaps.where(meet_in_x & meet_in_y & (ranks.reshape(-1, 1) < ranks), 0)
 
 
+def rows_of_images(graph: Graph, rows: Value, in_images: Value) -> Term:
+    """Return for each image which rows are its own, from the number that each has."""
+    counts = graph.cast(in_images, "int32").reshape(-1, 1)
+    ends, numbers = counts.then("CumSum", 0), graph.range(axis_of(graph, rows, 0).room.extent).to("int32")
+    return (numbers >= ends - counts) & (numbers < ends)
+
+
 def _candidates(graph: Graph, node: Node) -> _Candidates:
+    """Either all classes share an image's boxes, or each row of `scores` has a box for each class, as in an R-CNN."""
     boxes, scores = node.inputs[:2]
-    if scores.rank != 3 or boxes.shape[-1] not in (4, -1):
-        raise Unsupported("only boxes of four numbers, which all classes share, are converted")
-    images, classes, per_image = graph.extents(scores)
-    count = _at_most(per_image, min(node["nms_top_k"], MOST_SORTED) if node["nms_top_k"] >= 0 else USUAL_CANDIDATES)
-    best, places = graph.multi("TopK", 2, graph.wide(scores), graph.ints([count]), axis=2)
+    is_shared = scores.rank == 3
+    if boxes.shape[-1] not in (4, -1):
+        raise Unsupported("only boxes of four numbers are converted")
+    if is_shared:
+        lined_up(graph, [(boxes, [None] * 3), (scores, [None] * 3)])  # it refuses padding
+        images, classes, per_image = graph.extents(scores)
+        by_class, first_places = graph.wide(scores), graph.range(images).reshape(-1, 1, 1) * per_image
+    elif in_images := node.inputs[2]:
+        (boxes, scores), _ = lined_up(graph, [(boxes, ["row", None, None]), (scores, ["row", None])], {"row": 0})
+        per_image, classes = graph.extents(scores)
+        is_own = rows_of_images(graph, scores, in_images).then("Unsqueeze", [1])
+        by_class = graph.wide(scores).then("Transpose").where(is_own, _LOWEST)
+        first_places = graph.range(classes).reshape(-1, 1)
+    else:
+        raise Unsupported("it needs the number of boxes in each image")
+    count = at_most(per_image, min(node["nms_top_k"], MOST_SORTED) if node["nms_top_k"] >= 0 else USUAL_CANDIDATES)
+    best, places = graph.multi("TopK", 2, by_class, graph.ints([count]), axis=2)
     is_background = graph.range(classes).reshape(-1, 1).equals(node["background_label"])
-    indices = (places + graph.range(images).reshape(-1, 1, 1) * per_image).to("int32")
-    overlaps = _overlaps(graph.wide(boxes).reshape(-1, 4).then("Gather", indices), 4, count, node["normalized"])
-    return _Candidates(count, best, (best > node["score_threshold"]) & ~is_background, indices, overlaps)
+    indices = (places * (1 if is_shared else classes) + first_places).to("int32")
+    every = graph.wide(boxes).reshape(-1, 4)
+    overlaps = overlaps_of(every.then("Gather", indices), 4, count, node["normalized"])
+    return _Candidates(count, best, (best > node["score_threshold"]) & ~is_background, indices, every, overlaps)
 
 
-def _greedy(eligible: Term, overlaps: Term, rank: int, threshold: float, eta: float = 1) -> Term:
+def greedy(eligible: Term, overlaps: Term, rank: int, threshold: float, eta: float = 1) -> Term:
     """Return which boxes are kept: those that no kept box before them overlaps by more than the threshold.
 
     Starting from all boxes, that rule is applied until nothing changes. Each round settles at least one more box.
@@ -97,7 +120,7 @@ def _greedy(eligible: Term, overlaps: Term, rank: int, threshold: float, eta: fl
 
 def _row_limit(node: Node, total: Extent) -> Term | list[int]:
     """Return the most rows that an image can have, of `total` candidates, as the K of a TopK."""
-    limit = _at_most(total, node["keep_top_k"] if 0 <= node["keep_top_k"] < MOST_SORTED else MOST_SORTED)
+    limit = at_most(total, node["keep_top_k"] if 0 <= node["keep_top_k"] < MOST_SORTED else MOST_SORTED)
     return [limit] if isinstance(limit, int) else limit.reshape(1)
 
 
@@ -120,7 +143,7 @@ def _detections(
         return compacted(x.reshape(0, -1).then("GatherElements", places, axis=1))
 
     indices = picked(candidates.indices)
-    boxes = graph.wide(node.inputs[0]).reshape(-1, 4).then("Gather", indices.reshape(-1))
+    boxes = candidates.boxes.then("Gather", indices.reshape(-1))
     labels = compacted((places // candidates.count).to("float32"))
     graph.counts.update(dict.fromkeys(node.outputs[:2], count))
     rows = graph.op("Concat", labels, picked(scores), boxes, axis=1)
@@ -131,7 +154,7 @@ def _detections(
 def multiclass_nms(graph: Graph, node: Node) -> list[Term]:
     """Convert greedy NMS within each class. An image's rows are ordered by class, and then by falling score."""
     candidates = _candidates(graph, node)
-    kept = _greedy(candidates.eligible, candidates.overlaps, 3, node["nms_threshold"], node["nms_eta"])
+    kept = greedy(candidates.eligible, candidates.overlaps, 3, node["nms_threshold"], node["nms_eta"])
     total = graph.extent(node.inputs[1], 1) * candidates.count
     if not 0 <= node["keep_top_k"] < (total if isinstance(total, int) else math.inf):
         real = kept.reshape(0, -1)
@@ -139,7 +162,14 @@ def multiclass_nms(graph: Graph, node: Node) -> list[Term]:
             graph, node, candidates, candidates.scores, graph.range(total).then("Expand", real.then("Shape")), real
         )
     places, real = _best_of_image(graph, node, candidates.scores, kept, total)
-    order = (-places.to("float32")).where(real, _LOWEST)
+    order = places
+    if node.inputs[1].rank == 2:  # where Paddle has had to drop some rows, it orders a class's others by position
+        rows = (candidates.indices.to("int64") // graph.extent(node.inputs[1], 1)).reshape(0, -1)
+        by_row = places // candidates.count * graph.extent(node.inputs[1], 0) + rows.then(
+            "GatherElements", places, axis=1
+        )
+        order = by_row.where(reduce("Sum", kept.to("int32").reshape(0, -1), [1]) > node["keep_top_k"], places)
+    order = (-order.to("float32")).where(real, _LOWEST)
     order = graph.multi("TopK", 2, order, _row_limit(node, total), axis=1)[1]
     return _detections(graph, node, candidates, candidates.scores, places.then("GatherElements", order, axis=1), real)
 
@@ -164,7 +194,7 @@ def matrix_nms(graph: Graph, node: Node) -> list[Term]:
 def nms(graph: Graph, node: Node) -> Term:
     """Convert greedy NMS of boxes that are already sorted. The result is the positions of the kept ones."""
     count = graph.extent(node.inputs[0], 0)
-    overlaps = _overlaps(graph.wide(node.inputs[0]), 2, count, normalized=True)
-    kept = _greedy(graph.range(count) >= 0, overlaps.where(overlaps < _UNDEFINED, 0), 1, node["threshold"])
+    overlaps = overlaps_of(graph.wide(node.inputs[0]), 2, count, normalized=True)
+    kept = greedy(graph.range(count) >= 0, overlaps.where(overlaps < _UNDEFINED, 0), 1, node["threshold"])
     positions, graph.counts[node.outputs[0]] = true_positions(kept)
     return positions

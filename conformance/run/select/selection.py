@@ -124,7 +124,7 @@ class Selection:
         return [Job(target, case, check.name) for check in self._checks if check.applies(target, case)]
 
     def _target(self, kind: type[Target], **fields: Any) -> Target:
-        shared = ("hosted", "paddle_python", "engine_cache", "timing_cache", "max_workspace")
+        shared = ("hosted", "paddle_python", "engine_cache", "timing_cache", "max_workspace", "max_length")
         fields |= {name: getattr(self.settings.tested, name) for name in shared}
         for_export = self.settings.checking.export is not None
         return kind(self.folders, plugin_libraries=self.plugin_libraries, for_export=for_export, **fields)

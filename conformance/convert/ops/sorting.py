@@ -1,0 +1,117 @@
+"""Converters for sorting and for what follows from it."""
+
+import math
+
+from conformance.convert.graph import Extent, Graph, known
+from conformance.convert.ops.movement import cut
+from conformance.convert.ops.reduction import reduce
+from conformance.convert.registry import converter
+from conformance.convert.term import Term
+from conformance.precision import is_float
+from conformance.program.model import Node
+
+MOST_SORTED = 3840
+"""The largest K of TensorRT's TopK."""
+
+
+def _sorted(x: Term, rank: int, axis: int, descending: bool) -> list[Term]:
+    """Return `x` in order along an axis, and where each element was. Equal elements keep their order.
+
+    This is a bitonic network, with one layer of comparisons in each round of a loop. The first layer of a merge pairs
+    mirrored positions, so the length need not be a power of two: an element whose partner is past the end stays.
+    """
+    graph = x.graph
+    length = x.then("Shape").then("Gather", axis)
+    positions = graph.op("Range", 0, length, 1).to("int32")
+    last, column = (length - 1).to("int32"), [-1, *[1] * (rank - 1 - axis)]
+
+    def step(values: Term, origins: Term, run: Term, distance: Term) -> list[Term]:
+        offsets = positions - positions // (distance * 2) * (distance * 2)
+        across = distance.where(offsets < distance, -distance)
+        partners = positions + (distance * 2 - 1 - offsets * 2).where(distance.equals(run), across)
+        partners = partners.where(partners <= last, positions)
+        others, their_origins = (each.then("Gather", partners, axis=axis) for each in (values, origins))
+        is_before = others > values if descending else others < values
+        is_after = others < values if descending else others > values
+        if is_float(x.dtype):  # as in Paddle, NaN counts as the largest
+            own, theirs = values.then("IsNaN"), others.then("IsNaN")
+            higher, lower = theirs & ~own, own & ~theirs
+            is_before, is_after = (
+                is_before | (higher if descending else lower),
+                is_after | (lower if descending else higher),
+            )
+        comes_first = is_before | (~is_after & (their_origins < origins))
+        stays = comes_first.then("Xor", (positions < partners).reshape(*column))
+        run = run.where(distance > 1, run * 2)
+        distance = (distance // 2).where(distance > 1, run)
+        return [run <= last, values.where(stays, others), origins.where(stays, their_origins), run, distance]
+
+    origins = positions.reshape(*column).then("Expand", x.then("Shape"))
+    one = graph.constant(1, "int32")
+    values, origins, *_ = graph.loop(graph.constant(True, "bool"), [x, origins, one, one], step)
+    return [values, origins.to("int64")]
+
+
+def best(x: Term, rank: int, axis: int, count: Extent, largest: bool = True, is_stable: bool = False) -> list[Term]:
+    """Return the first `count` elements of `x` in order along an axis, and their positions."""
+    graph = x.graph
+    if is_stable or (isinstance(count, int) and count > MOST_SORTED):
+        return [cut(each, axis, 0, count) for each in _sorted(x, rank, axis, largest)]
+    return graph.multi("TopK", 2, x, graph.ints([count]), axis=axis, largest=int(largest))
+
+
+@converter("topk")
+def topk(graph: Graph, node: Node) -> list[Term]:
+    x, count = node.inputs
+    if not x.rank:
+        return [graph.term(x), graph.term(0)]
+    numbers = known(count)
+    return best(graph.wide(x), x.rank, node["axis"] % x.rank, int(numbers[0]) if numbers else count, node["largest"])
+
+
+@converter("argsort")
+def argsort(graph: Graph, node: Node) -> list[Term]:
+    """TensorRT's TopK gives equal elements in any order, and among integers there are usually some."""
+    x = node.inputs[0]
+    if not x.rank:
+        return [graph.term(x), graph.term(0)]
+    count = graph.extent(x, node["axis"])
+    is_stable = node.attributes.get("stable") or not is_float(x.dtype) or _may_be_long(graph, count)
+    return best(graph.wide(x), x.rank, node["axis"] % x.rank, count, node["descending"], is_stable)
+
+
+def _may_be_long(graph: Graph, count: Extent) -> bool:
+    can_measure = isinstance(count, int) or (graph.largest and not graph.depth)
+    return bool(can_measure) and graph.largest_of(count) > MOST_SORTED
+
+
+@converter("kthvalue")
+def kthvalue(graph: Graph, node: Node) -> list[Term]:
+    x = node.inputs[0]
+    axis = node["axis"] % x.rank
+    place = [node["k"] - 1] if node["keepdim"] else node["k"] - 1
+    return [each.then("Gather", place, axis=axis) for each in best(graph.wide(x), x.rank, axis, node["k"], False)]
+
+
+@converter("median", "nanmedian")
+def median(graph: Graph, node: Node) -> list[Term]:
+    """Return the median, and with the mode `min` its position. Only `nanmedian` passes over NaN."""
+    x = node.inputs[0]
+    axes = sorted(axis % x.rank for axis in node["axis"]) or list(range(x.rank))
+    kept = [axis for axis in range(x.rank) if axis not in axes]
+    extents = graph.extents(x)
+    length = math.prod(extents[axis] for axis in axes)
+    rows = (graph.wide(x).then("Transpose", perm=kept + axes) if x.rank else graph.wide(x)).reshape(-1, length)
+    is_nan = rows.then("IsNaN") if is_float(x.dtype) else rows < rows
+    numbers = reduce("Sum", (~is_nan).to("int32"), [1])
+    keys = rows.where(~is_nan, math.inf) if is_float(x.dtype) else rows
+    values, places = best(keys, 2, 1, length // 2 + 1, False, _may_be_long(graph, length // 2 + 1))
+    lower, upper = (numbers - 1).at_least(0) // 2, numbers // 2
+    result = values.then("GatherElements", lower, axis=1)
+    if node["mode"] == "avg":
+        result = result.to("float32") / 2 + values.then("GatherElements", upper, axis=1).to("float32") / 2
+    if is_float(x.dtype):
+        result = result.where(numbers > 0 if node.kind == "nanmedian" else numbers.to("int64").equals(length), math.nan)
+    shape = [1 if axis in axes else extents[axis] for axis in (range(x.rank) if node["keepdim"] else kept)]
+    position = [places.then("GatherElements", lower, axis=1)] if node["mode"] == "min" else []
+    return [each.reshape(*shape) for each in (result, *position)]
