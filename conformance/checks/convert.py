@@ -2,6 +2,7 @@
 
 import dataclasses
 
+from conformance.cases.models import Model
 from conformance.cases.record import Invalid
 from conformance.checks import agreement, judging
 from conformance.checks.base import Check
@@ -10,7 +11,7 @@ from conformance.errors import Crash, Finding, InvalidProgram, NotRun, Unreadabl
 from conformance.oracle.budget import FP32
 from conformance.oracle.compare import compare
 from conformance.stages.case_run import CaseRun
-from conformance.targets.protocols import CountsTransposes, RunsOnCpu, StartsPlugins, supports
+from conformance.targets.protocols import CountsTransposes, HasCaveats, RunsOnCpu, StartsPlugins, supports
 
 
 def convert(run: CaseRun, result: Result) -> None:
@@ -22,6 +23,8 @@ def convert(run: CaseRun, result: Result) -> None:
     target, converted = run.target, run.converted
     if not supports(target, RunsOnCpu):
         raise NotRun(f"{run.target.name} has no graph that runs on a CPU")
+    if isinstance(run.case.subject, Model) and supports(run.target, HasCaveats):
+        result.diagnosis = run.builder.call(run.target.caveats, converted) or None
     with agreement.judged(run, result, on_gpu=False) as outputs:
         outputs[:], dtypes = run.builder.call(target.evaluate, converted, run.feeds)
         judging.check_output_dtypes(run, dtypes)

@@ -72,6 +72,9 @@ def record(run: CaseRun, comparison: Comparison, result: Result) -> None:
     result.sampled = comparison.sampled or None
     if comparison.unchecked:
         result.leave_unproved("the elements outside a sample, for which a bundle this old has no checksums")
+    if comparison.decoded:
+        same, rounds = comparison.decoded
+        result.leave_unproved(f"the decoder's answer after {same} of its {rounds} rounds, where two labels nearly tie")
     if isinstance(run.case.subject, Model):
         result.inputs = list(_coverage(run.reference))
     result.error_map = comparison.error_map

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from conformance.convert import counting, layout, padded_ops, padding, registry
+from conformance.convert import complex_numbers, counting, kinds, layout, padded_ops, padding, registry
 from conformance.convert.branches import join_branches
 from conformance.convert.graph import Graph
 from conformance.convert.registry import Converter, converters
@@ -29,14 +29,18 @@ def convert_block(graph: Graph, program: Program, route: str = "lowered") -> Non
     join_branches(program)
     layout.to_channels_first(program)
     program.prune()
+    lost: set[Value] = set()  # the lists and complex tensors that refused ops would have given
     for node in program.nodes:
         try:
             if node.kind not in by_kind:
                 raise Unsupported(registry.why_no_converter(node.kind, route))
-            _convert(graph, node, by_kind[node.kind])
+            if lost.isdisjoint(node.operands):
+                _convert(graph, node, by_kind[node.kind])
+                continue
         except Unsupported as refusal:
             graph.refusals[f"{node.kind}: {refusal}"] += 1
-            graph.terms.update({value: Term(graph, value.name, graph.dtype(value) or "bool") for value in node.outputs})
+        graph.terms.update({value: Term(graph, value.name, graph.dtype(value) or "bool") for value in node.outputs})
+        lost.update(value for value in node.outputs if not value.dtype)
 
 
 def results_of(graph: Graph, block: Program, arguments: Sequence[Value] = ()) -> list[Value]:
@@ -105,8 +109,12 @@ def _convert(graph: Graph, node: Node, convert: Converter) -> None:
     def plainly(node: Node) -> Sequence[Term]:
         return registry.checked(convert(graph, node), convert)
 
+    ends = Node("", [*node.inputs, node.outputs], []).operands
+    way = complex_numbers if any(value.complex_shape is not None for value in ends) else padded_ops
     with graph.in_fp32(node.operands) if is_shape_arithmetic or is_kept else contextlib.nullcontext():
-        results = zip(node.outputs, padded_ops.converted(graph, node, plainly), strict=False)
+        graph.clamping = node.kind if graph.is_model and node.kind in kinds.MASKING else None
+        results = zip(node.outputs, way.converted(graph, node, plainly), strict=False)
+        graph.clamping = None
         terms = {value: term.to(graph.dtype(value) or term.dtype) for value, term in results}
     graph.measures.update(terms if is_shape_arithmetic or node.kind in SHAPE_READERS else {})
     graph.unrounded.update(terms if is_kept else {})

@@ -11,7 +11,7 @@ from conformance.convert.sizes import Axis, Facts, Size, larger, smaller
 from conformance.errors import Unsupported
 from conformance.precision import INTEGERS
 from conformance.program.flow import SHAPE_READERS
-from conformance.program.model import Node, Value
+from conformance.program.model import Node, Program, Value
 
 MOST_SIZES = 16
 """A longer vector of integers is data."""
@@ -103,6 +103,8 @@ def _sizes(graph: Graph, node: Node) -> list[Size] | None:
     kind = node.kind
     if kind in SHAPE_READERS:
         counts = [axis.count for axis in axes_of(graph, node.inputs[0])]
+        if node.outputs[0] in graph.round_counts and graph.can_measure:
+            counts = _settled(graph, counts)
         return [math.prod(counts, start=Size(1))] if kind == "numel" else counts
     if kind not in (*_SAME, *_BINARY, *_REDUCING, "concat", "stack", "scale", "increment", "slice", "arange"):
         return None
@@ -147,3 +149,24 @@ def _implied(graph: Graph, node: Node) -> tuple[list[Size], list[Size]]:
         margin = _MARGINS[node.kind](*sizes)
         return [margin], [Size(1) - margin]
     return [], []
+
+
+def round_counts(program: Program) -> set[Value]:
+    """Return the shapes that decide how often a loop goes round, as one over a batch's images does."""
+    makers = {value: node for node in program.nodes for value in node.outputs}
+    seen, waiting = set[Value](), [node.inputs[0] for node in program.nodes if node.kind == "while"]
+    while waiting:
+        value = waiting.pop()
+        if value in makers and value not in seen and value.rank <= 1 and not makers[value].blocks:
+            seen.add(value)
+            waiting += makers[value].operands
+    return {value for value in seen if makers[value].kind in SHAPE_READERS}
+
+
+def _settled(graph: Graph, sizes: list[Size]) -> list[Size]:
+    """Return the sizes, with a number for each fixed one that is the same from the smallest inputs to the largest."""
+    if all(size.varies or size.constant is not None for size in sizes):
+        return sizes
+    seen = graph.measured(graph.ints([graph.term(size.extent) for size in sizes]), [len(sizes)])
+    ends = zip(sizes, seen.min(0).tolist(), seen.max(0).tolist(), strict=True)
+    return [Size(low) if low == high and not size.varies else size for size, low, high in ends]

@@ -66,10 +66,16 @@ class Graph:
         self.assumptions: list[Assumption] = []
         self.max_length: int | None = None
         """The user's bound on a size, or on a loop's rounds, where the program has none."""
-        self.largest: Callable[[onnx.ModelProto], int] | None = None
-        """Returns the largest output of a model, over the inputs at which the engine will be checked."""
+        self.evaluate: Callable[[onnx.ModelProto], list[Array]] | None = None
+        """Returns a model's first output for each of the inputs at which the engine will be checked."""
+        self.round_counts: set[Value] = set()
+        """The shapes from which a loop gets its number of rounds."""
         self.exceeded: list[tuple[Term, Size]] = []
         """For each bound that is only assumed, whether the data goes past it, and the bound."""
+        self.clamping: str | None = None
+        """The op that is being converted, if a constant of it may be clamped to the dtype's range."""
+        self.caveats: list[str] = []
+        """What the user should know about the engine, even if it passes."""
         self.depth = 0
         """The number of loops and branches around the nodes that are being written."""
         self.inputs: Sequence[Value] = ()
@@ -100,15 +106,21 @@ class Graph:
         self.terms[value], self.facts[value] = term, Facts(varies)
         return value
 
-    def largest_of(self, extent: Extent) -> int:
-        """Return the largest that a size gets at the inputs that will be checked. It runs the graph so far."""
-        if isinstance(extent, int):
-            return extent
-        if self.largest is None or self.depth:
+    @property
+    def can_measure(self) -> bool:
+        return self.evaluate is not None and not self.depth
+
+    def measured(self, integers: Term, shape: Sequence[int] = ()) -> Array:
+        """Return what the integers are at each of the inputs that will be checked. It runs the graph so far."""
+        if self.evaluate is None or self.depth:
             raise Unsupported("the largest of one of its sizes must be known beforehand")
         if self.refusals:  # the graph cannot run, and will not be used
-            return 1
-        return self.largest(self.model(self.inputs, [self.holding(extent, "int64", ())], checks_bounds=False))
+            return np.ones((1, *shape), np.int64)
+        output = self.holding(integers.to("int64"), "int64", shape)
+        return np.array(self.evaluate(self.model(self.inputs, [output], checks_bounds=False)))
+
+    def largest_of(self, extent: Extent) -> int:
+        return extent if isinstance(extent, int) else int(self.measured(extent).max())
 
     def term(self, operand: Operand) -> Term:
         """Return `operand` as a tensor of the graph. A constant is added as an initializer."""
@@ -118,6 +130,8 @@ class Graph:
             if operand not in self.terms:
                 if operand.constant is None:
                     raise Unsupported(f"its operand {operand.name} is an auxiliary output that is not converted")
+                if (clamped := self._clamped(operand.constant, self.dtype(operand))) is not operand.constant:
+                    return self.constant(clamped, self.dtype(operand))
                 self.terms[operand] = self.term(narrowed(operand.constant, self.dtype(operand), repr(operand.name)))
             return self.terms[operand]
         array = operand if isinstance(operand, np.ndarray) else np.asarray(operand, np.int64)
@@ -152,7 +166,19 @@ class Graph:
 
     def constant(self, numbers: Any, dtype: str) -> Term:
         """Add `numbers` as a constant of `dtype`. Raise `Unsupported` if one of them overflows a float dtype."""
-        return self.term(narrowed(np.asarray(numbers), dtype, "a constant"))
+        return self.term(narrowed(self._clamped(np.asarray(numbers), dtype), dtype, "a constant"))
+
+    def _clamped(self, array: Array, dtype: str) -> Array:
+        if not self.clamping or dtype != self.precision.storage or array.dtype == bool:
+            return array
+        largest = self.precision.largest
+        if not (is_past := np.isfinite(array) & (np.abs(array) > largest)).any():
+            return array
+        self.caveats.append(
+            f"a constant of {self.clamping} holds {float(array[is_past][0]):g}, which is clamped to the range of "
+            f"{self.precision.name}. That is right for a mask or a bound, and the check shows it for these inputs"
+        )
+        return np.where(is_past, np.sign(array) * largest, array)
 
     def op(self, kind: str, *inputs: Operand, **attributes: Any) -> Term:
         """Add an ONNX node with one output, and return that output. `None` omits an optional input."""
@@ -322,7 +348,10 @@ class Graph:
         graph = helper.make_graph(live_nodes, "paddle", input_infos, output_infos, constants, value_info=value_infos)
         subgraphs.rename(graph, new_names)
         opsets = [helper.make_opsetid("", OPSET), helper.make_opsetid(PLUGIN_DOMAIN, 1)]
-        return helper.make_model(graph, opset_imports=opsets, functions=self._functions, ir_version=10)
+        model = helper.make_model(graph, opset_imports=opsets, functions=self._functions, ir_version=10)
+        if self.caveats:
+            model.doc_string = "\n".join(dict.fromkeys(self.caveats))
+        return model
 
     def _value_info(self, name: str, value: Value) -> onnx.ValueInfoProto:
         shape = [extent if extent >= 0 else None for extent in value.shape]

@@ -20,7 +20,7 @@ POINTWISE = {
 
 BROADCASTING = {
     "add",
-    *("atan2", "masked_fill"),
+    *("atan2", "bitwise_left_shift", "bitwise_right_shift", "fmax", "fmin", "masked_fill"),
     *("divide", "elementwise_pow", "floor_divide", "maximum", "minimum", "multiply", "remainder", "subtract", "where"),
     *("equal", "greater_equal", "greater_than", "less_equal", "less_than", "not_equal"),
     *("bitwise_and", "bitwise_or", "bitwise_xor", "logical_and", "logical_or", "logical_xor"),
@@ -42,3 +42,20 @@ ALONG_AXES = {
 
 ON_LISTS = ("array_length", "array_read", "array_to_tensor", "array_write", "create_array", "slice_array_dense")
 """The ops on a list of tensors that can grow."""
+
+MASKING = {
+    *("add", "clip", "concat", "expand", "full_like", "full_with_tensor", "index_put", "masked_fill", "maximum"),
+    *("minimum", "pad", "pad3d", "set_value", "set_value_with_tensor", "slice", "subtract", "tile", "tril", "triu"),
+    *("equal", "greater_equal", "greater_than", "less_equal", "less_than", "not_equal", "where"),
+}
+"""Ops in which a huge constant is usually a mask or a bound, so that any large number does the same."""
+
+RANDOM = {
+    *("bernoulli", "binomial", "class_center_sample", "dirichlet", "exponential", "gaussian", "gumbel_softmax"),
+    *("multinomial", "poisson", "randint", "randperm", "top_p_sampling", "truncated_gaussian_random", "uniform"),
+    *("gaussian_inplace", "standard_gamma", "uniform_inplace", "uniform_random_batch_size_like"),
+}
+TRAINING = {
+    *("accuracy", "adagrad", "adam", "adamw", "auc", "ctc_align", "hsigmoid_loss", "kldiv_loss", "log_loss"),
+    *("margin_cross_entropy", "momentum", "nll_loss", "rmsprop", "sgd", "sync_batch_norm", "warpctc", "yolo_loss"),
+}

@@ -11,6 +11,7 @@ from conformance.convert.graph import Graph
 from conformance.convert.sizes import Axis, Size, chosen, larger, smaller
 from conformance.convert.term import Term
 from conformance.errors import Unsupported
+from conformance.onnx_tools.padded import EXCEEDED
 from conformance.precision import is_float
 from conformance.program.model import Value
 
@@ -25,10 +26,14 @@ def with_room(graph: Graph, count: Size) -> Axis:
     """Return an axis for `count` elements. If the program sets no bound, the engine checks the one that it assumes."""
     if most := count.most:
         return Axis(count, larger(most, Size(0)))
-    if graph.depth or not (graph.max_length or graph.largest):
+    if graph.depth or not (graph.max_length or graph.can_measure):
         raise Unsupported(NO_BOUND)
     room = Size(graph.max_length or max(graph.largest_of(count.extent), 1))
     graph.exceeded.append((count.extent > room.number, room))
+    graph.caveats.append(
+        f"the program sets no bound on a size that depends on the data, so the engine has room for {room.number}. "
+        f"Past that, its output {EXCEEDED} is not 0. --max-length sets the room"
+    )
     return Axis(smaller(count, room), room)
 
 

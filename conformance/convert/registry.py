@@ -9,6 +9,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
+from conformance.convert import kinds as op_kinds
 from conformance.convert.graph import Graph
 from conformance.convert.term import Term
 from conformance.errors import BadInput, Crash
@@ -28,7 +29,11 @@ _REPLACEMENTS: list[str] = []
 _ROUTES = ("lowered", "plugin")
 _PASSES: list[tuple[str, Pass]] = []
 _SERVED_OPS: dict[Pass, str] = {}
-_REASONS = {"pylayer": "it calls Python"}
+_REASONS = {
+    "pylayer": "it calls Python",
+    **dict.fromkeys(op_kinds.RANDOM, "it draws random numbers, and no engine can draw Paddle's. Make them an input"),
+    **dict.fromkeys(op_kinds.TRAINING, "it is for training. Call eval() on the model, and save it without its loss"),
+}
 
 
 def converter(*kinds: str, route: str = "lowered") -> Callable[[C], C]:

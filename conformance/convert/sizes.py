@@ -175,6 +175,8 @@ class Facts:
     """For a condition, sizes that are above 0 whenever it is true, or false."""
     items: list[Value] | None = None
     """The tensors in a list whose length is known. Any other list is one tensor, with the list as its first axis."""
+    parts: list[Value] | None = None
+    """The real and the imaginary part of a complex tensor."""
     is_unset: bool = False
     """Whether it only stands for a name that has no value yet. Paddle gives such a name a number."""
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import onnx
 
-from conformance.convert import assumptions, registry
+from conformance.convert import assumptions, counting, registry
 from conformance.convert.blocks import convert_block
 from conformance.convert.fold import fold_constants
 from conformance.convert.frozen import thaw
@@ -33,7 +33,7 @@ def to_onnx(
     for apply in registry.passes(route):
         apply(program)
     graph = graph or Graph(precision)
-    graph.inputs = program.inputs
+    graph.inputs, graph.round_counts = program.inputs, counting.round_counts(program)
     for value in program.inputs:
         _declare(graph, value, (shapes or {}).get(value.name, ()))
     convert_block(graph, program, route)
@@ -42,6 +42,8 @@ def to_onnx(
         raise Unsupported("; ".join(counted))
     if any(graph.about(value).items is not None for value in program.outputs):
         raise Unsupported("an output is a list of tensors: stack or concatenate it before you save the model")
+    if any(value.complex_shape is not None for value in (*program.inputs, *program.outputs)):
+        raise Unsupported("an input or an output is complex: use paddle.as_real and paddle.as_complex at the ends")
     model = graph.model(program.inputs, program.outputs, program.output_names)
     assumptions.check(model, graph.assumptions, shapes or {})
     return model

@@ -104,6 +104,8 @@ class _Search:
     def _part(self, subject: FedProgram, flow: Flow, outputs: Sequence[Value], after: int) -> Blame | None:
         """Check the ops after position `after` that compute `outputs`."""
         inputs = named(flow.data_inputs(outputs, until=after))
+        if not all(value.dtype or value.is_list for value in (*inputs.values(), *outputs)):
+            return None  # an engine can neither take nor give a growing list, or complex numbers
         numbers = {name: value.number for name, value in inputs.items()}
         program = flow.part(outputs, inputs)
         without_data = self._whole.failed_stage == "convert" and not self._whole.target.wants_samples

@@ -186,6 +186,8 @@ def checked(declared: Declared, arrays: Mapping[str, Array], source: str) -> dic
         _check_shape(f"in {source}, {name}", arrays[name].shape, shape)
         if arrays[name].dtype.kind not in "biuf":
             raise BadInput(f"{name} in {source} is {arrays[name].dtype}, and the model takes {dtype}")
+    if not any(arrays[name].size for name in declared):
+        raise BadInput(f"in {source}, {next(iter(declared))} has an extent of 0, so there is nothing to compare")
     return {name: arrays[name] for name in declared}
 
 
@@ -215,8 +217,6 @@ def _check_shape(name: str, shape: Shape, declared_shape: Shape) -> None:
     matches = len(shape) == len(declared_shape) and all(
         declared_extent in (extent, -1) for extent, declared_extent in zip(shape, declared_shape, strict=True)
     )
-    if 0 in shape:
-        raise BadInput(f"{name} has an extent of 0, so there is nothing to compare")
     if not matches:
         expected = _format_shape(declared_shape)
         kind = OtherExtents if len(shape) == len(declared_shape) else BadInput

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from conformance.ops import FLOATS, ConstantOperands, Fill, Fixed, NhwcRegion, Setup, Variant, op, paddle
+from conformance.ops import FLOATS, ConstantOperands, Fill, Fixed, NhwcRegion, Setup, Variant, op, paddle, uniform
 from conformance.ops.families import DYNAMIC, image, refusable_tensor
 from conformance.ops.selection import NO_STACKING
 from conformance.precision import Array, Shape
@@ -142,3 +142,111 @@ def affine_grid(case: Setup) -> Any:
         else [2, 1, *case.size]
     )
     return paddle.nn.functional.affine_grid(theta, shape, case.corners)
+
+
+@op(
+    "prior_box",
+    axes={
+        "large": [True, False],
+        "flip": [True, False],
+        "clip": [False, True],
+        "step": [0.0, 7.0],
+        "order": [False, True],
+    },
+    dtypes=["fp32", "fp16"],
+    dynamic=DYNAMIC,
+    deep=True,  # its boxes are in float32, whatever the dtype of its inputs
+)
+def prior_box(case: Setup) -> Any:
+    x, picture = case.input("x", image(case, 2, (3, 4))), case.input("picture", (1, 1, 24, 40))
+    sizes = [6.0, 11.0], [9.0, 20.0] if case.large else None, [2.0, 1.0, 3.0], [0.1, 0.125, 0.2, 0.25]
+    options = case.flip, case.clip, [case.step, case.step * 1.5], 0.25, case.order
+    return [each + x[0, 0, 0, 0] for each in paddle.vision.ops.prior_box(x, picture, *sizes, *options)]
+
+
+def _rotated_boxes(random: np.random.RandomState, shape: Shape) -> Array:
+    """Draw the whole corners of rectangles, in either order. Some share an edge, and some are the same."""
+    corners = random.randint(0, 9, (*shape[:-1], 1, 2))
+    along = np.array([(1, 0), (1, 1), (2, 1), (-1, 2)])[random.randint(0, 4, corners.shape[:-1])]
+    across = along[..., ::-1] * [-1, 1] * random.choice([-3, -2, 2, 3], (*shape[:-1], 1, 1))
+    along = along * random.randint(2, 6, (*shape[:-1], 1, 1))
+    return (corners + np.concatenate([along * 0, along, along + across, across], -2)).reshape(shape)
+
+
+@op(
+    "rotated_nms",
+    axes={"overlap": [0.1137, _THRESHOLD]},
+    dtypes=["fp32", "fp16"],
+    dynamic=["n"],
+    exact=True,
+    without=NO_STACKING,
+    saved_as="multiclass_nms3",
+)
+def rotated_nms(case: Setup) -> Any:
+    images = case.extent("n", 2)
+    boxes, scores = (
+        case.input("boxes", (images, 40, 8), _rotated_boxes),
+        case.input("scores", (images, 3, 40), unequal_scores),
+    )
+    return paddle._C_ops.multiclass_nms3(boxes, scores, None, 0.1, -1, -1, case.overlap, False, 1.0, -1)
+
+
+def _shares_of(count: int) -> Fill:
+    return lambda random, size: np.diff([0, *np.sort(random.randint(0, count + 1, size[0] - 1)), count])
+
+
+@op(
+    "per_class_nms",
+    axes={"keep": [9, -1], "background": [-1, 1]},
+    dtypes=["fp32", "fp16"],
+    exact=True,
+    without=[*NO_STACKING, ConstantOperands],
+    saved_as="multiclass_nms3",
+)
+def per_class_nms(case: Setup) -> Any:
+    """Each row has a box for each class, as in an R-CNN."""
+    boxes = case.input("boxes", (30, 3, 4), crowded_boxes)
+    scores = case.input("scores", (30, 3), lambda random, shape: unequal_scores(random, (1, *shape))[0])
+    in_image = case.input("in_image", (2,), lambda random, size: np.array([18, 12]), dtype="int32")
+    settings = (0.25, -1, case.keep, _THRESHOLD, True, 1.0, case.background)
+    return paddle._C_ops.multiclass_nms3(boxes, scores, in_image, *settings)
+
+
+@op(
+    "generate_proposals",
+    axes={"before": [30, -1], "after": [8, -1], "least": [0.0, 6.3], "offset": [False, True]},
+    dtypes=["fp32", "fp16"],
+    dynamic=["n"],
+    deep=True,  # it decodes boxes, and rounding may change which of them survive
+    picks="set",
+)
+def generate_proposals(case: Setup) -> Any:
+    images = case.extent("n", 2)
+    scores, deltas = case.input("scores", (images, 3, 4, 4), unequal_scores), case.input("deltas", (images, 12, 4, 4))
+    size = case.input("size", (images, 2), lambda random, shape: np.broadcast_to([20.0, 26.0], shape))
+    anchors, variances = (
+        case.weight("anchors", (48, 4), crowded_boxes),
+        case.weight("variances", (48, 4), uniform(0.1, 0.4)),
+    )
+    settings = (case.before, case.after, _THRESHOLD, case.least, 1.0, case.offset)
+    return paddle._C_ops.generate_proposals(scores, deltas, size, anchors, variances, *settings)
+
+
+@op(
+    "distribute_fpn_proposals",
+    axes={"offset": [False, True], "levels": [(2, 5, 4), (1, 3, 1)]},
+    dtypes=["fp32", "fp16"],
+    exact=True,
+    picks="set",
+    without=[*NO_STACKING, ConstantOperands],
+)
+def distribute_fpn_proposals(case: Setup) -> Any:
+    boxes, in_image = (
+        case.input("boxes", (40, 4), crowded_boxes),
+        case.input("in_image", (2,), _shares_of(40), dtype="int32"),
+    )
+    scale = 8 if case.levels[2] == 4 else 2
+    parts, places, numbers = paddle.vision.ops.distribute_fpn_proposals(
+        boxes, *case.levels, scale, case.offset, in_image
+    )
+    return [*parts, places, *numbers]

@@ -3,8 +3,8 @@
 from typing import Any
 
 from conformance.cases.record import Op
-from conformance.ops import FLOATS, F, NhwcRegion, Setup, op, paddle
-from conformance.ops.families import DYNAMIC, fits, image, in_layout, moved, refusable_tensor
+from conformance.ops import FLOATS, F, NhwcRegion, Setup, integers, op, paddle
+from conformance.ops.families import DYNAMIC, distinct, fits, image, in_layout, moved, refusable_tensor
 
 _DTYPES = ["fp32", "fp16", "bf16", "int32"]
 _LAYOUTS = ["NCHW", "NHWC"]
@@ -103,3 +103,25 @@ def max_pool_with_index(rank: int) -> Op:
 
 
 max_pool2d_with_index, max_pool3d_with_index = max_pool_with_index(2), max_pool_with_index(3)
+
+
+@moves("crop", {"extents": [(1, 2, 3), (-1, 2, -1)], "starts": [(0, 1, 2), (1, 0, 0)]})
+def crop(case: Setup) -> Any:
+    return paddle.crop(moved(case, case.dims((2, 4, 5), least=5)), list(case.extents), list(case.starts))
+
+
+@moves("maxout", {"groups": [2, 3], "axis": [1, -1]}, FLOATS)
+def maxout(case: Setup) -> Any:
+    return F.maxout(case.input("x", (case.extent("n", 2), 6, case.extent("d", 3), 12)), case.groups, case.axis)
+
+
+@op("unpool", axes={"kernel": [2, (2, 3)]}, dtypes=FLOATS, dynamic=["n"], exact=True)
+def unpool(case: Setup) -> Any:
+    x = case.input("x", (case.extent("n", 2), 3, 4, 6), distinct)
+    return F.max_unpool2d(*F.max_pool2d(x, case.kernel, return_mask=True), case.kernel)
+
+
+@moves("shard_index", {"shards": [2, 3], "shard": [0, 1], "otherwise": [-1, 40]}, ["int64", "int32"])
+def shard_index(case: Setup) -> Any:
+    x = case.input("x", (case.extent("n", 40, least=20), 1), integers(0, 10))
+    return paddle.shard_index(x, 10, case.shards, case.shard, case.otherwise)

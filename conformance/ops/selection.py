@@ -82,7 +82,7 @@ _ACROSS_ROWS += ["largest", "multiplied", "left", "outer", "padded"]
     variants=[
         Variant("none", fills={"x": _zeros}, constant=True),
         Variant("then", call=_rows_of_mask, over={"then": _ROW_BY_ROW, "dynamic": ["", "n"]}),
-        Variant("then", call=_rows_of_mask, over={"then": _ACROSS_ROWS}, may_refuse=True),
+        Variant("then", call=_rows_of_mask, over={"then": _ACROSS_ROWS}),
         LongAxis(at=lambda n: {"shape": (n,)}, lengths=[PAST_UINT16], values={"dtype": "bool"}),
     ],
     without=NO_STACKING,

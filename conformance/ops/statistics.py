@@ -94,3 +94,22 @@ def addmm(case: Setup) -> Any:
     case.sums(8)
     x, y = case.input("x", (3, 7)), case.weight("y", (7, 5))
     return paddle.addmm(case.input("addend", case.addend), x, y, beta=case.beta, alpha=case.alpha)
+
+
+@op("mean_all", error="sum", dtypes=FLOATS, dynamic=DYNAMIC)
+def mean_all(case: Setup) -> Any:
+    case.sums(60)
+    return paddle._C_ops.mean_all(case.input("x", case.dims((2, 3, 4)), normal(1.0, 0.5)))
+
+
+@op(
+    "cumprod",
+    error="sum",
+    axes={"shape": [(2, 4, 5), (9,)], "axis": [-1, 0, 1]},
+    dtypes=FLOATS,
+    dynamic=DYNAMIC,
+    require=[fits],
+)
+def cumprod(case: Setup) -> Any:
+    case.sums(20)
+    return paddle.cumprod(case.input("x", case.dims(case.shape), uniform(-1.4, 1.4)), case.axis)

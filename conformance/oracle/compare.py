@@ -12,7 +12,7 @@ from conformance.oracle.compare_elements import compare_elements
 from conformance.oracle.compare_rows import compare_rows
 from conformance.oracle.comparison import Comparison
 from conformance.oracle.expected import KINDS, Expected
-from conformance.precision import Array
+from conformance.precision import Array, Shape
 
 __all__ = ["Comparison", "ExpectedRun", "check_dtypes", "compare"]
 
@@ -40,6 +40,9 @@ def compare(runs: Sequence[Sequence[Array]], points: Sequence[ExpectedRun], arit
         in_run = f" in run {number + 1} ({point.label})" if len(points) > 1 else ""
         for index, (output, expected) in enumerate(zip(outputs, point.outputs, strict=True)):
             where = f"output {index}{in_run}"
+            if expected.decoded and output.ndim == len(expected.shape):
+                comparison.decoded = min(filter(None, (comparison.decoded, expected.decoded)))
+                output = _in_shape(output, expected.shape)
             if output.shape != expected.shape and not (expected.in_rows and output.ndim == len(expected.shape)):
                 raise Finding("shape", f"{where} has shape {output.shape}, and Paddle's has {expected.shape}")
             comparison.kinds.add(expected.kind)
@@ -54,6 +57,13 @@ def compare(runs: Sequence[Sequence[Array]], points: Sequence[ExpectedRun], arit
                 comparison.finding = Finding(finding.symptom, message)
     _test_accuracy(comparison, arithmetic)
     return comparison
+
+
+def _in_shape(output: Array, shape: Shape) -> Array:
+    """Cut the output, or fill it up with zeros."""
+    fitted, shared = np.zeros(shape, output.dtype), tuple(map(slice, np.minimum(shape, output.shape)))
+    fitted[shared] = output[shared]
+    return fitted
 
 
 def _test_accuracy(comparison: Comparison, arithmetic: Arithmetic) -> None:

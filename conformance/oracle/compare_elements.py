@@ -34,6 +34,7 @@ def compare_elements(
     if choices := expected.choices:
         decided[choices.at] = False
         used[choices.at[np.abs(actual[choices.at] - choices.values) <= choices.radius]] = 0
+        error[choices.at[np.isinf(choices.radius)]] = 0  # any value is right there
         comparison.undecided = max(comparison.undecided, 1 - float(decided.mean()))
     shares = np.zeros(flat.size)
     if expected.indices is not None and np.isfinite(wanted).all():  # outside a sample, only NaN and infinity show

@@ -36,6 +36,8 @@ class Comparison:
     """The same for an error in each channel or column alone, by their number. It is NaN for one that is all zeros."""
     undecided: float = 0.0
     """The largest share of an output's elements or rows that had more than one right answer."""
+    decoded: list[int] | None = None
+    """The `decoded` of the run whose near-tie came first."""
 
     def flag(self, symptom: str, message: str) -> None:
         self.finding = self.finding or Finding(symptom, message)

@@ -109,6 +109,9 @@ class Expected:
     """Whether the output is a part of a set of rows."""
     blocks: Blocks | None = None
     """What covers the elements outside a sample."""
+    decoded: list[int] | None = None
+    """For a decoder with a near-tie, the number of its choices before that, and in all. The output may then have
+    another length, and the elements that come after the tie have `choices` of infinite radius."""
 
     @property
     def kind(self) -> str:

@@ -62,6 +62,8 @@ def alone(node: Node, used: Collection[Value], dtype: str, header: Mapping[str, 
     operands = [given(value.saved["TT"]) if _is_there(value) else 0 for value in node.inputs]
     results = [new(value.saved["TT"]) for value in node.outputs]
     attributes = {each["N"]: each["AT"] for each in node.saved["A"] if each["N"] not in BOOKKEEPING}
+    if "stable" in attributes:  # Paddle leaves the order of equal elements open, and a reference must have one
+        attributes["stable"] = {**attributes["stable"], "D": True}
     ops.append(pir.make_op(node.saved["#"], attributes, operands, *results))
     for result, form in zip(results, result_forms, strict=True):
         if form != 0:

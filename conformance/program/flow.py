@@ -117,6 +117,9 @@ class Flow:
             moves = self.nodes[self._defined_at[node.inputs[1]]].attributes.get("value") == 1 and not node["bias"]
         return self.last_op(node.inputs[0]) if moves else node
 
+    def is_overwritten(self, value: Value) -> bool:
+        return value in self._overwritten_at
+
     def is_float_data(self, value: Value) -> bool:
         return value in self.data and is_float(value.dtype)
 
@@ -176,6 +179,8 @@ def chains_arithmetic(program: bytes) -> bool:
         reads_computed = bool(computed.intersection(node.operands))
         if node.kind.rstrip("_") in _MAY_CONVERT_TO_NOTHING or node.handles_lists:
             computed.update(node.outputs if reads_computed else ())
+        elif any(value.complex_shape is not None for value in (*node.operands, *node.outputs)):
+            continue  # no target has complex numbers in half precision
         elif reads_computed and node.kind not in SHAPE_READERS:
             return True
         else:

@@ -40,6 +40,11 @@ class Value:
         return len(declared[1]) if self.saved and (declared := pir.tensor_type(self.saved["TT"])) else self.rank
 
     @property
+    def complex_shape(self) -> Shape | None:
+        """Return the shape of a complex tensor, and None for any other value."""
+        return pir.complex_shape(self.saved["TT"]) if self.saved else None
+
+    @property
     def is_list(self) -> bool:
         """Return whether a saved value is a list of a fixed number of tensors."""
         return self.saved["TT"].get("#") == pir.LIST
@@ -248,6 +253,7 @@ def _simplify(parsed: Program, weights: Mapping[str, Array], replacements: Chain
             program.outputs += inputs
         elif node.kind not in pir.FEEDS:
             results = [_unpacked(value) for value in node.outputs]
+            inputs = inputs[:1] if node.kind == "assign_out_" else inputs  # the other is only overwritten
             replacements.update(zip(node.outputs, results, strict=True))
             outputs = [value for result in results for value in _as_list(result)]
             program.nodes.append(
@@ -290,8 +296,7 @@ def _unpacked(value: Value) -> Value | list[Value]:
     """Return one new value for each element if `value` is a list of tensors, and `value` itself otherwise."""
     if not value.is_list:
         return value
-    types = [pir.tensor_type(element) or ("", ()) for element in value.saved["TT"]["D"]]
-    return [Value(f"{value.name}.{index}", dtype, shape) for index, (dtype, shape) in enumerate(types)]
+    return [_value({"%": f"{value.number}.{index}", "TT": each}) for index, each in enumerate(value.saved["TT"]["D"])]
 
 
 def _as_list(operand: Value | list[Value]) -> list[Value]:

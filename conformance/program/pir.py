@@ -28,6 +28,8 @@ TYPES = {
     "bool": "bool",
 }
 _DTYPES = {f"0.t_{short}": name for name, short in TYPES.items()}
+_COMPLEX = {"float32": ("0.t_c64", "complex64"), "float64": ("0.t_c128", "complex128")}
+"""For each dtype of the parts, the names of the complex type in a tensor and in an attribute."""
 FEEDS = ("data", "feed")
 """The kinds of op that declare an input."""
 LIST, NOTHING = "0.t_vec", "NULL"
@@ -73,6 +75,11 @@ def tensor_type(described: Mapping[str, Any]) -> tuple[str, tuple[int, ...]] | N
     return _DTYPES[described["D"][0]["#"]], tuple(described["D"][1])
 
 
+def complex_shape(described: Mapping[str, Any]) -> tuple[int, ...] | None:
+    is_complex = described.get("#") == "0.t_dtensor" and described["D"][0]["#"] in dict(_COMPLEX.values())
+    return tuple(described["D"][1]) if is_complex else None
+
+
 def is_persistable(parameter: Op) -> bool:
     """Return whether the parameter's value is saved. The scratch space of an RNN's dropout, for one, is not."""
     return parameter["OA"][:1] != [0] or parameter["O"]["TT"]["D"][0]["#"] != "0.t_ui8"
@@ -92,6 +99,10 @@ def retyped(program: bytes, dtype: str, any_extents: bool = False) -> bytes:
             entry["#"] = f"0.t_{TYPES[dtype]}"
         elif entry.get("#") == "1.a_dtype" and "float" in entry["D"]:
             entry["D"] = dtype
+        elif entry.get("#") in dict(_COMPLEX.values()) and dtype in _COMPLEX:
+            entry["#"] = _COMPLEX[dtype][0]
+        elif entry.get("#") == "1.a_dtype" and "complex" in entry["D"] and dtype in _COMPLEX:
+            entry["D"] = _COMPLEX[dtype][1]
         elif entry.get("#") == "0.t_dtensor" and any_extents:
             entry["D"][1] = [-1] * len(entry["D"][1])
         return entry

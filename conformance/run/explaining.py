@@ -65,7 +65,8 @@ class Explainer:
             lines = []
             if result.outcome == "inconclusive" or half_precision.has_large_error(result, run.precision):
                 lines = half_precision.diagnose(run, store).lines
-            result.diagnosis = lines or half_precision.warnings(subject, run.precision, store) or None
+            warnings = lines or half_precision.warnings(subject, run.precision, store)
+            result.diagnosis = [*(result.diagnosis or ()), *warnings] or None
             if lines and result.outcome == "inconclusive":
                 result.reason = "\n".join([*lines, _REMEDY, result.reason or ""])
 

@@ -142,14 +142,19 @@ class Graph:
 
     def microseconds(self, replays: int = 15) -> float:
         """Return the median GPU time of one `enqueue`."""
-        events = [call("cuEventCreate", 0) for _ in range(replays + 1)]
-        for _ in range(3):  # warms up, and lets the host get ahead of the GPU
-            self.launch()
-        for event in events:
-            self.launch()
-            call("cuEventRecord", event, stream())
-        call("cuStreamSynchronize", stream())
-        times = [call("cuEventElapsedTime", events[i], events[i + 1]) for i in range(replays)]
-        for event in events:
-            call("cuEventDestroy", event)
-        return float(np.median(times)) * 1000 / self._repeats
+        return microseconds(self.launch, replays) / self._repeats
+
+
+def microseconds(launch: Callable[[], None], repeats: int = 15) -> float:
+    """Return the median time from the end of one launch to the end of the next, by the GPU's clock."""
+    events = [call("cuEventCreate", 0) for _ in range(repeats + 1)]
+    for _ in range(3):  # warms up, and lets the host get ahead of the GPU
+        launch()
+    for event in events:
+        launch()
+        call("cuEventRecord", event, stream())
+    call("cuStreamSynchronize", stream())
+    times = [call("cuEventElapsedTime", events[i], events[i + 1]) for i in range(repeats)]
+    for event in events:
+        call("cuEventDestroy", event)
+    return float(np.median(times)) * 1000

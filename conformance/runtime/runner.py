@@ -3,12 +3,12 @@
 import dataclasses
 import math
 from collections.abc import Callable, Mapping
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
-from conformance.errors import Finding, NotRun
+from conformance.errors import Finding
 from conformance.onnx_tools import padded
 from conformance.precision import Array, Shape
 from conformance.runtime import cuda, host, plugin_errors, shape_expressions
@@ -178,17 +178,20 @@ class Runner:
         return self.collect()
 
     def timer(self, feeds: Mapping[str, Array]) -> Callable[[], float]:
-        """Return a function that measures one run in microseconds. All the slow work is done here."""
+        """Return a function that measures one run in microseconds. All the slow work is done here.
+
+        An engine that waits for the GPU between its kernels, as one with a loop does, cannot be captured in a CUDA
+        graph. It is launched directly, so its time includes those waits.
+        """
         self.run(feeds)
-        if self._allocators():
-            raise NotRun("an engine whose output shapes depend on the data cannot be timed in a CUDA graph")
-        try:
-            return cuda.Graph(self.enqueue, _LAUNCHES).microseconds
-        except Finding:
-            if any(isinstance(step, HostedPlugin) for step in self.steps):
-                raise
-            self.run(feeds)  # this raises if more has gone wrong than the capture
-            raise NotRun("TensorRT cannot capture this engine in a CUDA graph, as with a loop or a branch") from None
+        if not self._allocators():
+            try:
+                return cuda.Graph(self.enqueue, _LAUNCHES).microseconds
+            except Finding:
+                if any(isinstance(step, HostedPlugin) for step in self.steps):
+                    raise
+                self.run(feeds)  # this raises if more has gone wrong than the capture
+        return partial(cuda.microseconds, self.enqueue)
 
     def compiled(self) -> dict[int, bytes]:
         """Return the kernel cache of each engine, by its position in the plan."""

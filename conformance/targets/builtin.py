@@ -41,14 +41,17 @@ class Builtin(OnnxTarget):
         graph = Graph(source.precision, is_model, is_model and bool(self.for_export or self.plugin_libraries))
         graph.max_length = self.max_length
         if source.samples:
-            graph.largest = lambda part: max(
-                map(max, self.evaluate(part.SerializeToString(), source.samples)[0])
-            ).item()
+            graph.evaluate = lambda part: [run[0] for run in self.evaluate(part.SerializeToString(), source.samples)[0]]
         converted = whole.to_onnx(program, source.precision, source.route or "lowered", source.shapes, graph)
         has_plugin = any(node.domain == PLUGIN_DOMAIN for node in converted.graph.node)
         if source.route == "plugin" and compiled.mappings(self.folders) and not (is_model or has_plugin):
             raise Unsupported("Paddle saves this case without the op that is mapped to the plugin")
         return converted.SerializeToString()
+
+    def caveats(self, converted: bytes) -> list[str]:
+        import onnx
+
+        return onnx.load_from_string(converted).doc_string.splitlines()
 
     def offers(self, folders: Sequence[Folder]) -> list[Offer]:
         from conformance.convert import mapped, registry

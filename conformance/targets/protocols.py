@@ -30,6 +30,11 @@ class ReportsPrecision(Protocol):
         """Return whether the graph computes in `dtype`, and not just in fp32 between casts."""
 
 
+class HasCaveats(Protocol):
+    def caveats(self, converted: bytes) -> list[str]:
+        """Return what the owner of a model should know about its conversion, even if it passes."""
+
+
 class CountsTransposes(Protocol):
     def transposes(self, converted: bytes) -> int | None:
         """Return how many transposes the graph holds."""

@@ -5,7 +5,6 @@ import math
 from conformance.convert.graph import Graph
 from conformance.convert.registry import converter
 from conformance.convert.term import Term
-from conformance.errors import Unsupported
 from conformance.precision import is_float
 from conformance.program.model import Node
 
@@ -40,13 +39,39 @@ def comparison(graph: Graph, node: Node) -> Term:
     return ~result if node.kind == "not_equal" else result
 
 
-@converter("logical_and", "logical_or", "logical_xor", "bitwise_and", "bitwise_or", "bitwise_xor")
-def logic(graph: Graph, node: Node) -> Term:
-    if node.outputs[0].dtype != "bool":
-        raise Unsupported("TensorRT has no layer for the bits of integers")
-    onnx_op = node.kind.partition("_")[2].capitalize()  # And, Or or Xor
-    operands = [graph.cast(value, "bool") for value in node.inputs]
-    return graph.op(onnx_op, *operands)
+@converter("isclose", "allclose", "equal_all")
+def closeness(graph: Graph, node: Node) -> Term:
+    x, y = map(graph.wide, node.inputs[:2])
+    if node.kind == "equal_all":
+        node.outputs[0].dtype, node.outputs[0].shape = "bool", ()  # the saved program declares those of `x`
+        one, other = (value.shape for value in node.inputs)
+        if len(one) != len(other) or any(a != b and -1 not in (a, b) for a, b in zip(one, other, strict=False)):
+            return graph.constant(False, "bool")
+        agrees = x.to("int32").equals(y.to("int32")) if x.dtype == "bool" else x.equals(y)
+    else:
+        x, y = x.to("float32"), y.to("float32")
+        relative, absolute = (graph.wide(value).to("float32").reshape() for value in node.inputs[2:])
+        agrees = x.equals(y) | ((x - y).then("Abs") <= absolute + relative * y.then("Abs"))
+        if node["equal_nan"]:
+            agrees |= x.then("IsNaN") & y.then("IsNaN")
+    if node.kind == "isclose":
+        return agrees
+    return agrees.to("int32").reshape(-1).then("ReduceMin").reshape() > 0
+
+
+@converter("fmax", "fmin")
+def extreme_number(graph: Graph, node: Node) -> Term:
+    """Unlike `maximum` and `minimum`, these pass over NaN."""
+    x, y = map(graph.term, node.inputs)
+    takes_x = x >= y if node.kind == "fmax" else x <= y
+    return x.where(takes_x | y.then("IsNaN") if is_float(x.dtype) else takes_x, y)
+
+
+@converter("swiglu")
+def swiglu(graph: Graph, node: Node) -> Term:
+    x, y = node.inputs
+    gate, other = map(graph.wide, (x, y)) if y else graph.multi("Split", 2, graph.wide(x), axis=-1, num_outputs=2)
+    return gate * gate.then("Sigmoid") * other
 
 
 @converter("elementwise_pow")
@@ -90,8 +115,11 @@ def add_n(graph: Graph, node: Node) -> Term:
 
 @converter("atan2")
 def atan2(graph: Graph, node: Node) -> Term:
-    """Convert atan2 to the arctangent of the smaller magnitude over the larger, turned into the right octant."""
-    y, x = (graph.wide(value).to("float32") for value in node.inputs)
+    return angle_of(*(graph.wide(value).to("float32") for value in node.inputs))
+
+
+def angle_of(y: Term, x: Term) -> Term:
+    """Return the arctangent of the smaller magnitude over the larger, turned into the right octant."""
     rise, run = y.then("Abs"), x.then("Abs")
     larger = rise.at_least(run)
     angle = (rise.at_most(run) / larger).where(larger > 0, 0).then("Atan")

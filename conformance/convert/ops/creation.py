@@ -82,6 +82,36 @@ def anchor_generator(graph: Graph, node: Node) -> list[Term]:
     return [anchors, graph.constant(node["variances"], "float32").then("Expand", anchors.then("Shape"))]
 
 
+@converter("prior_box")
+def prior_box(graph: Graph, node: Node) -> list[Term]:
+    """Return the corners of SSD's boxes at each pixel, as shares of the image, and their variances."""
+    ratios = [1.0]
+    for ratio in node["aspect_ratios"]:
+        if all(abs(ratio - each) >= 1e-6 for each in ratios):
+            ratios += [ratio, 1 / ratio] if node["flip"] else [ratio]
+    sides = []
+    for at, least in enumerate(node["min_sizes"]):
+        first, *others = [(least * ratio**0.5, least / ratio**0.5) for ratio in ratios]
+        large = [((least * node["max_sizes"][at]) ** 0.5,) * 2] if node["max_sizes"] else []
+        sides += [first, *large, *others] if node["min_max_aspect_ratios_order"] else [first, *others, *large]
+    (height, width), image = (graph.extents(each)[2:] for each in node.inputs)
+    whole = graph.ints(image[::-1] * 2).to("float32")
+    steps = whole / graph.ints([width, height] * 2).to("float32")
+    if node["step_w"] and node["step_h"]:
+        steps = graph.constant([node["step_w"], node["step_h"]] * 2, "float32")
+    across = graph.range(width).to("float32").reshape(-1, 1, 1) * graph.constant([1, 0] * 2, "float32")
+    down = graph.range(height).to("float32").reshape(-1, 1, 1, 1) * graph.constant([0, 1] * 2, "float32")
+    corners = graph.constant(np.tile(sides, 2) * [-0.5, -0.5, 0.5, 0.5], "float32")
+    boxes = ((across + down + node["offset"]) * steps + corners) / whole
+    variances = graph.constant(node["variances"], "float32").then("Expand", boxes.then("Shape"))
+    return [boxes.at_least(0).at_most(1) if node["clip"] else boxes, variances]
+
+
+@converter("is_empty")
+def is_empty(graph: Graph, node: Node) -> Term:
+    return graph.op("Size", node.inputs[0]).equals(0)
+
+
 @converter("affine_grid")
 def affine_grid(graph: Graph, node: Node) -> Term:
     theta, shape = node.inputs

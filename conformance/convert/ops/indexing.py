@@ -53,3 +53,10 @@ def one_hot(graph: Graph, node: Node) -> Term:
     labels = graph.op("Unsqueeze", x, [x.rank])
     classes = graph.range(fixed(depth, "depth")[0]).to(x.dtype)
     return labels.equals(classes)
+
+
+@converter("shard_index")
+def shard_index(graph: Graph, node: Node) -> Term:
+    size = -(-node["index_num"] // node["nshards"])
+    within = graph.term(node.inputs[0]) - node["shard_id"] * size
+    return within.where((within >= 0) & (within < size), node["ignore_value"])

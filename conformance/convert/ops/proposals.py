@@ -55,6 +55,7 @@ def generate_proposals(graph: Graph, node: Node) -> list[Term]:
     positions, rows = true_positions(real.reshape(-1))
     positions = cut(positions, 0, 0, images * count)
     graph.counts.update(dict.fromkeys(node.outputs[:2], rows))
+    node.outputs[2].dtype = "int32"  # the saved program declares a float
     return [
         boxes.where(kept.then("Unsqueeze", [2]), 0).reshape(-1, 4).then("Gather", positions),
         scores.where(kept, 0).reshape(-1, 1).then("Gather", positions),

@@ -64,3 +64,30 @@ def broadcast_tensors(graph: Graph, node: Node) -> list[Term]:
     for other in others:
         first = first.then("Expand", other.then("Shape"))
     return [first, *(other.then("Expand", first.then("Shape")) for other in others)]
+
+
+@converter("crop")
+def crop(graph: Graph, node: Node) -> Term:
+    """An extent of -1 reaches to the end."""
+    x, extents, starts = graph.term(node.inputs[0]), *map(graph.ints, node.inputs[1:])
+    return x.then("Slice", starts, (starts + extents).where(extents >= 0, x.then("Shape")))
+
+
+@converter("maxout")
+def maxout(graph: Graph, node: Node) -> Term:
+    x = node.inputs[0]
+    axis, extents = node["axis"] % x.rank, graph.extents(x)
+    grouped = graph.term(x).reshape(*extents[:axis], -1, node["groups"], *extents[axis + 1 :])
+    return grouped.then("ReduceMax", [axis + 1], keepdims=0)
+
+
+@converter("unpool")
+def unpool(graph: Graph, node: Node) -> Term:
+    """Put each maximum back where its index says that it came from."""
+    x, indices, size = node.inputs
+    height, width = fixed(size, "output size")
+    values = graph.term(x).reshape(0, 0, -1)
+    empty = values.like(0).then("Expand", graph.ints([*graph.extents(x)[:2], height * width]))
+    return empty.then("ScatterElements", graph.term(indices).reshape(0, 0, -1), values, axis=2).reshape(
+        0, 0, height, width
+    )

@@ -6,6 +6,7 @@ from typing import Any
 from conformance.convert.graph import Graph, fixed
 from conformance.convert.registry import converter
 from conformance.convert.term import Term
+from conformance.errors import Unsupported
 from conformance.program.model import Node, Value
 
 
@@ -39,6 +40,31 @@ def other_reduction(graph: Graph, node: Node) -> Term:
     axes = [] if node.attributes.get("reduce_all") else node.inputs[1] if len(node.inputs) > 1 else node["axis"]
     kind = {"amax": "Max", "amin": "Min", "prod": "Prod"}[node.kind]
     return reduce(kind, graph.wide(x), _reduced_axes(x, axes), node["keepdim"])
+
+
+@converter("mean_all")
+def mean_all(graph: Graph, node: Node) -> Term:
+    return reduce("Mean", graph.wide(node.inputs[0]).reshape(-1), [0], keep=False)
+
+
+@converter("cumprod")
+def cumprod(graph: Graph, node: Node) -> Term:
+    """Each round doubles the number of factors that every element holds."""
+    x = node.inputs[0]
+    if node.attributes.get("exclusive") or node.attributes.get("reverse"):
+        raise Unsupported("only the product of an element with those before it is converted")
+    if not x.rank:
+        return graph.term(x)
+    axis = node["dim"] % x.rank
+    length = graph.term(graph.extent(x, axis))
+    places = graph.range(length)
+
+    def step(products: Term, held: Term) -> list[Term]:
+        earlier = products.then("Gather", (places - held).at_least(0), axis=axis)
+        has_earlier = (places >= held).reshape(-1, *[1] * (x.rank - 1 - axis))
+        return [held * 2 < length, (products * earlier).where(has_earlier, products), held * 2]
+
+    return graph.loop(graph.constant(True, "bool"), [graph.wide(x), graph.term(1)], step)[0]
 
 
 def _less_maximum(x: Term, axes: list[int]) -> tuple[Term, Term]:

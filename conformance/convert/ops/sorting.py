@@ -76,13 +76,17 @@ def argsort(graph: Graph, node: Node) -> list[Term]:
     if not x.rank:
         return [graph.term(x), graph.term(0)]
     count = graph.extent(x, node["axis"])
+    if not (is_float(x.dtype) or node.attributes.get("stable")):
+        graph.caveats.append(
+            "argsort sorts integers with stable=False, so the answer may rest on the order of equal ones, which Paddle "
+            "leaves open. The engine and the reference keep their order. Pass stable=True to make Paddle do the same"
+        )
     is_stable = node.attributes.get("stable") or not is_float(x.dtype) or _may_be_long(graph, count)
     return best(graph.wide(x), x.rank, node["axis"] % x.rank, count, node["descending"], is_stable)
 
 
 def _may_be_long(graph: Graph, count: Extent) -> bool:
-    can_measure = isinstance(count, int) or (graph.largest and not graph.depth)
-    return bool(can_measure) and graph.largest_of(count) > MOST_SORTED
+    return (isinstance(count, int) or graph.can_measure) and graph.largest_of(count) > MOST_SORTED
 
 
 @converter("kthvalue")

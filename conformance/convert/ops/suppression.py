@@ -8,6 +8,7 @@ import numpy as np
 from conformance.convert.counting import axis_of
 from conformance.convert.graph import Extent, Graph
 from conformance.convert.ops.reduction import reduce
+from conformance.convert.ops.rotated import rotated_overlaps
 from conformance.convert.ops.selection import true_positions
 from conformance.convert.ops.sorting import MOST_SORTED
 from conformance.convert.padding import lined_up
@@ -73,8 +74,8 @@ def _candidates(graph: Graph, node: Node) -> _Candidates:
     """Either all classes share an image's boxes, or each row of `scores` has a box for each class, as in an R-CNN."""
     boxes, scores = node.inputs[:2]
     is_shared = scores.rank == 3
-    if boxes.shape[-1] not in (4, -1):
-        raise Unsupported("only boxes of four numbers are converted")
+    if boxes.shape[-1] not in (4, 8, -1):
+        raise Unsupported("only boxes of two or of four corners are converted")
     if is_shared:
         lined_up(graph, [(boxes, [None] * 3), (scores, [None] * 3)])  # it refuses padding
         images, classes, per_image = graph.extents(scores)
@@ -91,8 +92,11 @@ def _candidates(graph: Graph, node: Node) -> _Candidates:
     best, places = graph.multi("TopK", 2, by_class, graph.ints([count]), axis=2)
     is_background = graph.range(classes).reshape(-1, 1).equals(node["background_label"])
     indices = (places * (1 if is_shared else classes) + first_places).to("int32")
-    every = graph.wide(boxes).reshape(-1, 4)
-    overlaps = overlaps_of(every.then("Gather", indices), 4, count, node["normalized"])
+    every = graph.wide(boxes).reshape(-1, max(boxes.shape[-1], 4))
+    if boxes.shape[-1] == 8:
+        overlaps = rotated_overlaps(every.then("Gather", indices), count)
+    else:
+        overlaps = overlaps_of(every.then("Gather", indices), 4, count, node["normalized"])
     return _Candidates(count, best, (best > node["score_threshold"]) & ~is_background, indices, every, overlaps)
 
 
@@ -156,19 +160,17 @@ def multiclass_nms(graph: Graph, node: Node) -> list[Term]:
     candidates = _candidates(graph, node)
     kept = greedy(candidates.eligible, candidates.overlaps, 3, node["nms_threshold"], node["nms_eta"])
     total = graph.extent(node.inputs[1], 1) * candidates.count
-    if not 0 <= node["keep_top_k"] < (total if isinstance(total, int) else math.inf):
+    if node.inputs[1].rank == 3 and not 0 <= node["keep_top_k"] < (total if isinstance(total, int) else math.inf):
         real = kept.reshape(0, -1)
         return _detections(
             graph, node, candidates, candidates.scores, graph.range(total).then("Expand", real.then("Shape")), real
         )
     places, real = _best_of_image(graph, node, candidates.scores, kept, total)
     order = places
-    if node.inputs[1].rank == 2:  # where Paddle has had to drop some rows, it orders a class's others by position
+    if node.inputs[1].rank == 2:  # then Paddle orders a class's rows by their position
         rows = (candidates.indices.to("int64") // graph.extent(node.inputs[1], 1)).reshape(0, -1)
-        by_row = places // candidates.count * graph.extent(node.inputs[1], 0) + rows.then(
-            "GatherElements", places, axis=1
-        )
-        order = by_row.where(reduce("Sum", kept.to("int32").reshape(0, -1), [1]) > node["keep_top_k"], places)
+        order = places // candidates.count * graph.extent(node.inputs[1], 0)
+        order += rows.then("GatherElements", places, axis=1)
     order = (-order.to("float32")).where(real, _LOWEST)
     order = graph.multi("TopK", 2, order, _row_limit(node, total), axis=1)[1]
     return _detections(graph, node, candidates, candidates.scores, places.then("GatherElements", order, axis=1), real)

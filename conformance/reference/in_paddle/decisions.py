@@ -26,6 +26,8 @@ class Origin:
     """The position of the last op that picks rows, or -1."""
     only_quantized: bool = False
     """Whether there are decisions, and all of them are those of quantize ops."""
+    decoded: bool = False
+    """Whether it comes from a decoder, whose choices `decoding.py` deals with."""
     requantized: bool = False
     """Whether it is the result of a second quantize op, with no convolution or matrix product since."""
 
@@ -34,9 +36,14 @@ class Decisions:
     def __init__(self, flow: Flow) -> None:
         self._flow = flow
         self._origins: dict[Value, Origin] = {}
+        self.decoders: list[Node] = []
+        """The loops that no decision comes before, and whose own decisions all pick a label."""
         for at, node in enumerate(flow.nodes):
             before = [self.origin(value) for value in node.operands]
             decides = self._decides(at)
+            if decides and node.kind == "while" and not any(each.decided for each in before):
+                decides = any(traits(each).picks != "label" for each in self._inner_decisions(node))
+                self.decoders += [] if decides else [node]
             picks = decides and traits(node).picks
             quantizing = [each.only_quantized for each in before if each.decided]
             requantizes = traits(node).quantizes and bool(quantizing)
@@ -47,6 +54,7 @@ class Decisions:
                 picked=bool(picks) or any(each.picked for each in before),
                 rows=at if decides and self._picks_rows(node) else max((each.rows for each in before), default=-1),
                 only_quantized=bool(quantizing) and all(quantizing),
+                decoded=node in self.decoders or any(each.decoded for each in before),
                 requantized=requantizes or (any(each.requantized for each in before) and not traits(node).multiplies),
             )
             self._origins.update(dict.fromkeys(node.outputs, origin))
@@ -81,8 +89,8 @@ class Decisions:
             seen.add(value)
             node = flow.nodes[flow.defined_at(value)]
             ends_head = node.kind in pir.FEEDS or not flow.is_float_data(value) or traits(node).multiplies
-            ends_head |= distance >= _LONGEST_TAIL
-            if value.dtype and ends_head and not self.origin(value).decided:
+            ends_head |= distance >= _LONGEST_TAIL or self.origin(value).decoded
+            if value.dtype and ends_head and not (self.origin(value).decided or flow.is_overwritten(value)):
                 boundary.append(value)
             else:
                 distance = 0 if self.origin(value).decided else distance + 1
@@ -97,9 +105,12 @@ class Decisions:
         if not any(map(flow.is_float_data, node.operands)):
             return False
         if node.blocks:
-            inner = [each for block in node.blocks for each in block.walk()]
-            return any(self._is_decision(each, each.outputs) for each in inner)
+            return bool(self._inner_decisions(node))
         return self._is_decision(node, flow.used_results(at))
+
+    def _inner_decisions(self, node: Node) -> list[Node]:
+        inner = [each for block in node.blocks for each in block.walk() if not each.blocks]
+        return [each for each in inner if self._is_decision(each, each.outputs)]
 
     def _is_decision(self, node: Node, results: list[Value]) -> bool:
         if not any(map(self._flow.is_float_data, node.operands)):

@@ -26,7 +26,8 @@ from conformance.program.flow import Flow
 from conformance.program.model import Node, Value
 from conformance.reference.data import Reference
 from conformance.reference.in_paddle.decisions import Decisions
-from conformance.reference.in_paddle.interpreter import Interpreter, plainly
+from conformance.reference.in_paddle.decoding import Decoding
+from conformance.reference.in_paddle.interpreter import Around, Interpreter, plainly
 from conformance.reference.in_paddle.one_op import REFUSALS
 from conformance.reference.in_paddle.rounding import Rounding
 from conformance.reference.in_paddle.traits import traits
@@ -48,6 +49,8 @@ _FP32_MARGIN = 1.5
 """In fp32, an engine's kernel for one op can set the error of a whole output, and a program may have any op."""
 
 Values = dict[Value, Array]
+Head = Callable[[Interpreter, Around], list[Array]]
+"""Runs the program up to its boundary. After the values there, it returns the scores of a decoder's choices."""
 
 
 @dataclass
@@ -64,6 +67,8 @@ class _Runs:
     labels: dict[Value, Labels] = dataclasses.field(default_factory=dict)
     smooth: dict[Value, sensitivity.Smooth] = dataclasses.field(default_factory=dict)
     """These outputs are in none of the lists above."""
+    tie: int | None = None
+    """The number of a decoder's first choice that rounding could change."""
 
 
 class Model:
@@ -94,12 +99,19 @@ class Model:
         return self._exact.run(feeds)
 
     def expectations(self, feeds: Mapping[str, Array], seed: int) -> list[Expected]:
-        runs = self._all_runs(feeds, seed)
+        decoding = Decoding(self._decisions.decoders)
+        runs = self._all_runs(feeds, seed, decoding)
         outputs = self._flow.fetches
         as_rows: dict[int, Expected] = {}
         for picker in self._pickers:
             as_rows |= self._as_rows(picker, runs)
-        return [as_rows.get(index) or self._by_element(value, runs) for index, value in enumerate(outputs)]
+        expected = [as_rows.get(index) or self._by_element(value, runs) for index, value in enumerate(outputs)]
+        if (tie := runs.tie) is not None:
+            diverted = [decoding.diverted(partial(self._exact.run, feeds), tie, further) for further in (0, 1)]
+            for index, (value, *others) in enumerate(zip(outputs, *diverted, strict=True)):
+                if self._decisions.origin(value).decoded and index not in as_rows:
+                    expected[index] = decoding.until(tie, expected[index], runs.exact[value], others)
+        return expected
 
     # Running.
 
@@ -133,12 +145,10 @@ class Model:
 
     def _finish(self, boundary: Sequence[Array], amplitude: float = 0.0, seed: int = 0) -> Values:
         around = self._rounding.of(amplitude, seed_of(seed, "tail")) if amplitude else plainly
-        known = dict(zip(self._boundary, boundary, strict=True))
+        known = dict(zip(self._boundary, boundary[:-1], strict=True))
         return dict(zip(self._watched, self._exact.run({}, around, self._watched, known), strict=True))
 
-    def _perturbing(
-        self, feeds: Mapping[str, Array], exact: Sequence[Array], amplitude: float
-    ) -> Callable[[int], list[Array]]:
+    def _perturbing(self, head: Head, exact: Sequence[Array], amplitude: float) -> Callable[[int], list[Array]]:
         """Return a function that gives, for a seed, the head's outputs with rounding errors of this amplitude.
 
         Only their distance from the exact ones matters, and float32 measures that much sooner. Errors as small as
@@ -147,18 +157,21 @@ class Model:
         gain = _FP32_GAIN if self._precision == budget.FP32 else 1.0
         sizes: dict[Node, Any] = {}
         with contextlib.suppress(*REFUSALS):
-            plain = self._quick.run(feeds, plainly, self._boundary)
+            plain = head(self._quick, plainly)
             if all(map(_is_near, plain, exact)):
 
                 def quickly(seed: int) -> list[Array]:
-                    run = self._quick.run(feeds, self._rounding.of(gain * amplitude, seed, sizes), self._boundary)
+                    run = head(self._quick, self._rounding.of(gain * amplitude, seed, sizes))
                     return [_moved_alike(*arrays, 1 / gain) for arrays in zip(exact, plain, run, strict=True)]
 
                 return quickly
-        return lambda seed: self._exact.run(feeds, self._rounding.of(amplitude, seed), self._boundary)
+        return lambda seed: head(self._exact, self._rounding.of(amplitude, seed))
 
-    def _all_runs(self, feeds: Mapping[str, Array], seed: int) -> _Runs:
-        boundary = self._exact.run(feeds, plainly, self._boundary)
+    def _all_runs(self, feeds: Mapping[str, Array], seed: int, decoding: Decoding) -> _Runs:
+        def head(interpreter: Interpreter, around: Around) -> list[Array]:
+            return decoding.led(partial(interpreter.run, feeds, outputs=self._boundary), around)
+
+        boundary, scores = head(self._exact, plainly), []
         runs = _Runs(self._finish(boundary))
         for index, value in enumerate(self._flow.fetches):
             limits.check_tensor(f"output {index}", runs.exact[value].shape)
@@ -171,7 +184,7 @@ class Model:
             if is_float(value.dtype) and runs.exact[value].size and not self._decisions.origin(value).decided:
                 runs.smooth[value] = sensitivity.Smooth(runs.exact[value], self._precision)
         wanted = set(self._flow.fetches) - runs.smooth.keys()
-        perturbed_head = self._perturbing(feeds, boundary, scale)
+        perturbed_head = self._perturbing(head, boundary, scale)
         probes = [budget.DISCONTINUITY_PROBE]
         if any(self._decisions.origin(value).requantized for value in wanted):
             probes.append(_STEP_PROBE)
@@ -187,6 +200,7 @@ class Model:
         for number in range(PERTURBED_RUNS):
             run_seed = seed_of(seed, number)
             perturbed = perturbed_head(run_seed)
+            scores.append(perturbed[-1])
             values = self._finish(perturbed, scale, run_seed)
             for value, labels in runs.labels.items():
                 if values[value].shape == runs.exact[value].shape:
@@ -204,6 +218,7 @@ class Model:
                 factors = [multiple * budget.ENGINE_NOISE[self._precision.name] for multiple in _ROW_PROBES]
                 runs.for_rows += [(each, number, kept(again(each))) for factor in factors for each in (factor, -factor)]
                 runs.amplified.append(again)
+        runs.tie = decoding.first_tie(boundary[-1], scores, self._precision)
         return runs
 
     # Measuring.
@@ -319,7 +334,7 @@ def _moved_alike(exact: Array, before: Array, after: Array, factor: float) -> Ar
 
 def _is_near(quick: Array, exact: Array) -> bool:
     """Return whether the run in float32 follows the exact one closely enough to stand in for it."""
-    if quick.shape != exact.shape or not is_float(exact.dtype.name):
+    if quick.shape != exact.shape or not (exact.size and is_float(exact.dtype.name)):
         return np.array_equal(quick, exact)
     is_finite = np.isfinite(exact)
     if not np.array_equal(is_finite, np.isfinite(quick)):

@@ -133,4 +133,6 @@ def _steps(nodes: Sequence[Node], outputs: Sequence[Value]) -> list[tuple[Node, 
 def _floats_as(data: Data, dtype: str) -> Data:
     if isinstance(data, list):
         return [_floats_as(each, dtype) for each in data]
-    return data.astype(dtype, copy=False) if data is not None and data.dtype.kind in "fV" else data
+    if data is None or data.dtype.kind not in "fVc":
+        return data
+    return data.astype(np.result_type(dtype, np.complex64) if data.dtype.kind == "c" else dtype, copy=False)

@@ -129,6 +129,10 @@ class Rounding:
         if isinstance(result, list):  # such as an RNN's last states
             return [self._rounded(op, value, each) for each in result] if value.is_list else result
         node, of_op = op.node, traits(op.node)
+        if result.dtype.kind == "c":
+            parts = np.stack([result.real, result.imag])
+            real, imaginary = _KINDS["products" if of_op.multiplies else "rounded"](op, parts)
+            return np.asarray(real + 1j * imaginary)
         if result.dtype.kind != "f" or not result.size:
             return result
         if node.kind in pir.FEEDS:
@@ -224,6 +228,8 @@ def _partial_sums(op: _Op, result: Array) -> tuple[float, Array | float]:
     That size is taken for each column or output channel, so that large ones do not make small ones noisy.
     """
     node, x = op.node, op.operands[0]
+    if node.outputs[0].complex_shape is not None:
+        return _UNKNOWN_TERMS, _mean_square(result)
     if node.kind in ("matmul", "bmm"):
         y = op.operands[1]
         return y.shape[-1 if y.ndim == 1 or node.attributes.get("transpose_y") else -2], op.compute([x * x, y * y])[0]

@@ -44,6 +44,6 @@ def _of(record: Op, *forms: tuple[str, object]) -> Traits:
 @cache
 def _records() -> dict[str, Op]:
     """Return the suite's records of single ops, by the op's name in a saved program."""
-    records = [record for record in catalog.load(()).ops.values() if record.picks or not record.deep]
+    records = [each for each in catalog.load(()).ops.values() if not each.deep or each.picks or each.error != "rounded"]
     by_kind = {record.saved_as: record for record in reversed(records) if record.saved_as}  # the first one counts
     return by_kind | {record.name: record for record in records}

@@ -32,6 +32,8 @@ class ModelInputs:
         self._model, self._settings, self._seed, self._store = model, settings, seed, store
         self._declared = model.inputs
         self._defaults = arrays.default_shapes(self._declared, ranges.total_stride(model.program))
+        self._takes_one_image = any(node.kind == "generate_proposals" for node in parse(model.program).walk())
+        """An R-CNN keeps a list with each image's proposals, so its engine has a fixed batch."""
         self._exported = self._exported_shapes(exported)
         given = settings.models.preprocess
         self._script = given if given and given.suffix.lower() == ".py" else None
@@ -50,6 +52,8 @@ class ModelInputs:
             together = self._files.together(precision) if self._takes_a_batch else None
             return [*points, together] if together else points
         usual = {**self._defaults, **arrays.usual_shapes(self._declared, self._deployment), **self._exported}
+        if self._takes_one_image:
+            usual = {name: [(shapes[1][0], *shape[1:]) for shape in shapes] for name, shapes in usual.items()}
         integers = ranges.integer_ranges(self._model.program)
         return arrays.drawn(declared, dict(asked.shapes), precision, self._seed, usual, integers)
 
@@ -76,7 +80,9 @@ class ModelInputs:
     def _takes_a_batch(self) -> bool:
         """Some detectors declare any batch, and run only one sample."""
         together = self._files.together(FP32)
-        if together is None or any(not low[0] <= 2 <= high[0] for low, _, high in self._profiles.values()):
+        if together is None or self._takes_one_image:
+            return False
+        if any(not low[0] <= 2 <= high[0] for low, _, high in self._profiles.values()):
             return False
         with contextlib.suppress(Finding):
             return bool(self._store.outputs(self._model.program, self._model.weights, [together.feeds]))

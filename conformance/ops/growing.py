@@ -1,0 +1,86 @@
+"""Records of loops whose tensors grow, of lists of tensors, and of a decoder."""
+
+from typing import Any
+
+from conformance.ops import FLOATS, F, Setup, normal, op, paddle
+
+_ROUNDS = 4
+
+
+def _counter() -> Any:
+    return paddle.zeros([1], "int64")
+
+
+def _any_length(x: Any, axis: int) -> Any:
+    """Return `x` with an extent that the saved program leaves open, as `to_static` does for a tensor that grows."""
+    return paddle.slice(x, [axis], [0], [paddle.assign(paddle.full([1], 99, "int64"))])
+
+
+@op(
+    "growing_loop",
+    axes={"form": ["cache", "front", "window", "pairs", "mean", "attention", "temporary"], "axis": [1, 2]},
+    dtypes=FLOATS,
+    dynamic=["n"],
+    deep=True,
+    saved_as="while",
+)
+def growing_loop(case: Setup) -> Any:
+    x, axis = case.input("x", (case.extent("n", 2), 2, 3)), case.axis
+
+    def step(number: Any, cache: Any, last: Any) -> list[Any]:
+        summary = cache.mean(axis, keepdim=True) if case.form == "mean" else cache.sum(axis, keepdim=True)
+        if case.form == "attention":
+            summary = (F.softmax(cache, axis) * cache).sum(axis, keepdim=True) + cache.max(axis, keepdim=True)
+        new = paddle.sin(2 * summary)
+        parts = {"front": [new, cache], "pairs": [cache, new, -new]}.get(case.form, [cache, new])
+        cache = paddle.concat(parts, axis)
+        cache = paddle.slice(cache, [axis], [-4], [2**31 - 1]) if case.form == "window" else cache
+        return [number + 1, cache, new if case.form == "temporary" else last + new]
+
+    start = [_counter(), _any_length(x, axis), x.sum(axis, keepdim=True)]
+    return paddle.static.nn.while_loop(lambda number, *_: number < _ROUNDS, step, start)[1:]
+
+
+@op(
+    "tensor_list",
+    axes={"form": ["stack", "concat", "read", "unrolled"], "axis": [0, 1]},
+    dtypes=FLOATS,
+    dynamic=["n"],
+    deep=True,
+    saved_as="array_write",
+)
+def tensor_list(case: Setup) -> Any:
+    x, lists = case.input("x", (case.extent("n", 2), 3)), paddle.tensor
+    rounds = 3 if case.form == "unrolled" else 18
+    write = paddle._C_ops.array_write_  # unlike `array_write`, it returns a new value, so saving does not prune it
+    held = write(lists.create_array(x.dtype), x * 2, _counter())
+
+    def step(number: Any, held: Any) -> list[Any]:
+        new = lists.array_read(held, number) * -0.5 + x
+        return [number + 1, write(held, new, lists.array_length(held))]
+
+    _, held = paddle.static.nn.while_loop(lambda number, _: number < rounds, step, [_counter(), held])
+    if case.form == "read":
+        return lists.array_read(held, _counter() + 2) * lists.array_length(held).astype(x.dtype)
+    return lists.manipulation.tensor_array_to_tensor(held, case.axis, use_stack=case.form != "concat")[0]
+
+
+@op("decoder", axes={"stops": [False, True]}, dtypes=["fp32", "fp16"], dynamic=["n"], deep=True, saved_as="while")
+def decoder(case: Setup) -> Any:
+    """Greedy decoding with one head of attention over a cache."""
+    x = case.input("x", (case.extent("n", 2), 2, 6))
+    table, scorer = case.weight("table", (9, 6)), case.weight("scorer", (6, 9), normal(1.0))
+
+    def step(number: Any, tokens: Any, cache: Any, total: Any) -> list[Any]:
+        query = F.embedding(tokens[:, -1:], table)
+        cache = paddle.concat([cache, paddle.sin(query + number.astype(x.dtype))], 1)
+        state = paddle.matmul(F.softmax(paddle.matmul(query, cache, transpose_y=True) / 3), cache)
+        token = paddle.matmul(paddle.sin(3 * state), scorer).argmax(-1)
+        return [number + 1, paddle.concat([tokens, token], 1), cache, total + state]
+
+    def goes_on(number: Any, tokens: Any, *_: Any) -> Any:
+        return paddle.logical_and(number < 6, (tokens[:, -1] > 1).any()) if case.stops else number < 6
+
+    first = paddle.full_like(x[:, 0, :1], 5, "int64")
+    start = [_counter(), _any_length(first, 1), _any_length(x, 1), x[:, :1] * 0.5]
+    return paddle.static.nn.while_loop(goes_on, step, start)[1:]
