@@ -24,6 +24,10 @@ def _product(sizes: Sequence[Size]) -> Size:
     return math.prod(sizes, start=Size(1))
 
 
+def merged(axes: Sequence[Axis]) -> Axis:
+    return Axis(_product([axis.count for axis in axes]), _product([axis.room for axis in axes]))
+
+
 def _concat(graph: Graph, node: Node) -> list[Term]:
     parts, rank = node.inputs[0], node.outputs[0].rank
     joined = fixed(node.inputs[1], "axis")[0] % rank
@@ -174,8 +178,7 @@ def _set_value(graph: Graph, node: Node) -> list[Term]:
 def _flatten(graph: Graph, node: Node) -> list[Term]:
     x, axes = node.inputs[0], axes_of(graph, node.inputs[0])
     start, stop = node["start_axis"] % x.rank, node["stop_axis"] % x.rank + 1
-    merged = Axis(*(_product([getattr(axis, name) for axis in axes[start:stop]]) for name in ("count", "room")))
-    return [_reshaped(graph, node, axes, [*axes[:start], merged, *axes[stop:]])]
+    return [_reshaped(graph, node, axes, [*axes[:start], merged(axes[start:stop]), *axes[stop:]])]
 
 
 def _reshape(graph: Graph, node: Node) -> list[Term]:
@@ -187,8 +190,7 @@ def _reshape(graph: Graph, node: Node) -> list[Term]:
             left.remove(match)
         elif size != -1:
             others.append(size)
-    count, room = (_product([getattr(axis, name) for axis in left]) for name in ("count", "room"))
-    count //= _product(others)
+    count, room = merged(left).count // _product(others), merged(left).room
     inferred = Axis(count, room // _product([each for each in others if not each.varies]) if count.varies else count)
     new = []
     for size in wanted:

@@ -112,7 +112,7 @@ def _along_axes(op: _Op) -> Sequence[Term]:
         return op.by_labels([range(x.rank)], [None if axis in listed else next(kept) for axis in range(rank)])
     is_flat = any(node.attributes.get(name) for name in ("flatten", "reduce_all", "asvector"))
     listed = set(range(rank)) if is_flat or not listed else listed
-    if node.attributes.get("flatten") and rank > 1 and (node.kind == "cumsum" or any(graph.about(x).padded)):
+    if node.attributes.get("flatten") and any(graph.about(x).padded):
         raise Unsupported(ACROSS)  # the padding lies between the elements, so positions would be wrong
     fill = _FILLS.get(node.kind)
     if node.kind in ("topk", "argsort"):
@@ -133,6 +133,8 @@ def _along_axes(op: _Op) -> Sequence[Term]:
         result = [axis for number, axis in enumerate(result) if number not in listed or node.kind == "squeeze"]
     if node.kind == "squeeze":
         result = [axis for number, axis in enumerate(result) if number not in listed or x.shape[number] > 1]
+    if node.kind == "cumsum" and is_flat:
+        result = [padded_moves.merged(axes_of(graph, x))]
     terms = list(op.run([values], result))
     for axis in padded.values() if node.kind == "mean" else ():
         terms[0] *= graph.cast(axis.room.extent, terms[0].dtype) / graph.cast(axis.count.extent, terms[0].dtype)
@@ -197,6 +199,15 @@ def _lookup(op: _Op) -> Sequence[Term]:
         term = term.where(term >= 0, term + (counts if index.rank else counts.reshape())).at_least(0)
         indices = graph.holding(term, "int64", indices.shape)
     return op.run([indices, table] if node.kind == "embedding" else [table, indices], list(map(axes.get, result)))
+
+
+def _pad(op: _Op) -> Sequence[Term]:
+    graph, x = op.graph, op.node.inputs[0]
+    value = fixed(op.node.inputs[1], "value")[0] if op.node.inputs[1:] else op.node["pad_value"]
+    values, axes = lined_up(graph, [(x, range(x.rank))], dict.fromkeys(range(x.rank), value))
+    added = {number: sum(op.node["paddings"][2 * number : 2 * number + 2]) for number in axes}
+    longer = {number: Axis(axis.count + added[number], axis.room + added[number]) for number, axis in axes.items()}
+    return op.run(values, list(map(longer.get, range(x.rank))))
 
 
 def _one_hot(op: _Op) -> Sequence[Term]:
@@ -278,6 +289,7 @@ _RULES: list[tuple[Any, Callable[[_Op], Sequence[Term]]]] = [
     ({"broadcast_tensors"}, _broadcast_tensors),
     ({"bmm", "matmul"}, _matmul),
     ({"einsum"}, _einsum),
+    ({"pad"}, _pad),
     ({"one_hot"}, _one_hot),
     ({"roi_align"}, _roi_align),
     ({"grid_sample"}, _grid_sample),

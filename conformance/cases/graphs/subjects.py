@@ -92,5 +92,5 @@ def generator(folders: tuple[Folder, ...]) -> str:
     return _SAME_GRAPHS.get(current, current)
 
 
-_SAME_GRAPHS = {"c7319c05c06bd0f8": "a9c2dc0b5fe1f166"}
+_SAME_GRAPHS: dict[str, str] = {}
 """For a generator whose code was edited and whose graphs stayed the same, the definition that they had before."""

@@ -11,7 +11,6 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any
 
 import numpy as np
 
@@ -29,7 +28,7 @@ from conformance.reference.in_paddle.decisions import Decisions
 from conformance.reference.in_paddle.decoding import Decoding
 from conformance.reference.in_paddle.interpreter import Around, Interpreter, plainly
 from conformance.reference.in_paddle.one_op import REFUSALS
-from conformance.reference.in_paddle.rounding import Rounding
+from conformance.reference.in_paddle.rounding import PartialSums, Rounding
 from conformance.reference.in_paddle.traits import traits
 from conformance.system import limits
 
@@ -155,13 +154,13 @@ class Model:
         float32's own are made larger first, and their effect is scaled back.
         """
         gain = _FP32_GAIN if self._precision == budget.FP32 else 1.0
-        sizes: dict[Node, Any] = {}
+        sums = PartialSums()
         with contextlib.suppress(*REFUSALS):
             plain = head(self._quick, plainly)
             if all(map(_is_near, plain, exact)):
 
                 def quickly(seed: int) -> list[Array]:
-                    run = head(self._quick, self._rounding.of(gain * amplitude, seed, sizes))
+                    run = head(self._quick, self._rounding.of(gain * amplitude, seed, sums))
                     return [_moved_alike(*arrays, 1 / gain) for arrays in zip(exact, plain, run, strict=True)]
 
                 return quickly

@@ -1,11 +1,12 @@
 """Adds to each op of a run the rounding errors that an engine may make in it. docs/budget.md describes each kind."""
 
+import itertools
 import math
 import random
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
 
 import numpy as np
 
@@ -71,6 +72,19 @@ class Noise:
         return np.asarray(self.amplitude * np.sin(position + self._random.uniform(0, 2 * math.pi)))
 
 
+class PartialSums:
+    """The length of each op's sums and the size of their parts. They are slow to work out, so runs can share them."""
+
+    def __init__(self) -> None:
+        self.known: dict[tuple[Node, int], tuple[float, Array | float]] = {}
+        self._room = _MOST_KEPT
+
+    def keep(self, call: tuple[Node, int], terms: float, squares: Array | float) -> None:
+        if call not in self.known and np.size(squares) <= self._room:
+            self.known[call] = terms, squares
+            self._room -= np.size(squares)
+
+
 @dataclass
 class _Op:
     """One op in one perturbed run."""
@@ -81,32 +95,25 @@ class _Op:
     precision: Precision
     noise: Noise
     product_loss: float
-    partial_sums: dict[Node, tuple[float, Array | float]] | None
+    call: tuple[Node, int]
+    """The op, and how often it has run before, as one in a loop does."""
+    partial_sums: PartialSums
 
 
 class Rounding:
     def __init__(self, flow: Flow, precision: Precision) -> None:
         self._flow, self._precision = flow, precision
-        self._outermost = set(flow.nodes)
         self._narrow = keeping.narrow_values(flow)
         has_fp8 = any(node.attributes.get("qmax") == FP8_LARGEST for node in flow.walk())
         self._product_loss = budget.FP8_SUMS if has_fp8 else budget.SPLIT
 
-    def of(self, amplitude: float, seed: int, sizes: dict[Node, Any] | None = None) -> Around:
-        """Runs whose values differ only by their errors can share `sizes`, which keeps what is slow to work out."""
-        noise = Noise(amplitude, seed)
+    def of(self, amplitude: float, seed: int, sums: PartialSums | None = None) -> Around:
+        """Only runs whose values differ by no more than their errors can share `sums`."""
+        noise, calls = Noise(amplitude, seed), defaultdict[Node, Iterator[int]](itertools.count)
 
         def around(node: Node, operands: list[Data], compute: Compute) -> list[Data]:
-            precision = FP32 if keeping.is_kept(node) else self._precision
-            op = _Op(
-                node,
-                operands,
-                compute,
-                precision,
-                noise,
-                self._product_loss,
-                sizes if node in self._outermost else None,
-            )
+            precision, call = FP32 if keeping.is_kept(node) else self._precision, (node, next(calls[node]))
+            op = _Op(node, operands, compute, precision, noise, self._product_loss, call, sums or PartialSums())
             with np.errstate(all="ignore"):
                 self._move_operands(op)
                 results = zip(node.outputs, compute(op.operands), strict=True)
@@ -179,10 +186,8 @@ def _running_sum(op: _Op, sums: Array) -> Array:
 
 
 def _products(op: _Op, result: Array) -> Array:
-    kept = {} if op.partial_sums is None else op.partial_sums
-    terms, partial_squared = kept.get(op.node) or _partial_sums(op, result)
-    if op.node not in kept and sum(np.size(each) for _, each in [*kept.values(), (0, partial_squared)]) <= _MOST_KEPT:
-        kept[op.node] = terms, partial_squared
+    terms, partial_squared = op.partial_sums.known.get(op.call) or _partial_sums(op, result)
+    op.partial_sums.keep(op.call, terms, partial_squared)
     sums = Arithmetic(op.precision, terms, budget.default_accumulator(op.precision))
     size = np.asarray(np.square(result))
     size += partial_squared
