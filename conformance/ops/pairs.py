@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from conformance.cases.record import Op
-from conformance.ops import FLOATS, INTEGERS, F, NhwcRegion, ReusedValues, Setup, integers, op, paddle
+from conformance.ops import FLOATS, INTEGERS, F, NhwcRegion, ReusedValues, Setup, integers, op, paddle, uniform
 from conformance.ops.families import DYNAMIC, binary, quarters, wide
 from conformance.precision import Array, Shape
 
@@ -52,6 +52,14 @@ def agreement(name: str) -> Op:
 
 
 allclose, equal_all = agreement("allclose"), agreement("equal_all")
+
+
+@op("blend", error="sum", axes={"share": [(), (5,)]}, dtypes=FLOATS, dynamic=["n"], saved_as="lerp")
+def blend(case: Setup) -> Any:
+    """The manual's example of a plugin has a record by the op's own name."""
+    case.sums(3)
+    shape = (case.extent("n", 3), 5)
+    return paddle.lerp(case.input("x", shape), case.input("y", shape), case.input("share", case.share, uniform(-1, 2)))
 
 
 @op("swiglu", axes={"halves": [False, True]}, dtypes=FLOATS, dynamic=["n"], cancels=True)

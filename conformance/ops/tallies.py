@@ -65,7 +65,7 @@ def mode(case: Setup) -> Any:
 
 @op(
     "unique_consecutive",
-    axes={"axis": [None, 0], "results": ["all", "values"], "index": ["int64", "int32"]},
+    axes={"axis": [None, 0, 1], "results": ["all", "values"], "index": ["int64", "int32"]},
     dtypes=["fp32", "fp16", "int32"],
     dynamic=["n"],
     exact=True,
@@ -73,8 +73,25 @@ def mode(case: Setup) -> Any:
     without=NO_STACKING,
 )
 def unique_consecutive(case: Setup) -> Any:
-    x, wanted = case.input("x", (case.extent("n", 14, least=4), 2), integers(0, 2)), case.results == "all"
+    shape = (case.extent("n", 14, least=4), 2)
+    x, wanted = case.input("x", shape[::-1] if case.axis == 1 else shape, integers(0, 2)), case.results == "all"
     return paddle.unique_consecutive(x, wanted, wanted, case.axis, case.index)
+
+
+@op(
+    "repeat_interleave_with_tensor_index",
+    axes={"axis": [0, -1]},
+    dtypes=["fp32", "fp16", "int32"],
+    dynamic=["n"],
+    exact=True,
+    without=NO_STACKING,
+)
+def repeat_each(case: Setup) -> Any:
+    shape = (case.extent("n", 5, least=3), 6)
+    repeats = case.input(
+        "repeats", (shape[case.axis],), lambda random, size: random.permutation(size[0]), dtype="int32"
+    )
+    return paddle.repeat_interleave(case.input("x", shape), repeats, case.axis)
 
 
 @op(

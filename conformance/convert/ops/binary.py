@@ -67,6 +67,12 @@ def extreme_number(graph: Graph, node: Node) -> Term:
     return x.where(takes_x | y.then("IsNaN") if is_float(x.dtype) else takes_x, y)
 
 
+@converter("lerp")
+def lerp(graph: Graph, node: Node) -> Term:
+    x, y, share = map(graph.wide, node.inputs)
+    return x + share * (y - x)
+
+
 @converter("swiglu")
 def swiglu(graph: Graph, node: Node) -> Term:
     x, y = node.inputs

@@ -1,14 +1,14 @@
 """Converters for ops that count elements, or find their place among others, by comparing every pair."""
 
 from conformance.convert import padding
-from conformance.convert.counting import sizes_in
-from conformance.convert.graph import Graph
+from conformance.convert.counting import axes_of, axis_of, sizes_in
+from conformance.convert.graph import Graph, known
 from conformance.convert.ops.reduction import reduce
 from conformance.convert.ops.selection import true_positions
+from conformance.convert.padded_moves import merged
 from conformance.convert.registry import converter
-from conformance.convert.sizes import Size, larger
+from conformance.convert.sizes import Axis, Size, larger
 from conformance.convert.term import Term
-from conformance.errors import Unsupported
 from conformance.program.model import Node, Value
 
 
@@ -72,16 +72,30 @@ def unique_consecutive(graph: Graph, node: Node) -> list[Term]:
     """Return the first of each run of equal elements or slices, the run of each, and the length of each run."""
     x = node.inputs[0]
     whole, axis = (graph.wide(x), node["axis"][0] % x.rank) if node["axis"] else (graph.wide(x).reshape(-1), 0)
-    if axis:
-        raise Unsupported("only runs along the first axis are converted")
-    rows = whole.reshape(0, -1)
-    places = graph.range(rows.then("Shape").then("Gather", 0))
-    differs = ~rows.equals(rows.then("Gather", (places - 1).at_least(0)))
-    is_first = (reduce("Max", differs.to("int32"), [1], keep=False) > 0) | places.equals(0)
+    rank = x.rank if node["axis"] else 1
+    places = graph.range(whole.then("Shape").then("Gather", axis))
+    differs = ~whole.equals(whole.then("Gather", (places - 1).at_least(0), axis=axis))
+    others = [each for each in range(rank) if each != axis]
+    is_first = (reduce("Max", differs.to("int32"), others, keep=False) > 0) | places.equals(0)
     firsts, count = true_positions(is_first)
     runs = is_first.to("int32").then("CumSum", 0) - 1
-    graph.counts.update({node.outputs[index]: count for index in (0, 2)})
-    node.outputs[0].shape = (-1, *x.shape[1:]) if node["axis"] else (-1,)
+    room = axis_of(graph, x, axis).room if node["axis"] else merged(axes_of(graph, x)).room
+    kept = Axis(Size.unknown(count.to("int64"), True, 0, room), room)
+    padding.mark(graph, node.outputs[0], [kept if each == axis else None for each in range(rank)])
+    padding.mark(graph, node.outputs[2], [kept])
     for value in node.outputs[1:]:
         value.dtype, value.shape = node["dtype"], (-1,)
-    return [whole.then("Gather", firsts), runs, _tally(graph, places.to("int32").reshape(-1, 1).equals(runs), None)]
+    lengths = _tally(graph, places.to("int32").reshape(-1, 1).equals(runs), None)
+    return [whole.then("Gather", firsts, axis=axis), runs, lengths]
+
+
+@converter("repeat_interleave_with_tensor_index")
+def repeat_each(graph: Graph, node: Node) -> Term:
+    """Each place of the result takes the first element whose copies end after it."""
+    x, repeats = node.inputs
+    number, counts = node["axis"] % x.rank, known(repeats)
+    ends = graph.cast(repeats, "int64").then("CumSum", 0)
+    axis = padding.with_room(graph, Size(sum(counts)) if counts else Size.unknown(ends.then("Gather", -1), True, 0))
+    padding.mark(graph, node.outputs[0], [axis if each == number else None for each in range(x.rank)])
+    sources = _tally(graph, ends <= padding.along(graph, axis.room, 0, 2), None).to("int64")
+    return padding.taken(graph.term(x), number, sources, axis_of(graph, x, number).count)

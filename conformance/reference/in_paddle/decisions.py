@@ -4,6 +4,7 @@ A decision is an op at which a rounding error can change the result by a step: a
 """
 
 from collections import deque
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from conformance.precision import is_float
@@ -36,14 +37,27 @@ class Decisions:
     def __init__(self, flow: Flow) -> None:
         self._flow = flow
         self._origins: dict[Value, Origin] = {}
-        self.decoders: list[Node] = []
-        """The loops that no decision comes before, and whose own decisions all pick a label."""
-        for at, node in enumerate(flow.nodes):
+        self.decoding: list[Node] = []
+        """The ops that make a greedy decoder's choices: its loop, and what picks the labels that it starts from."""
+        self._trace()
+        self.decoding = list(self._decoding())
+        if self.decoding:
+            self._trace()
+
+    def _decoding(self) -> Iterator[Node]:
+        """A decoder is a loop in which, and before which, every decision picks a label."""
+        flow = self._flow
+        for loop in (node for at, node in enumerate(flow.nodes) if node.kind == "while" and self._decides(at)):
+            before = set(flow.needed(loop.operands, ()))
+            deciding = [loop, *(node for at, node in enumerate(flow.nodes) if node in before and self._decides(at))]
+            each_op = (each for node in deciding for each in (self._inner_decisions(node) if node.blocks else [node]))
+            if all(traits(each).picks == "label" for each in each_op):
+                yield from deciding
+
+    def _trace(self) -> None:
+        for at, node in enumerate(self._flow.nodes):
             before = [self.origin(value) for value in node.operands]
-            decides = self._decides(at)
-            if decides and node.kind == "while" and not any(each.decided for each in before):
-                decides = any(traits(each).picks != "label" for each in self._inner_decisions(node))
-                self.decoders += [] if decides else [node]
+            decides = node not in self.decoding and self._decides(at)
             picks = decides and traits(node).picks
             quantizing = [each.only_quantized for each in before if each.decided]
             requantizes = traits(node).quantizes and bool(quantizing)
@@ -54,7 +68,7 @@ class Decisions:
                 picked=bool(picks) or any(each.picked for each in before),
                 rows=at if decides and self._picks_rows(node) else max((each.rows for each in before), default=-1),
                 only_quantized=bool(quantizing) and all(quantizing),
-                decoded=node in self.decoders or any(each.decoded for each in before),
+                decoded=node in self.decoding or any(each.decoded for each in before),
                 requantized=requantizes or (any(each.requantized for each in before) and not traits(node).multiplies),
             )
             self._origins.update(dict.fromkeys(node.outputs, origin))

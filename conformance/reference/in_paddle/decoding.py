@@ -14,7 +14,7 @@ import numpy as np
 from conformance.oracle.expected import Choices, Expected
 from conformance.oracle.labels import Labels
 from conformance.precision import Array, Precision
-from conformance.program.model import Node
+from conformance.program.model import Node, Program
 from conformance.reference.in_paddle.interpreter import Around, Compute, plainly
 from conformance.reference.in_paddle.one_op import Data
 from conformance.reference.in_paddle.traits import traits
@@ -32,10 +32,10 @@ class _Choice(NamedTuple):
 
 
 class Decoding:
-    def __init__(self, loops: Sequence[Node]) -> None:
-        inner = [node for loop in loops for node in loop.blocks[0].walk()]
-        self._pickers = {node for node in inner if traits(node).picks == "label"}
-        self._conditions = {loop.blocks[0].outputs[0] for loop in loops}
+    def __init__(self, nodes: Sequence[Node]) -> None:
+        """`nodes` are the decoder's loop, and the ops before it that pick a label."""
+        self._pickers = {node for node in Program([], list(nodes), []).walk() if traits(node).picks == "label"}
+        self._conditions = {node.blocks[0].outputs[0] for node in nodes if node.kind == "while"}
         self._choices: list[_Choice] = []
 
     def led(self, run: Run, around: Around = plainly) -> list[Array]:

@@ -98,7 +98,7 @@ class Model:
         return self._exact.run(feeds)
 
     def expectations(self, feeds: Mapping[str, Array], seed: int) -> list[Expected]:
-        decoding = Decoding(self._decisions.decoders)
+        decoding = Decoding(self._decisions.decoding)
         runs = self._all_runs(feeds, seed, decoding)
         outputs = self._flow.fetches
         as_rows: dict[int, Expected] = {}

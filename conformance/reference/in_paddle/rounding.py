@@ -267,7 +267,7 @@ def _summed(node: Node) -> int:
     shape, result = node.inputs[0].shape, node.outputs[0].shape
     if "begin_norm_axis" in node.attributes:
         shape = shape[node["begin_norm_axis"] :]
-    elif shape == result and shape and isinstance(node.attributes.get("axis"), int):
+    elif shape == result and node.attributes.get("axis") in range(-len(shape), len(shape)):
         shape = (shape[node["axis"]],)
     elif -1 not in shape and shape != result:
         shape = (math.prod(shape) // max(math.prod(result), 1),)

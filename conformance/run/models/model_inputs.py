@@ -31,6 +31,8 @@ class ModelInputs:
     ) -> None:
         self._model, self._settings, self._seed, self._store = model, settings, seed, store
         self._declared = model.inputs
+        if odd := [name for name, (dtype, _) in self._declared.items() if not dtype]:
+            raise BadInput(f"the input {odd[0]} is no tensor of real numbers. Give a complex one by paddle.as_complex")
         self._defaults = arrays.default_shapes(self._declared, ranges.total_stride(model.program))
         self._takes_one_image = any(node.kind == "generate_proposals" for node in parse(model.program).walk())
         """An R-CNN keeps a list with each image's proposals, so its engine has a fixed batch."""
