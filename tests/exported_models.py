@@ -75,7 +75,7 @@ if paddle.framework.use_pir_api():
     save("loop", loop, ROWS, nn.Linear(4, 4), nn.Linear(4, 4))
     save("odd_loop", odd_loop, ROWS)
     save("gap", gap, [IMAGE], nn.Conv2D(3, 4, 1), nn.Conv2D(4, 4, 1))
-    save("masked_mean", lambda linear, x: (y := linear(x))[y[:, 0] > 0].mean(0), ROWS, nn.Linear(4, 4))
+    save("masked_median", lambda linear, x: (y := linear(x))[y[:, 0] > 0].median(0), ROWS, nn.Linear(4, 4))
     save("classifier", lambda conv, x: F.relu(conv(x)), [InputSpec([-1, 3, 8, 8], name="x")], nn.Conv2D(3, 4, 3))
     save("other", lambda conv, x: F.relu(conv(x)), [InputSpec([-1, 3, 8, 8], name="x")], nn.Conv2D(3, 4, 3))
     save("strided", lambda conv, x: conv(x), [IMAGE], nn.Conv2D(3, 2, 5, 2))

@@ -95,8 +95,8 @@ def test_parts_are_as_large_as_they_can_be_and_name_what_is_left_out(check):
 
 
 def test_ops_that_convert_only_apart_are_checked_apart_and_a_whole_model_stays_whole(check):
-    assert "reads across the rows" in check("masked_mean", "--shape=9x4")[1]
-    status, output = check("masked_mean", "--shape=9x4", "--in-parts", "--checks=convert")
+    assert "reads across the rows" in check("masked_median", "--shape=9x4")[1]
+    status, output = check("masked_median", "--shape=9x4", "--in-parts", "--checks=convert")
     assert status == 0 and len(results()) == 2 and "its parts were not checked together" in output
     status, output = check("classifier", "--in-parts", "--checks=convert")
     assert status == 0 and "Passed" in output and set(results()) == {("model-classifier-fp32", "convert")}
@@ -116,10 +116,9 @@ def test_an_input_that_gives_a_shape_gets_a_profile(check):
     assert status == 0 and results()["model-size_input-fp32", "build"].outcome == "passed"
 
 
-def test_a_size_that_comes_from_floats_is_refused_and_can_be_checked_in_parts(check):
-    assert "nearest_interp: it takes a size or a position from an input of floats" in check("float_size", SMALL)[1]
-    status, output = check("float_size", SMALL, "--in-parts", "--checks=convert,build")
-    assert status == 0 and "its parts were not checked together" in output
+def test_a_size_that_comes_from_floats_gets_a_bound_that_the_user_is_told(check):
+    status, output = check("float_size", SMALL, "--checks=convert,build")
+    assert status == 0 and "the engine has room for 64" in output
 
 
 def test_a_model_runs_at_another_size_than_it_was_traced_at(check):

@@ -36,12 +36,13 @@ def test_one_case_of_every_op_converts_and_builds_and_holds_that_op(workers, rec
 
 def test_one_refusal_names_every_op_and_its_reason():
     x, a, b, c, d = (Value(name, "int32", (2,)) for name in "xabcd")
-    nodes = [Node("array_length", [x], [a]), Node("lgamma", [a], [b]), Node("lgamma", [b], [c])]
+    nodes = [Node("uniform", [x], [a]), Node("lgamma", [a], [b]), Node("lgamma", [b], [c])]
     with pytest.raises(Unsupported) as refusal:
-        whole.to_onnx(Program([x], [*nodes, Node("bitwise_or", [c, x], [d])], [d]), PRECISIONS["fp32"])
+        whole.to_onnx(Program([x], [*nodes, Node("nll_loss", [c, x], [d])], [d]), PRECISIONS["fp32"])
     assert str(refusal.value) == (
-        "array_length: TensorRT has no list of tensors that grows as it runs; lgamma: there is no converter (2 ops); "
-        "bitwise_or: TensorRT has no layer for the bits of integers"
+        "uniform: it draws random numbers, and no engine can draw Paddle's. Make them an input; "
+        "lgamma: there is no converter (2 ops); "
+        "nll_loss: it is for training. Call eval() on the model, and save it without its loss"
     )
 
 

@@ -32,7 +32,7 @@ MARKS = {
 }
 """The markers that a record or a variant can give its cases, beside the record's name."""
 
-Picks = Literal["label", "rows", "set"]
+Picks = Literal["label", "place", "rows", "set"]
 ErrorKind = Literal["exact", "rounded", "sum", "norm", "running_sum", "products", "interpolation", "sampled_products"]
 """How an engine may err in an op. docs/budget.md describes each kind."""
 Forms = Mapping[tuple[str, Any], Mapping[str, Any]]
@@ -265,8 +265,8 @@ def op(
     The budget of a model reads the last six:
     `saved_as` is the op's name in a saved program, if that is not `name`.
     `steps` says that an `exact` op is a step function, so that the rounding of earlier ops can make it jump.
-    `picks` says that the op picks by value: a `label` as argmax does, sorted `rows` as top-k does, or a `set` of
-    rows whose number depends on the data, as NMS does.
+    `picks` says that the op picks by value: a `label` as argmax does, any `place` that holds its answer as a median
+    does, sorted `rows` as top-k does, or a `set` of rows whose number depends on the data, as NMS does.
     `wrong_in_float64` says that Paddle's float64 kernel is faulty or missing, so a model with the op runs in float32.
     `cancels` says that the op's usual formula subtracts numbers near 1, or near its input, as GELU's does in its tail.
     `forms` gives, for an attribute and a value of it, the `error` or `jumps` that the saved op then has.

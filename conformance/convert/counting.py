@@ -102,9 +102,9 @@ def follow(graph: Graph, node: Node) -> None:
 def _sizes(graph: Graph, node: Node) -> list[Size] | None:
     kind = node.kind
     if kind in SHAPE_READERS:
-        counts = [axis.count for axis in axes_of(graph, node.inputs[0])]
         if node.outputs[0] in graph.round_counts and graph.can_measure:
-            counts = _settled(graph, counts)
+            _settle(graph, node.inputs[0])
+        counts = [axis.count for axis in axes_of(graph, node.inputs[0])]
         return [math.prod(counts, start=Size(1))] if kind == "numel" else counts
     if kind not in (*_SAME, *_BINARY, *_REDUCING, "concat", "stack", "scale", "increment", "slice", "arange"):
         return None
@@ -163,10 +163,10 @@ def round_counts(program: Program) -> set[Value]:
     return {value for value in seen if makers[value].kind in SHAPE_READERS}
 
 
-def _settled(graph: Graph, sizes: list[Size]) -> list[Size]:
-    """Return the sizes, with a number for each fixed one that is the same from the smallest inputs to the largest."""
-    if all(size.varies or size.constant is not None for size in sizes):
-        return sizes
-    seen = graph.measured(graph.ints([graph.term(size.extent) for size in sizes]), [len(sizes)])
-    ends = zip(sizes, seen.min(0).tolist(), seen.max(0).tolist(), strict=True)
-    return [Size(low) if low == high and not size.varies else size for size, low, high in ends]
+def _settle(graph: Graph, value: Value) -> None:
+    """Note each extent that is the same from the smallest inputs to the largest."""
+    if -1 in value.shape:
+        seen, facts = graph.measured(graph.op("Shape", value), [value.rank]), graph.about(value)
+        for number, (low, high) in enumerate(zip(seen.min(0).tolist(), seen.max(0).tolist(), strict=True)):
+            if low == high and number not in facts.padded:
+                facts.axes[number] = Axis(Size(low), Size(low))

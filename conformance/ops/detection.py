@@ -170,7 +170,7 @@ def _rotated_boxes(random: np.random.RandomState, shape: Shape) -> Array:
     along = np.array([(1, 0), (1, 1), (2, 1), (-1, 2)])[random.randint(0, 4, corners.shape[:-1])]
     across = along[..., ::-1] * [-1, 1] * random.choice([-3, -2, 2, 3], (*shape[:-1], 1, 1))
     along = along * random.randint(2, 6, (*shape[:-1], 1, 1))
-    return (corners + np.concatenate([along * 0, along, along + across, across], -2)).reshape(shape)
+    return (corners + np.concatenate([along * 0, along, along + across, across], -2)).reshape(*shape[:-1], 8)
 
 
 @op(

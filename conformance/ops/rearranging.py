@@ -2,9 +2,12 @@
 
 from typing import Any
 
+import numpy as np
+
 from conformance.cases.record import Op
 from conformance.ops import FLOATS, F, NhwcRegion, Setup, integers, op, paddle
-from conformance.ops.families import DYNAMIC, distinct, fits, image, in_layout, moved, refusable_tensor
+from conformance.ops.families import DYNAMIC, fits, image, in_layout, moved, refusable_tensor
+from conformance.precision import Array, Shape
 
 _DTYPES = ["fp32", "fp16", "bf16", "int32"]
 _LAYOUTS = ["NCHW", "NHWC"]
@@ -117,8 +120,12 @@ def maxout(case: Setup) -> Any:
 
 @op("unpool", axes={"kernel": [2, (2, 3)]}, dtypes=FLOATS, dynamic=["n"], exact=True)
 def unpool(case: Setup) -> Any:
-    x = case.input("x", (case.extent("n", 2), 3, 4, 6), distinct)
-    return F.max_unpool2d(*F.max_pool2d(x, case.kernel, return_mask=True), case.kernel)
+    shape = (case.extent("n", 2), 3, 2, 3)
+
+    def places(random: np.random.RandomState, size: Shape) -> Array:
+        return np.reshape([random.permutation(24)[:6] for _ in range(size[0] * size[1])], size)
+
+    return F.max_unpool2d(case.input("x", shape), case.input("places", shape, places, dtype="int32"), case.kernel)
 
 
 @moves("shard_index", {"shards": [2, 3], "shard": [0, 1], "otherwise": [-1, 40]}, ["int64", "int32"])

@@ -100,7 +100,7 @@ def repeat_each(case: Setup) -> Any:
     dtypes=FLOATS,
     dynamic=DYNAMIC,
     exact=True,
-    steps=True,
+    picks="place",
 )
 def kthvalue(case: Setup) -> Any:
     return paddle.kthvalue(case.input("x", case.dims((3, 4, 5), least=2), distinct), case.k, case.axis, case.keepdim)
@@ -125,6 +125,7 @@ def middle(name: str) -> Op:
         dynamic=DYNAMIC,
         require=[fits, undefined(lambda gaps, shape, axis: not gaps or (len(shape) > 1 and axis is not None))],
         jumps=True,
+        picks="place",
     )(record)
 
 

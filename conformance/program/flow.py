@@ -23,7 +23,7 @@ class Flow:
         self._last_use = {value: at for at, node in enumerate(self.nodes) for value in node.operands}
         self._overwritten_at: dict[Value, list[int]] = {}
         for at, node in enumerate(self.nodes):
-            for value in _overwritten_by(node):
+            for value in overwritten_by(node):
                 self._overwritten_at.setdefault(value, []).append(at)
         self._free_number = 1 + max(value.number for node in parsed.walk() for value in node.outputs)
         self.varying = self._downstream(parsed.inputs, ())
@@ -117,8 +117,8 @@ class Flow:
             moves = self.nodes[self._defined_at[node.inputs[1]]].attributes.get("value") == 1 and not node["bias"]
         return self.last_op(node.inputs[0]) if moves else node
 
-    def is_overwritten(self, value: Value) -> bool:
-        return value in self._overwritten_at
+    def overwriters(self, value: Value) -> list[Node]:
+        return [self.nodes[at] for at in self._overwritten_at.get(value, ())]
 
     def is_float_data(self, value: Value) -> bool:
         return value in self.data and is_float(value.dtype)
@@ -150,7 +150,7 @@ class Flow:
         def visit(nodes: Iterable[Node]) -> None:
             for node in nodes:
                 if node.kind not in barriers and reached.intersection(node.operands):
-                    reached.update(node.outputs, _overwritten_by(node))
+                    reached.update(node.outputs, overwritten_by(node))
                     for block in node.blocks:
                         reached.update(block.inputs)
                         visit(block.nodes)
@@ -159,7 +159,7 @@ class Flow:
         return reached
 
 
-def _overwritten_by(node: Node) -> list[Value]:
+def overwritten_by(node: Node) -> list[Value]:
     return [*filter(None, [node.overwrites]), *(value for block in node.blocks for value in block.overwritten())]
 
 

@@ -6,10 +6,11 @@ A decision is an op at which a rounding error can change the result by a step: a
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 from conformance.precision import is_float
 from conformance.program import pir
-from conformance.program.flow import Flow
+from conformance.program.flow import Flow, overwritten_by
 from conformance.program.model import Node, Value
 from conformance.reference.in_paddle.traits import traits
 
@@ -45,16 +46,28 @@ class Decisions:
             self._trace()
 
     def _decoding(self) -> Iterator[Node]:
-        """A decoder is a loop in which, and before which, every decision picks a label."""
+        """A decoder is a loop in which, and before which, every decision on rounded values picks a label."""
         flow = self._flow
         for loop in (node for at, node in enumerate(flow.nodes) if node.kind == "while" and self._decides(at)):
             before = set(flow.needed(loop.operands, ()))
             deciding = [loop, *(node for at, node in enumerate(flow.nodes) if node in before and self._decides(at))]
             each_op = (each for node in deciding for each in (self._inner_decisions(node) if node.blocks else [node]))
-            if all(traits(each).picks == "label" for each in each_op):
+            if all(traits(each).picks == "label" or self._rounded.isdisjoint(each.operands) for each in each_op):
                 yield from deciding
 
+    @cached_property
+    def _rounded(self) -> set[Value]:
+        """Return the floats that come from a weight or an input. A mask that is made of integers is not among them."""
+        rounded: set[Value] = set()
+        for node in self._flow.walk():
+            is_given = node.kind == "p" or node.kind in pir.FEEDS
+            if is_given or (node.kind != "full_like" and rounded.intersection(node.operands)):
+                values = (*node.outputs, *(value for block in node.blocks for value in block.inputs))
+                rounded.update(value for value in values if is_float(value.dtype) or not value.dtype)
+        return rounded
+
     def _trace(self) -> None:
+        self._origins.clear()
         for at, node in enumerate(self._flow.nodes):
             before = [self.origin(value) for value in node.operands]
             decides = node not in self.decoding and self._decides(at)
@@ -71,7 +84,7 @@ class Decisions:
                 decoded=node in self.decoding or any(each.decoded for each in before),
                 requantized=requantizes or (any(each.requantized for each in before) and not traits(node).multiplies),
             )
-            self._origins.update(dict.fromkeys(node.outputs, origin))
+            self._origins.update(dict.fromkeys((*node.outputs, *overwritten_by(node)), origin))
 
     def origin(self, value: Value) -> Origin:
         return self._origins.get(value, Origin())
@@ -104,11 +117,13 @@ class Decisions:
             node = flow.nodes[flow.defined_at(value)]
             ends_head = node.kind in pir.FEEDS or not flow.is_float_data(value) or traits(node).multiplies
             ends_head |= distance >= _LONGEST_TAIL or self.origin(value).decoded
-            if value.dtype and ends_head and not (self.origin(value).decided or flow.is_overwritten(value)):
+            if value.dtype and ends_head and not (self.origin(value).decided or flow.overwriters(value)):
                 boundary.append(value)
             else:
                 distance = 0 if self.origin(value).decided else distance + 1
-                waiting += [(operand, distance) for operand in node.operands]
+                waiting += [
+                    (operand, distance) for each in (node, *flow.overwriters(value)) for operand in each.operands
+                ]
         return sorted(boundary, key=lambda value: value.number)
 
     def _decides(self, at: int) -> bool:

@@ -123,7 +123,7 @@ class Rounding:
 
     def _move_operands(self, op: _Op) -> None:
         node, noise, unit, of_op = op.node, op.noise, self._precision.unit, traits(op.node)
-        if of_op.picks == "rows" or (of_op.picks and "nms" in node.kind):
+        if of_op.picks in ("rows", "place") or (of_op.picks and "nms" in node.kind):
             for at, value in enumerate(node.inputs):  # the order of equal scores is not specified, so it must vary too
                 if value and self._flow.is_float_data(value):
                     op.operands[at] = noise.moved(op.operands[at], unit / 2) + noise.like(op.operands[at], _TIE_BREAK)
