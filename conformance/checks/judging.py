@@ -14,6 +14,7 @@ from conformance.program.flow import chains_arithmetic
 from conformance.reference.data import Reference
 from conformance.stages import in_worker
 from conformance.stages.case_run import CaseRun
+from conformance.targets.onnx_file import OnnxFile
 from conformance.targets.protocols import ReportsPrecision, supports
 
 _MOST_COUNTS = 64
@@ -26,7 +27,8 @@ def check_output_dtypes(run: CaseRun, dtypes: Sequence[str]) -> None:
 
 def check_precision(run: CaseRun, result: Result) -> None:
     """Raise if an fp16 or bf16 case was converted to fp32 between casts, which would hide every overflow."""
-    result.kept_fp32 = keeping.kept_names(run.saved.program) or None
+    kept_nodes = run.target.keep_fp32 if isinstance(run.target, OnnxFile) and run.precision.storage != "float32" else ()
+    result.kept_fp32 = [*keeping.kept_names(run.saved.program), *kept_nodes] or None
     if run.precision.storage == "float32" or result.kept_fp32:
         return
     try:
@@ -122,7 +124,9 @@ def _coverage(reference: Reference) -> Iterator[Coverage]:
     for tensors in by_name:
         ends = [end for each in tensors for end in each.range]
         shapes = list(dict.fromkeys("x".join(map(str, each.shape)) or "scalar" for each in tensors))
-        origin = "inner" if reference.left_out else "drawn" if is_drawn else "real"
+        origin = (
+            "inner" if reference.left_out and tensors[0].name.startswith("value_") else "drawn" if is_drawn else "real"
+        )
         yield Coverage(tensors[0].name, origin, shapes, min(ends), max(ends))
 
 

@@ -1,17 +1,23 @@
-"""The commands that work on the matrix: `run`, `list`, `bundle`, `ops` and `lock`."""
+"""The commands that work on the matrix: `run`, `list`, `bundle`, `ops`, `known-failures` and `lock`."""
 
 import argparse
 import json
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from conformance.cases import catalog, covering
 from conformance.cases.record import TIERS
+from conformance.errors import BadInput
+from conformance.explain import proposed_rules
+from conformance.report import support
+from conformance.results import files
 from conformance.run import bundling
 from conformance.run.settings import add_options, parsed, usual_jobs
 from conformance.system import folders
 
+_FORMATS = {"markdown": support.as_markdown, "csv": support.as_csv}
 _SELECTION_HELP = (
     "Other arguments select cases as they do for `conformance run`: -m, -k, --tier, --case, --shard, --seed."
 )
@@ -33,8 +39,14 @@ def add_commands(commands: Any) -> None:
     parser.add_argument("--sample", type=int, metavar="N", help="keep at most N elements of each output (8,192)")
     parser.set_defaults(command=_bundle, pytest=[])
 
-    parser = commands.add_parser("ops", help="print the table of ops, in Markdown")
+    parser = commands.add_parser("ops", help="print the table of ops, or which of them a target supports")
+    parser.add_argument("--results", type=Path, metavar="FILE", help="print the support that this run found")
+    parser.add_argument("--format", choices=_FORMATS, default="markdown")
     parser.set_defaults(command=_ops)
+
+    parser = commands.add_parser("known-failures", help="print rules for a run's failures, to edit and commit")
+    parser.add_argument("results", type=Path, metavar="RESULTS")
+    parser.set_defaults(command=_known_failures)
 
     parser = commands.add_parser("lock", help="write down the matrix's rows after an edit to a record's axes")
     parser.add_argument("--plugins", action="append", type=Path, default=[], metavar="DIR")
@@ -90,16 +102,26 @@ def _bundle(options: argparse.Namespace) -> int:
 
 
 def _ops(options: argparse.Namespace) -> int:
+    table = support.rows(files.read(options.results)) if options.results else list(_records())
+    if not table[1:]:
+        raise BadInput(f"{options.results} holds no result of an op's case")
+    print(_FORMATS[options.format](table), end="")
+    return 0
+
+
+def _records() -> Iterator[list[str]]:
     records = catalog.load(folders.discover())
-    print("| op | dtypes | other axes | routes | pr | nightly |")
-    print("| --- | --- | --- | --- | --- | --- |")
+    yield ["op", "dtypes", "other axes", "routes", "pr", "nightly"]
     for name, op in sorted(records.ops.items()):
         subjects = records.subjects(name).values()
         cases = [subject for subject in subjects for route in op.routes or [""] if subject.runs_on(route)]
         case_counts = [sum(subject.in_tier(tier) for subject in cases) for tier in TIERS[1:]]
         axes = [f"{axis} ({len(values)})" for axis, values in op.axes.items() if axis != "dtype" and len(values) > 1]
-        cells = [f"`{name}`", " ".join(op.axes["dtype"]), ", ".join(axes), " ".join(op.routes), *map(str, case_counts)]
-        print(f"| {' | '.join(cells)} |")
+        yield [name, " ".join(op.axes["dtype"]), ", ".join(axes), " ".join(op.routes), *map(str, case_counts)]
+
+
+def _known_failures(options: argparse.Namespace) -> int:
+    print(proposed_rules.proposed(files.read(options.results)), end="")
     return 0
 
 

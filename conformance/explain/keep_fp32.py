@@ -4,15 +4,19 @@ import dataclasses
 import itertools
 import shlex
 from collections.abc import Callable, Collection, Sequence
+from typing import TypeVar
 
 from conformance.checks.registry import perform
 from conformance.checks.result import Result
-from conformance.explain import half_precision
+from conformance.explain import file_blame, half_precision
 from conformance.explain.halving import culprits
 from conformance.program import keeping, listing
 from conformance.program.flow import Flow
 from conformance.reference.store import PaddleStore
 from conformance.stages.case_run import CaseRun
+from conformance.targets.onnx_file import OnnxFile
+
+T = TypeVar("T")
 
 _MOST_TRIALS = 64
 
@@ -63,11 +67,39 @@ def search(run: CaseRun, store: PaddleStore, say: Callable[[str], None]) -> tupl
     return names, f"needs {len(kept)} of its {len(every)} ops in fp32: {cause}use {flags}"
 
 
-def _fewest(kept: list[int], is_enough: Callable[[list[int]], bool]) -> list[int]:
+def search_file(run: CaseRun, store: PaddleStore, say: Callable[[str], None]) -> tuple[list[str], str]:
+    """Return the same for a user's ONNX file, with the names of its nodes."""
+    file, name = run.target, run.precision.name
+    assert isinstance(file, OnnxFile)
+    given = [each for each in file.keep_fp32 if each != "auto"]
+
+    def attempt(kept: Sequence[str]) -> tuple[CaseRun, Result | None]:
+        trial = CaseRun(run.workers, dataclasses.replace(file, keep_fp32=(*given, *kept)), run.case, run.reference)
+        results = (perform(trial, check) for check in ("convert", "accuracy"))
+        return trial, next((result for result in results if result.outcome == "failed"), None)
+
+    def is_enough(kept: Sequence[str]) -> bool:
+        say(f"trying {len(kept)} nodes in fp32")
+        return not attempt(kept)[1]
+
+    plain, failure = attempt(())
+    if not failure:
+        return given, f"passes in {name} with nothing{' more' * bool(given)} kept in fp32"
+    if plain.failed_stage or not (fault := file_blame.find(plain, failure, store)).is_the_cast:
+        return given, f"is not harmed by {name} alone, so keeping nodes in fp32 would not help"
+    every = file_blame.node_names(plain)
+    if not (start := next((kept for kept in (fault.overflowing, every) if kept and is_enough(kept)), None)):
+        return given, f"is wrong in {name} even with every node in fp32, so no set helps"
+    kept = _fewest(list(start), is_enough)
+    flags = shlex.join(word for each in kept for word in ("--keep-fp32", each))
+    return [*given, *kept], f"needs {len(kept)} of its {len(every)} nodes in fp32: use {flags}"
+
+
+def _fewest(kept: list[T], is_enough: Callable[[list[T]], bool]) -> list[T]:
     """Drop each stretch of ops that the rest can do without."""
     trials = itertools.count(1)
 
-    def is_needed(stretch: Sequence[int]) -> bool:
+    def is_needed(stretch: Sequence[T]) -> bool:
         nonlocal kept
         rest = [at for at in kept if at not in stretch]
         if next(trials) > _MOST_TRIALS or not (rest and is_enough(rest)):

@@ -1,5 +1,7 @@
 """Walks ONNX graphs that hold other graphs, as `If` and `Loop` nodes do."""
 
+import contextlib
+import graphlib
 from collections.abc import Iterable, Iterator, Mapping
 
 import onnx
@@ -45,3 +47,37 @@ def rename(graph: onnx.GraphProto, new_names: Mapping[str, str]) -> None:
                 names[:] = [new_names.get(name, name) for name in names]
         for described in (*each.input, *each.output, *each.value_info, *each.initializer):
             described.name = new_names.get(described.name, described.name)
+
+
+def is_plugin(node: onnx.NodeProto) -> bool:
+    return any(attribute.name == "plugin_namespace" for attribute in node.attribute)
+
+
+def set_nodes(graph: onnx.GraphProto, nodes: Iterable[onnx.NodeProto]) -> None:
+    copy = onnx.GraphProto(node=nodes)  # they may belong to the list that is cleared next
+    del graph.node[:]
+    graph.node.extend(copy.node)
+
+
+def sort(graph: onnx.GraphProto) -> None:
+    """Put each node after those whose results it reads. A graph that is in order, or has a circle, stays as it is."""
+    for each in reversed(list(every_graph(graph))):
+        nodes = list(each.node)
+        makers = {name: at for at, node in enumerate(nodes) for name in node.output}
+        before = {at: {makers[name] for name in reads(node) if name in makers} for at, node in enumerate(nodes)}
+        if any(max(earlier, default=-1) >= at for at, earlier in before.items()):
+            with contextlib.suppress(graphlib.CycleError):
+                set_nodes(each, [nodes[at] for at in graphlib.TopologicalSorter(before).static_order()])
+
+
+def end_at(model: onnx.ModelProto, ranks: Mapping[str, int]) -> None:
+    """Make these tensors the model's outputs, and drop the nodes that they do not need."""
+    graph = model.graph
+    set_nodes(graph, live_nodes(graph.node, set(ranks)))
+    inferred = onnx.shape_inference.infer_shapes(model).graph
+    types = {info.name: info.type.tensor_type.elem_type for info in (*inferred.value_info, *inferred.output)}
+    del graph.output[:]
+    for name, rank in ranks.items():
+        graph.output.append(
+            onnx.helper.make_tensor_value_info(name, types.get(name) or onnx.TensorProto.FLOAT, [None] * rank)
+        )

@@ -1,5 +1,6 @@
 """Data-flow analysis of a saved program, and slicing it into smaller programs."""
 
+import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
@@ -134,12 +135,13 @@ class Flow:
                 positions |= writers
         return [self.nodes[at] for at in sorted(positions)]
 
-    def part(self, outputs: Sequence[Value], inputs: Mapping[str, Value]) -> bytes:
+    def part(self, outputs: Sequence[Value], inputs: Mapping[str, Value], names: Sequence[str] = ()) -> bytes:
         """Return a saved program with a feed for each of `inputs`, the `needed` ops, and a fetch for each output."""
+        ends = enumerate(itertools.zip_longest(outputs, names))
         ops = [
             *(pir.feed(name, value.saved) for name, value in inputs.items()),
             *(node.saved for node in self.needed(outputs, inputs.values())),
-            *(pir.fetch(column, value.saved, self._free_number + column) for column, value in enumerate(outputs)),
+            *(pir.fetch(column, value.saved, self._free_number + column, name) for column, (value, name) in ends),
         ]
         return pir.program_of(ops, self.header)
 

@@ -132,9 +132,9 @@ def feed(name: str, result: dict[str, Any]) -> Op:
     return make_op("1.data", attributes, [], result)
 
 
-def fetch(column: int, result: dict[str, Any], number: int) -> Op:
+def fetch(column: int, result: dict[str, Any], number: int, name: str = "") -> Op:
     """Return an op that makes `result` the output at `column`. `number` must not be in use by any value."""
-    attributes = {"name": {"#": "0.a_str", "D": f"fetch_name_{column}"}, "col": {"#": "0.a_i32", "D": column}}
+    attributes = {"name": {"#": "0.a_str", "D": name or f"fetch_name_{column}"}, "col": {"#": "0.a_i32", "D": column}}
     return make_op("1.fetch", attributes, [result["%"]], {**result, "%": number})
 
 

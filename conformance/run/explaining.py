@@ -4,13 +4,13 @@ import contextlib
 import dataclasses
 import shlex
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from conformance.checks.registry import perform
 from conformance.checks.result import Result
-from conformance.errors import FatalError, Finding
-from conformance.explain import half_precision, reproduction
+from conformance.errors import CheckError, FatalError, Finding
+from conformance.explain import file_blame, half_precision, reproduction
 from conformance.explain.blame import blame
 from conformance.explain.causes import signature
 from conformance.explain.reducer import Reduction
@@ -22,6 +22,7 @@ from conformance.run.settings import Settings
 from conformance.stages.case_run import CaseRun
 from conformance.system import outputs, paths
 from conformance.targets.exported import ExportedFile
+from conformance.targets.onnx_file import OnnxFile
 
 _REMEDY = "`--keep-fp32 auto` finds the ops to keep in fp32, and checks that engine"
 _MOST_NAMED_OPS = 24
@@ -43,9 +44,10 @@ class Explainer:
         if not is_model and self._count(result.op, result.target, *signature(result)) > _MOST_REPRODUCTIONS:
             return
         failure = result
-        # An exported file has no parts that stand for the Paddle model's ops.
-        has_parts = not isinstance(run.target, ExportedFile)
-        if result.outcome == "failed" and result.symptom == "inaccurate":  # no part of it is wrong by itself
+        has_parts = not isinstance(run.target, ExportedFile)  # a file has none that stand for the model's ops
+        if result.outcome == "failed" and isinstance(run.target, OnnxFile):
+            self._blame_node(run, result)
+        elif result.outcome == "failed" and result.symptom == "inaccurate":  # no part of it is wrong by itself
             self._diagnose_failure(run, result)
         elif has_parts and result.outcome == "failed" and result.symptom not in ("unexpected-pass", "reference"):
             is_the_precision = self._diagnose_failure(run, result)
@@ -131,6 +133,27 @@ class Explainer:
             blamed.result, case=result.case, reason=result.reason, replay=result.replay
         )
 
+    def _blame_node(self, run: CaseRun, result: Result) -> None:
+        """Lead the reason with the node at fault in the user's file."""
+        store = run.workers.store
+        is_wanted = self._settings.checking.blame and result.symptom in half_precision.WRONG_VALUES
+        if not is_wanted or run.failed_stage:
+            return
+        if not isinstance(store, PaddleStore):
+            result.reason = (
+                f"{result.reason}\nno node was blamed: that needs Paddle, and the model in place of a bundle"
+            )
+            return
+        self._say("searching the file for the node at fault")
+        try:
+            fault = file_blame.find(run, result, store)
+        except CheckError as error:
+            result.reason = f"{result.reason}\nno node was blamed: {str(error).splitlines()[0]}"
+            return
+        remedy = [_flags(fault.overflowing)] if fault.is_the_cast else []
+        result.diagnosis = fault.lines or None
+        result.reason = "\n".join([*fault.lines, *remedy, result.reason or ""])
+
     def _reduce(self, run: CaseRun, failure: Result, result: Result) -> tuple[CaseRun, Result]:
         """Add the smallest failing program to the result, and return it. With a bundle, `conformance reduce` does."""
         store = run.workers.store
@@ -154,7 +177,11 @@ class Explainer:
 
 
 def _remedy(run: CaseRun, diagnosis: half_precision.Diagnosis) -> str:
-    if not (0 < len(diagnosis.region) <= _MOST_NAMED_OPS):
+    is_few = len(diagnosis.region) <= _MOST_NAMED_OPS
+    return _flags(keeping.flag_names(Flow(run.source.program), sorted(diagnosis.region)) if is_few else ())
+
+
+def _flags(names: Sequence[str]) -> str:
+    if not 0 < len(names) <= _MOST_NAMED_OPS:
         return _REMEDY
-    names = keeping.flag_names(Flow(run.source.program), sorted(diagnosis.region))
     return f"keep these ops in fp32: {shlex.join(word for name in names for word in ('--keep-fp32', name))}\n{_REMEDY}"

@@ -2,6 +2,7 @@
 
 import shlex
 
+from conformance import targets
 from conformance.cases.models import Model
 from conformance.checks import registry
 from conformance.run.select.selection import Job, Selection
@@ -14,7 +15,7 @@ def command(selection: Selection, job: Job, *more_words: str) -> str | None:
         return settings.running.command or None
     words = ["--case", job.case.id, "-m", job.check, *more_words]
     if job.target.name != "builtin":
-        words.append(f"--target={job.target.name}")
+        words.append(f"--target={targets.option_for(job.target)}")
     if selection.seed:
         words.append(f"--seed={selection.seed}")
     if settings.matrix.bundle:  # the command may be run on another machine, or after the bundle has been deleted

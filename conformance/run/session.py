@@ -29,6 +29,7 @@ from conformance.stages.workers import Workers
 from conformance.system import outputs
 from conformance.targets import plugin_loading
 from conformance.targets.builtin import Builtin
+from conformance.targets.exported import ExportedFile
 from conformance.targets.protocols import HasNotes, supports
 
 Progress = Callable[[str], None]
@@ -214,7 +215,8 @@ class Session:
     def _judge_model(self, run: CaseRun, model: Model, result: Result) -> None:
         """Add what only the result of a saved model needs. Inputs that the model cannot take end a run of one model."""
         if model.saved.left_out:
-            result.leave_unproved(f"{model.model} was checked in parts, and {model.saved.left_out}")
+            how = "only in part" if isinstance(run.target, ExportedFile) else "in parts"
+            result.leave_unproved(f"{model.model} was checked {how}, and {model.saved.left_out}")
         elif result.outcome == "unsupported" and run.failed_stage == "convert" and not self._settings.checking.in_parts:
             result.reason = f"{result.reason}. Pass --in-parts to check the rest of the model"
         if result.outcome != "failed":

@@ -103,7 +103,9 @@ _CODE: dict[str, Any] = {**_READ, "is_replayed": True}
 class Tested:
     """What is under test."""
 
-    targets: Sequence[str] = option((), "--target NAME", "what to test (default: builtin)", keyword="target")
+    targets: Sequence[str] = option(
+        (), "--target NAME", "what to test (default: builtin), or its .py file", keyword="target"
+    )
     plugins: Sequence[Path] = option((), "--plugins DIR", "a plugin folder, or a folder of them", **_CODE)
     plugin_libraries: Sequence[Path] = option((), "--plugin-library FILE", "a library of TensorRT plugins", **_CODE)
     custom_ops: Sequence[Path] = option((), "--custom-ops FILE", "a library of Paddle custom ops", **_CODE)
@@ -121,6 +123,7 @@ class Tested:
         number(int, 1, 2**24),
         is_replayed=True,
     )
+    opset: int | None = option(None, "--opset N", "of paddle2onnx (default: 17)", number(int, 7, 23), is_replayed=True)
     seed: int | None = option(None, "--seed N", "of inputs and weights (default: 0, or the bundle's)", number(int))
 
 
@@ -187,7 +190,8 @@ class Checking:
 
     checks: Sequence[str] = option((), "--checks LIST", "run only these, such as convert,build", _checks)
     route: str | None = option(None, "--route NAME", "default: plugin if you name one", choices=("lowered", "plugin"))
-    keep_fp32: Sequence[str] = option((), "--keep-fp32 NAME", "an op type, an op or a layer; or auto")
+    keep_fp32: Sequence[str] = option((), "--keep-fp32 NAME", "an op type, an op, a layer or an ONNX node; or auto")
+    io_dtype: str | None = option(None, "--io-dtype NAME", "of a half-precision engine's ends", choices=("fp32",))
     max_error: float | None = option(
         None, "--max-error X", "the largest relative L2 error (in fp16: 0.02)", number(float, 0, above=True)
     )

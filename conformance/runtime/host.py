@@ -13,6 +13,7 @@ import numpy as np
 import onnx
 
 from conformance.errors import FatalError, Finding, NotRun, Unsupported
+from conformance.onnx_tools.subgraphs import is_plugin as is_plugin
 from conformance.precision import Shape
 from conformance.runtime import plugin_errors, shape_expressions
 from conformance.runtime import plugin_interface as interface
@@ -92,8 +93,10 @@ def is_compiled(node: onnx.NodeProto) -> bool:
 
 
 def can_call(node: onnx.NodeProto) -> bool:
-    """Return False for a compiled plugin on a machine where the C++ host cannot be built."""
-    return not hasattr(_creator_of(node), "why_opaque")
+    """Return False for one of TensorRT's own plugins, and for a compiled one where the C++ host cannot be built."""
+    creator = _creator_of(node)
+    is_tensorrts = creator not in CREATORS.values() and type(creator).__module__.startswith("tensorrt")
+    return not (is_tensorrts or hasattr(creator, "why_opaque"))
 
 
 def runs_in_engine(node: onnx.NodeProto) -> bool:
@@ -109,10 +112,6 @@ def listed_creators() -> str:
 def describe_key(key: Sequence[str]) -> str:
     name, version, namespace = key
     return f"{name} version {version}" + (f" in the namespace {namespace}" if namespace else "")
-
-
-def is_plugin(node: onnx.NodeProto) -> bool:
-    return any(attribute.name == "plugin_namespace" for attribute in node.attribute)
 
 
 def from_node(node: onnx.NodeProto) -> Any:

@@ -1,10 +1,11 @@
 """What a build saves: one engine, or engines and hosted plugins in the order in which they run."""
 
 import dataclasses
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from conformance.precision import Array
+from conformance.precision import Array, Shape
 from conformance.system import archive
 
 FORMAT = 2
@@ -54,13 +55,16 @@ class Plan:
     outputs: list[str]
     constants: dict[str, Array] = field(default_factory=dict)
     """The weights of hosted plugins."""
+    half: str | None = None
+    """The dtype of the case, if that is a half precision and the plan's own inputs and outputs are in fp32."""
 
     @property
     def size(self) -> int:
         return sum(step.size for step in self.steps) + sum(array.nbytes for array in self.constants.values())
 
     def pack(self) -> bytes:
-        return archive.pack("plan", FORMAT, dataclasses.asdict(self))
+        fields = {name: value for name, value in dataclasses.asdict(self).items() if value is not None}
+        return archive.pack("plan", FORMAT, fields)
 
     @classmethod
     def unpack(cls, data: bytes) -> "Plan":
@@ -73,3 +77,16 @@ class Plan:
                 for step in fields["steps"]
             ]
             return cls(**{**fields, "steps": steps})
+
+
+def profile_for(shapes: Mapping[str, Shape], profiles: Sequence[Mapping[str, Sequence[Shape]]]) -> int:
+    """Return the number of a profile that takes these shapes. Of several, one that lists them is chosen."""
+
+    def fitness(number: int) -> tuple[bool, int, int]:
+        own = [(shape, *profiles[number][name]) for name, shape in shapes.items()]
+        takes = all(
+            low <= at <= high for x, least, _, most in own for at, low, high in zip(x, least, most, strict=True)
+        )
+        return takes, sum(x == optimal for x, _, optimal, _ in own), sum(x in ends for x, *ends in own)
+
+    return max(range(len(profiles)), key=fitness)

@@ -11,10 +11,10 @@ import numpy as np
 from conformance.errors import Finding
 from conformance.onnx_tools import padded
 from conformance.precision import Array, Shape
-from conformance.runtime import cuda, host, plugin_errors, shape_expressions
+from conformance.runtime import cuda, formats, host, plugin_errors, shape_expressions
 from conformance.runtime.bindings import EDITION, LOG, dtype_name, trt
 from conformance.runtime.cuda import Buffer
-from conformance.runtime.plan import EngineStep, Plan, PluginStep
+from conformance.runtime.plan import EngineStep, Plan, PluginStep, profile_for
 
 _LAUNCHES = 10
 """Launches in one timed graph, so that the gap between replays hardly counts."""
@@ -47,6 +47,14 @@ class _Allocator(trt.IOutputAllocator):
         return np.frombuffer(self._buffers[self._name].read(), self._dtype, math.prod(self._shape)).reshape(self._shape)
 
 
+def _read(buffer: Buffer, shape: Shape, layout: str) -> Array:
+    return formats.linear(buffer.read(), shape, layout)
+
+
+def _profile(engine: Any, name: str, number: int) -> list[Shape]:
+    return [tuple(shape) for shape in engine.get_tensor_profile_shape(name, number)]
+
+
 class Engine:
     """One engine with a context of its own."""
 
@@ -54,6 +62,8 @@ class Engine:
         self._step = step
         self._on_host: dict[str, Array] = {}
         self.allocators: dict[str, _Allocator] = {}
+        self.readers: dict[str, Callable[[], Array]] = {}
+        """For each output, a function that fetches it."""
         self._engine = LOG.require(_runtime().deserialize_cuda_engine(step.engine), "load the plan")
         self._context, self._kernels = EDITION.context(self._engine, kernels)
         LOG.require(self._context, "create an execution context")
@@ -66,27 +76,45 @@ class Engine:
         """Take inputs from `buffers`, and add poisoned outputs to it."""
         engine, context = self._engine, self._context
         names = [engine.get_tensor_name(index) for index in range(engine.num_io_tensors)]
-        self._on_host, self.allocators = {}, {}
-        for name in names:
-            if name not in self._step.outputs:
-                given, wanted = buffers[name], dtype_name(engine.get_tensor_dtype(name))
-                if given.dtype != wanted:
-                    raise Finding("dtype", f"the engine takes {name} as {wanted}, not {given.dtype}")
-                LOG.require(context.set_input_shape(name, given.shape), f"take {name} in shape {given.shape}")
-                if engine.get_tensor_location(name) == trt.TensorLocation.HOST:  # its elements give a shape
-                    self._on_host[name] = given.read()
-                    LOG.require(context.set_tensor_address(name, self._on_host[name].ctypes.data), f"bind {name}")
+        shapes = {name: buffers[name].shape for name in names if name not in self._step.outputs}
+        self._on_host, self.readers = {}, {}
+        profile = self._choose_profile(shapes)
+        layouts = {name: engine.get_tensor_format(name, profile).name for name in names}
+        for name, shape in shapes.items():
+            given, wanted = buffers[name], dtype_name(engine.get_tensor_dtype(name))
+            if given.dtype != wanted:
+                raise Finding("dtype", f"the engine takes {name} as {wanted}, not {given.dtype}")
+            LOG.require(context.set_input_shape(name, shape), f"take {name} in shape {shape}")
+            if engine.get_tensor_location(name) == trt.TensorLocation.HOST:  # its elements give a shape
+                self._on_host[name] = given.read()
+                LOG.require(context.set_tensor_address(name, self._on_host[name].ctypes.data), f"bind {name}")
+            elif layouts[name] != "LINEAR":
+                buffers[name] = Buffer.holding(formats.stored(given.read(), layouts[name]))
+        self.allocators = {}
         for name in self._step.outputs:
-            shape = context.get_tensor_shape(name)
-            LOG.require(shape.__len__() >= 0, f"work out the shape of {name}")
+            found = context.get_tensor_shape(name)
+            LOG.require(found.__len__() >= 0, f"work out the shape of {name}")
             dtype = dtype_name(engine.get_tensor_dtype(name))
-            if is_sized_by_data(shape):
+            if is_sized_by_data(found):
                 self.allocators[name] = _Allocator(name, dtype, buffers)
+                self.readers[name] = self.allocators[name].read
                 LOG.require(context.set_output_allocator(name, self.allocators[name]), f"bind {name}")
             else:
-                buffers[name] = Buffer(tuple(shape), dtype)
+                buffers[name] = Buffer(formats.stored_shape(tuple(found), layouts[name]), dtype)
+                self.readers[name] = partial(_read, buffers[name], tuple(found), layouts[name])
         for name in set(names) - self._on_host.keys() - self.allocators.keys():
             LOG.require(context.set_tensor_address(name, buffers[name].pointer), f"bind {name}")
+
+    def _choose_profile(self, shapes: Mapping[str, Shape]) -> int:
+        engine, count = self._engine, self._engine.num_optimization_profiles
+        if count <= 1:
+            return 0
+        profiles = [{name: _profile(engine, name, number) for name in shapes} for number in range(count)]
+        number = profile_for(shapes, profiles)
+        if number != self._context.active_optimization_profile:
+            switched = self._context.set_optimization_profile_async(number, cuda.stream())
+            LOG.require(switched is not False, f"switch to profile {number}")
+        return number
 
     def enqueue(self) -> None:
         LOG.require(self._context.execute_async_v3(cuda.stream()), "run the engine")
@@ -151,6 +179,7 @@ class Runner:
         self.device_bytes = sum(step.device_bytes for step in self.steps)
 
     def bind(self, feeds: Mapping[str, Array]) -> None:
+        feeds = {name: x.astype("float32") if x.dtype.name == self._plan.half else x for name, x in feeds.items()}
         self.buffers = {**self._constants, **{name: Buffer.holding(array) for name, array in feeds.items()}}
         for step in self.steps:
             step.bind(self.buffers)
@@ -160,8 +189,10 @@ class Runner:
             step.enqueue()
 
     def collect(self) -> list[Array]:
-        sources: dict[str, Buffer | _Allocator] = {**self.buffers, **self._allocators()}
-        outputs = {name: sources[name].read() for name in self._plan.outputs}
+        readers = {name: read for step in self.steps if isinstance(step, Engine) for name, read in step.readers.items()}
+        outputs = {name: readers.get(name, self.buffers[name].read)() for name in self._plan.outputs}
+        if half := self._plan.half:
+            outputs = {name: x.astype(half) if x.dtype == np.float32 else x for name, x in outputs.items()}
         cuda.call("cuCtxSynchronize")  # a fault on any stream belongs to this run, not the next
         for name, buffer in self.buffers.items():
             buffer.check_guards(name)
@@ -202,7 +233,7 @@ class Runner:
 
 
 def describe(plan: bytes) -> tuple[list[tuple[Any, ...]], list[tuple[Any, ...]]]:
-    """Return the name, dtype and shape of an engine's inputs and of its outputs. An input also has its profile."""
+    """Return the name, dtype and shape of an engine's inputs and of its outputs. An input also has its profiles."""
     cuda.stream()  # makes the context current
     engine = LOG.require(_runtime().deserialize_cuda_engine(plan), "load the plan")
     inputs: list[tuple[Any, ...]] = []
@@ -212,7 +243,9 @@ def describe(plan: bytes) -> tuple[list[tuple[Any, ...]], list[tuple[Any, ...]]]
         if engine.get_tensor_mode(name) != trt.TensorIOMode.INPUT:
             outputs.append(described)
         elif -1 in described[2]:
-            inputs.append((*described, [tuple(shape) for shape in engine.get_tensor_profile_shape(name, 0)]))
+            inputs.append(
+                (*described, [_profile(engine, name, each) for each in range(engine.num_optimization_profiles)])
+            )
         else:
             inputs.append(described)
     return inputs, outputs
@@ -230,4 +263,7 @@ def inspected(plan: Plan) -> list[str]:
 
 @cache
 def _runtime() -> Any:
-    return LOG.create(trt.Runtime, "create a runtime")
+    runtime = LOG.create(trt.Runtime, "create a runtime")
+    if hasattr(runtime, "engine_host_code_allowed"):  # a version-compatible plan holds a runtime of its own
+        runtime.engine_host_code_allowed = True
+    return runtime

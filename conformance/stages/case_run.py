@@ -21,7 +21,7 @@ from conformance.runtime.plugin_errors import NEEDS_GPU
 from conformance.stages import in_worker
 from conformance.stages.workers import Workers
 from conformance.targets.base import Built, Feeds, Source, Target
-from conformance.targets.exported import EngineFile
+from conformance.targets.engine_file import EngineFile
 from conformance.targets.protocols import KeepsTimings, supports
 
 T = TypeVar("T")

@@ -126,6 +126,10 @@ class Target(ABC):
     """In MiB."""
     max_length: int | None = None
     """The bound on a loop's rounds, or on a size that depends on the data, where the program has none."""
+    io_dtype: str | None = None
+    """`fp32` if an engine in half precision should have fp32 inputs and outputs."""
+    opset: int | None = None
+    """The ONNX opset that the user wants of an exporter."""
     plugin_libraries: tuple[Path, ...] = ()
     for_export: bool = False
 

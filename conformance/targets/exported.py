@@ -1,7 +1,7 @@
-"""Targets that check what the user has already exported: an ONNX file, or an engine."""
+"""What the targets for a user's ONNX file and engine share: their inputs and outputs, and whose those are in Paddle."""
 
 import hashlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -9,18 +9,13 @@ from typing import Any, ClassVar, NamedTuple
 
 from conformance.errors import BadInput, Finding
 from conformance.onnx_tools import padded
-from conformance.precision import Array, Shape, is_float
+from conformance.precision import Shape, is_float
 from conformance.program.model import Value, parse
-from conformance.runtime.machine import Machine
-from conformance.runtime.plan import EngineStep, Plan
-from conformance.system import archive, limits
+from conformance.system import limits
 from conformance.system.folders import Folder
-from conformance.targets import plugin_loading
-from conformance.targets.base import Built, Feeds, Loaded, Offer, Source, Target
-from conformance.targets.via_onnx import OnnxTarget
+from conformance.targets.base import Offer, Source, Target
 
 _NO_FIT = 10**12
-_KIND, _FORMAT = "exported-engine", 1
 
 
 class Port(NamedTuple):
@@ -30,7 +25,8 @@ class Port(NamedTuple):
     dtype: str
     shape: Shape | None
     """With -1 for a dynamic extent. It is None if not even the rank is known."""
-    profile: Sequence[Shape] = ()
+    profiles: Sequence[Sequence[Shape]] = ()
+    """For an engine's dynamic input, the smallest, optimal and largest shape in each profile."""
 
 
 class Ports(NamedTuple):
@@ -77,6 +73,8 @@ class ExportedFile(Target):
         program = parse(source.program)
         results = padded.results(port.name for port in ports.outputs)
         outputs = [port for port in ports.outputs if port.name in results]
+        if set(program.output_names) < set(results):  # the file has further outputs, which nothing is compared with
+            outputs = [port for port in outputs if port.name in program.output_names]
         input_pairs = pair(ports.inputs, program.inputs, [value.name for value in program.inputs])
         output_pairs = pair(outputs, program.outputs, program.output_names)
         for kind, pairs, own, paddles in (
@@ -128,155 +126,22 @@ def _listed(tensors: Sequence[Port | Value]) -> str:
     return ", ".join(f"{each.dtype}[{shape}]" for each, shape in zip(tensors, shapes, strict=True)) or "none"
 
 
-def _wanted_dtype(value: Value, source: Source) -> str:
+def wanted_dtype(value: Value, source: Source) -> str:
     return source.precision.storage if is_float(value.dtype) else value.dtype
 
 
-@dataclass(frozen=True)
-class OnnxFile(ExportedFile, OnnxTarget):
-    name = "onnx-file"
-    largest = limits.MODEL_BYTES
+def ports_of(model: Any) -> Ports:
+    """Return the inputs and outputs of an ONNX model."""
+    from conformance.onnx_tools.tensors import dtype_of
 
-    def ports(self) -> Ports:
-        from conformance.targets import onnx_precision
+    def port(info: Any) -> Port:
+        tensor = info.type.tensor_type
+        if not tensor.elem_type:
+            raise BadInput(f"{info.name} in the ONNX file is not a tensor")
+        shape = tuple(each.dim_value if each.dim_value > 0 else -1 for each in tensor.shape.dim)
+        return Port(info.name, dtype_of(tensor.elem_type), shape if tensor.HasField("shape") else None)
 
-        model = self._read()
-        dtype, doubt = onnx_precision.dtype_of_file(model)
-        return self._ports_of(model)._replace(dtype=dtype, doubt=f"in {self.path}, {doubt}")
-
-    def convert(self, source: Source) -> bytes:
-        """Return the file's graph, with casts from and to the names, the order and the dtypes of Paddle's model."""
-        from onnx import helper
-
-        from conformance.onnx_tools import subgraphs
-        from conformance.onnx_tools.tensors import onnx_type
-
-        model = self._read()
-        graph = model.graph
-        ports = self._ports_of(model)
-        inputs, outputs = self.matched(ports, source)
-        own = {port.name: f"exported/{port.name}" for port in (*ports.inputs, *ports.outputs)}
-        subgraphs.rename(graph, own)
-        infos = {info.name: info for info in (*graph.input, *graph.output)}
-
-        def declared(name: str, port: Port, dtype: str) -> Any:
-            info = helper.make_value_info(name, infos[own[port.name]].type)
-            info.type.tensor_type.elem_type = onnx_type(dtype)
-            return info
-
-        new_inputs, new_outputs = [], []
-        for port in ports.inputs:
-            name = inputs[port.name].name
-            new_inputs.append(declared(name, port, source.dtypes[name]))
-            graph.node.insert(0, helper.make_node("Cast", [name], [own[port.name]], to=onnx_type(port.dtype)))
-        ends = [(f"output/{at}", port, _wanted_dtype(value, source)) for at, (port, value) in enumerate(outputs)]
-        counts = {port.name: port for port in ports.outputs}
-        ends += [
-            (name + padded.COUNT, counts[port.name + padded.COUNT], "int32")
-            for name, port, _ in ends
-            if port.name + padded.COUNT in counts
-        ]
-        ends += [(padded.EXCEEDED, counts[padded.EXCEEDED], "int32")] if padded.EXCEEDED in counts else []
-        for name, port, dtype in ends:
-            new_outputs.append(declared(name, port, dtype))
-            graph.node.append(helper.make_node("Cast", [own[port.name]], [name], to=onnx_type(dtype)))
-        del graph.input[:], graph.output[:]
-        graph.input.extend(new_inputs)
-        graph.output.extend(new_outputs)
-        return model.SerializeToString()
-
-    def _read(self) -> Any:
-        import onnx
-        from google.protobuf.message import DecodeError
-
-        try:
-            model = onnx.load(self.path, format="protobuf")
-        except (DecodeError, OSError, ValueError, onnx.checker.ValidationError) as error:
-            raise BadInput(f"{self.path} is cut off, or not an ONNX model ({error})") from None
-        if not (model.graph.output and model.opset_import):
-            raise BadInput(f"{self.path} is cut off, or not an ONNX model (it has no graph or no opset)")
-        limits.check_bytes(f"with its external data, {self.path}", model.ByteSize(), limits.MODEL_BYTES)
-        return model
-
-    def _ports_of(self, model: Any) -> Ports:
-        from conformance.onnx_tools.tensors import dtype_of
-
-        def port(info: Any) -> Port:
-            tensor = info.type.tensor_type
-            if not tensor.elem_type:
-                raise BadInput(f"{info.name} in {self.path} is not a tensor")
-            shape = tuple(each.dim_value if each.dim_value > 0 else -1 for each in tensor.shape.dim)
-            return Port(info.name, dtype_of(tensor.elem_type), shape if tensor.HasField("shape") else None)
-
-        graph = model.graph
-        weights = {tensor.name for tensor in graph.initializer}
-        inputs = [port(info) for info in graph.input if info.name not in weights]
-        return Ports(inputs, [port(info) for info in graph.output])
-
-
-@dataclass(frozen=True)
-class EngineFile(ExportedFile):
-    name = "engine-file"
-    checks = ("accuracy", "latency")
-
-    def obstacles(self, machine: Machine) -> tuple[str | None, str | None]:
-        return machine.no_gpu, machine.no_gpu
-
-    def ports(self) -> Ports:
-        from conformance.runtime import driver, runner
-
-        plugin_loading.register(self)
-        try:
-            inputs, outputs = runner.describe(self.path.read_bytes())
-        except Finding as finding:
-            raise BadInput(f"{self.path} is damaged, or a plan of another TensorRT or GPU: {finding.gist}") from None
-        ports = [Port(*each) for each in inputs]
-        half = {"float16": "fp16", "bfloat16": "bf16"}
-        full = "tf32" if driver.gpus()[0].capability >= (8, 0) else "fp32"  # as TensorRT builds by default
-        dtype = next((half[end[1]] for end in (*inputs, *outputs) if end[1] in half), full)
-        return Ports(ports, [Port(*each) for each in outputs], dtype)
-
-    def convert(self, source: Source) -> bytes:
-        return b""
-
-    def build(self, converted: bytes, source: Source) -> Built:
-        ports = self.ports()
-        inputs, outputs = self.matched(ports, source)
-        engine = self.path.read_bytes()
-        every = [port.name for port in ports.outputs]
-        results = [port.name for port, _ in outputs]
-        plan = Plan([EngineStep(engine, every)], [*results, *(name for name in every if name not in results)])
-        dtypes = [_wanted_dtype(value, source) for _, value in outputs]
-        feeds = [[port.name, port.dtype, inputs[port.name].name] for port in ports.inputs]
-        saved = archive.pack(_KIND, _FORMAT, {"plan": plan.pack(), "feeds": feeds, "dtypes": dtypes})
-        return Built(saved, len(engine), dtypes)
-
-    def load(self, saved: bytes) -> Loaded:
-        plugin_loading.register(self)
-        return _RenamingRunner(saved)
-
-
-class _RenamingRunner:
-    """Runs an engine whose inputs and outputs have other names and dtypes than Paddle's."""
-
-    def __init__(self, saved: bytes) -> None:
-        from conformance.runtime.runner import Runner
-
-        self._saved = saved
-        self._fields = archive.unpack(_KIND, _FORMAT, saved, "the engine")
-        self._runner = Runner(Plan.unpack(self._fields["plan"]))
-        self.device_bytes = self._runner.device_bytes
-        self.kernel_dtypes: set[str] = set()
-
-    def run(self, feeds: Feeds) -> list[Array]:
-        outputs = self._runner.run(self._renamed(feeds))
-        return [output.astype(dtype) for output, dtype in zip(outputs, self._fields["dtypes"], strict=True)]
-
-    def timer(self, feeds: Feeds) -> Callable[[], float]:
-        return self._runner.timer(self._renamed(feeds))
-
-    def save(self) -> bytes:
-        return self._saved
-
-    def _renamed(self, feeds: Feeds) -> Mapping[str, Array]:
-        return {name: feeds[paddles].astype(dtype) for name, dtype, paddles in self._fields["feeds"]}
+    graph = model.graph
+    weights = {tensor.name for tensor in graph.initializer}
+    inputs = [port(info) for info in graph.input if info.name not in weights]
+    return Ports(inputs, [port(info) for info in graph.output])

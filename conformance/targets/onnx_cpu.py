@@ -1,5 +1,6 @@
 """Runs a converted graph in ONNX Runtime on the CPU. This tests the converter, and says nothing about TensorRT."""
 
+import re
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -14,6 +15,7 @@ from conformance.onnx_tools.tensors import dtype_of, to_array, to_tensor
 from conformance.precision import Array, is_float
 from conformance.targets.base import Feeds
 
+_ERRORS = onnxruntime.capi.onnxruntime_pybind11_state
 _HALF_TYPES = (TensorProto.FLOAT16, TensorProto.BFLOAT16)
 
 
@@ -23,33 +25,57 @@ def evaluate(converted: bytes, runs: Sequence[Feeds]) -> tuple[list[list[Array]]
     return list(map(run, runs)), dtypes
 
 
-def opened(converted: bytes) -> tuple[Callable[[Feeds], list[Array]], list[str]]:
-    model, dtypes = runnable(converted)
+def opened(converted: bytes, rounds: bool = True) -> tuple[Callable[[Feeds], list[Array]], list[str]]:
+    model, dtypes = runnable(converted, rounds)
+    every_output = _session(model)
+    return lambda feeds: padded.trimmed(every_output(feeds)), dtypes
+
+
+def inner_tensors(converted: bytes, feeds: Feeds, names: Sequence[str], rounds: bool = True) -> dict[str, Array]:
+    """Return these tensors of the outermost graph."""
+    model, _ = runnable(converted, rounds)
+    outputs = {info.name for info in model.graph.output}
+    model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names if name not in outputs)
+    return {name: array for name, array in _session(model)(feeds).items() if isinstance(array, np.ndarray)}
+
+
+def _session(model: onnx.ModelProto) -> Callable[[Feeds], dict[str, Array]]:
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL  # run the graph as written
     options.intra_op_num_threads = 1
     options.log_severity_level = 4  # only fatal errors
     try:
         session = onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
-    except onnxruntime.capi.onnxruntime_pybind11_state.NotImplemented as error:
+    except _ERRORS.NotImplemented as error:
         raise NotRun(f"ONNX Runtime lacks a kernel: {error}") from error
     input_names = [graph_input.name for graph_input in session.get_inputs()]
     names = [output.name for output in model.graph.output]
 
-    def run(feeds: Feeds) -> list[Array]:
-        arrays = session.run(names, {name: wide(feeds[name]) for name in input_names})
-        return padded.trimmed(dict(zip(names, arrays, strict=True)))
+    def run(feeds: Feeds) -> dict[str, Array]:
+        try:
+            arrays = session.run(names, {name: wide(feeds[name]) for name in input_names})
+        except (_ERRORS.Fail, _ERRORS.InvalidArgument, _ERRORS.RuntimeException) as error:
+            shapes = ", ".join(f"{name}={'x'.join(map(str, feeds[name].shape))}" for name in input_names)
+            found = re.search(
+                r"running (\w+) node\. Name:'(.*?)' Status Message: (?:.*(?:\) |was false\. ))?(.*)", str(error)
+            )
+            what = f"the node {found[2]} ({found[1]}) cannot run at {shapes}: {found[3]}" if found else None
+            raise Finding("error", what or f"ONNX Runtime cannot run the graph at {shapes}: {error}") from None
+        return dict(zip(names, arrays, strict=True))
 
-    return run, dtypes
+    return run
 
 
-def runnable(converted: bytes) -> tuple[onnx.ModelProto, list[str]]:
-    """Return the graph in a form that ONNX Runtime can run on a CPU, and the original dtypes of its outputs."""
+def runnable(converted: bytes, rounds: bool = True) -> tuple[onnx.ModelProto, list[str]]:
+    """Return the graph in a form that ONNX Runtime can run on a CPU, and the original dtypes of its outputs.
+
+    Without `rounds`, only its constants are rounded to half precision.
+    """
     model = onnx.load_from_string(converted)
     if model.functions:
         model = onnx.inliner.inline_local_functions(model)
     for node in model.graph.node:
-        if any(attribute.name == "plugin_namespace" for attribute in node.attribute):
+        if subgraphs.is_plugin(node):
             raise NoLoweredForm(f"the plugin {node.op_type} has no lowered form to stand in for it on a CPU")
     try:
         onnx.checker.check_model(model)
@@ -59,7 +85,7 @@ def runnable(converted: bytes) -> tuple[onnx.ModelProto, list[str]]:
         raise Finding("error", f"the graph is not valid ONNX: {error}") from error
     dtypes = {output.name: dtype_of(output.type.tensor_type.elem_type) for output in model.graph.output}
     for graph in reversed(list(subgraphs.every_graph(model.graph))):  # inner ones first, since nodes are copied
-        _emulate_half_precision(graph)
+        _emulate_half_precision(graph, rounds)
     return model, [dtypes[name] for name in padded.results(dtypes)]
 
 
@@ -68,13 +94,13 @@ def wide(array: Array) -> Array:
     return array.astype(np.float32) if is_float(array.dtype.name) else array
 
 
-def _emulate_half_precision(graph: onnx.GraphProto) -> None:
+def _emulate_half_precision(graph: onnx.GraphProto, rounds: bool) -> None:
     """Make each node compute in fp32, and then round its result to the type that the graph gave it.
 
     This is needed because ONNX Runtime has few fp16 kernels for a CPU, and none in bf16. An overflow or a loss of
     accuracy between nodes still shows as it would in half precision.
     """
-    half_types = _change_types_to_fp32(graph)
+    half_types = change_types_to_fp32(graph)
     types = {info.name: info.type.tensor_type.elem_type for info in (*graph.value_info, *graph.output)}
     nodes = []
     for node in graph.node:
@@ -86,16 +112,14 @@ def _emulate_half_precision(graph: onnx.GraphProto) -> None:
             nodes.append(node)
         producer = nodes[-1]
         for index, name in enumerate(producer.output):
-            if name in half_types and producer.op_type != "Constant":
+            if rounds and name in half_types and producer.op_type != "Constant":
                 producer.output[index] = f"{name}/unrounded"
                 nodes.append(helper.make_node("Cast", [f"{name}/unrounded"], [f"{name}/rounded"], to=half_types[name]))
                 nodes.append(helper.make_node("Cast", [f"{name}/rounded"], [name], to=TensorProto.FLOAT))
-    copy = onnx.GraphProto(node=nodes)  # some of `nodes` belong to the list that is cleared next
-    del graph.node[:]
-    graph.node.extend(copy.node)
+    subgraphs.set_nodes(graph, nodes)
 
 
-def _change_types_to_fp32(graph: onnx.GraphProto) -> dict[str, int]:
+def change_types_to_fp32(graph: onnx.GraphProto) -> dict[str, int]:
     """Change all fp16 and bf16 values, constants and casts to fp32. Return the former type of each changed value."""
     half_types = {}
     for info in (*graph.input, *graph.output, *graph.value_info):

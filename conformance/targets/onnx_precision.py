@@ -1,11 +1,15 @@
-"""Finds out whether an ONNX graph really computes in half precision."""
+"""Finds out whether an ONNX graph really computes in half precision, and casts one to it."""
 
+import difflib
 from collections import Counter
+from collections.abc import Collection, Sequence
 
 import onnx
 
+from conformance.errors import BadInput
 from conformance.onnx_tools import subgraphs
 from conformance.onnx_tools.tensors import onnx_type
+from conformance.targets.onnx_cpu import change_types_to_fp32
 
 _NAMES = {onnx.TensorProto.FLOAT: "fp32", onnx.TensorProto.FLOAT16: "fp16", onnx.TensorProto.BFLOAT16: "bf16"}
 _MATRIX_PRODUCTS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
@@ -78,3 +82,47 @@ def computes_in(model: onnx.ModelProto, dtype: str) -> bool:
         if node.op_type in _MATRIX_PRODUCTS:
             products_in_dtype.append(bool(narrow.intersection(node.input)))
     return any(products_in_dtype) if products_in_dtype else uses_dtype
+
+
+def kept_nodes(model: onnx.ModelProto, names: Sequence[str]) -> list[onnx.NodeProto]:
+    """Return the nodes that have one of these names or types."""
+    nodes = [node for each in subgraphs.every_graph(model.graph) for node in each.node]
+    known = {name for node in nodes for name in (name_of(node), node.op_type)}
+    for name in set(names) - known - {"auto"}:
+        close = difflib.get_close_matches(name, known, 3)
+        hint = f"did you mean {' or '.join(close)}?" if close else "`auto` finds the nodes by itself"
+        raise BadInput(f"--keep-fp32 {name}: the ONNX file has no node of that name or type; {hint}")
+    return [node for node in nodes if name_of(node) in names or node.op_type in names]
+
+
+def name_of(node: onnx.NodeProto) -> str:
+    """A node that has no name goes by its first result."""
+    return node.name or next(iter(node.output), "")
+
+
+def in_fp16(model: onnx.ModelProto, keep_fp32: Sequence[str]) -> onnx.ModelProto:
+    """Cast the model with ONNX Runtime's converter, as its users do."""
+    from onnxruntime.transformers.float16 import convert_float_to_float16
+
+    for graph in subgraphs.every_graph(model.graph):
+        change_types_to_fp32(graph)
+        for node in graph.node:
+            node.name = name_of(node)
+    kept = [node.name for node in kept_nodes(model, keep_fp32)]
+    model = convert_float_to_float16(model, keep_io_types=True, node_block_list=kept)
+    subgraphs.sort(model.graph)
+    _join(model.graph, set(kept))
+    return model
+
+
+def _join(graph: onnx.GraphProto, kept: Collection[str]) -> None:
+    """The converter casts to fp16 and back between two nodes that it keeps in fp32, and that may overflow."""
+    results = {name: name for node in graph.node if node.name in kept for name in node.output}
+    for node in graph.node:
+        to = next((attribute.i for attribute in node.attribute if attribute.name == "to"), None)
+        if node.name in kept:
+            node.input[:] = [results.get(name, name) for name in node.input]
+        elif node.op_type == "Cast" and node.input[0] in results:
+            is_the_converters = to == onnx.TensorProto.FLOAT16 or results[node.input[0]] != node.input[0]
+            results |= {node.output[0]: results[node.input[0]]} if is_the_converters and to in _NAMES else {}
+    subgraphs.set_nodes(graph, subgraphs.live_nodes(graph.node, {info.name for info in graph.output}))

@@ -18,7 +18,7 @@ from conformance.targets.base import Offer, Source
 from conformance.targets.via_onnx import OnnxTarget, with_ends_in
 
 OPSET = 17
-"""The ONNX opset to ask for. Paddle2ONNX picks a higher one by itself where an op needs it."""
+"""The ONNX opset to ask for by default. Paddle2ONNX picks a higher one by itself where an op needs it."""
 
 
 class Paddle2Onnx(OnnxTarget):
@@ -46,7 +46,8 @@ class Paddle2Onnx(OnnxTarget):
             for file_name, content in source.saved_model().items():
                 (folder / file_name).write_bytes(content)
             # The exporter often aborts. Running it in a fork saves importing Paddle again for the next case.
-            child = multiprocessing.get_context("fork").Process(target=_export, args=(paddle2onnx, folder, is_fp16))
+            arguments = paddle2onnx, folder, is_fp16, self.opset or OPSET
+            child = multiprocessing.get_context("fork").Process(target=_export, args=arguments)
             child.start()
             child.join()
             if child.exitcode == 0:
@@ -64,7 +65,7 @@ class Paddle2Onnx(OnnxTarget):
     def convert_command(self, source: Source) -> str:
         """Return the shell command that does the same export, in a folder that holds the saved model."""
         files = "--model_dir . --model_filename model.json --params_filename model.pdiparams --save_file exported.onnx"
-        command = f"paddle2onnx {files} --opset_version {OPSET} --optimize_tool None"
+        command = f"paddle2onnx {files} --opset_version {self.opset or OPSET} --optimize_tool None"
         if source.precision.name == "fp16":
             call = 'convert_to_fp16("exported.onnx", "exported.onnx", False)'
             command += f" && python3 -c 'import paddle2onnx; paddle2onnx.paddle2onnx_cpp2py_export.{call}'"
@@ -82,14 +83,14 @@ def _errors_in(log: str) -> str:
     return " ".join(distinct)[:500]
 
 
-def _export(paddle2onnx: ModuleType, folder: Path, is_fp16: bool) -> None:
+def _export(paddle2onnx: ModuleType, folder: Path, is_fp16: bool, opset: int) -> None:
     """Write `exported.onnx` in `folder`, and all output to `log`. This runs in a forked process."""
     faulthandler.disable()
     with (folder / "log").open("wb") as log:
         for descriptor in (1, 2):  # stdout and stderr
             os.dup2(log.fileno(), descriptor)
     # When it is given no file to save to, the exporter runs no optimizer on its result.
-    exported = paddle2onnx.export(f"{folder}/model.json", f"{folder}/model.pdiparams", None, OPSET)
+    exported = paddle2onnx.export(f"{folder}/model.json", f"{folder}/model.pdiparams", None, opset)
     if not exported:
         sys.exit(1)
     path = folder / "exported.onnx"

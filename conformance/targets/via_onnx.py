@@ -3,11 +3,12 @@
 import contextlib
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from conformance import __version__
 from conformance.errors import Finding, NotRun
-from conformance.precision import Array, Shape, is_float
+from conformance.precision import Array, Precision, Shape, is_float
 from conformance.program import keeping
 from conformance.runtime.cache import EngineCache, platform
 from conformance.runtime.plan import EngineStep, Plan
@@ -36,13 +37,14 @@ class OnnxTarget(Target):
     def as_onnx(self, converted: bytes, on_cpu: bool) -> Any:
         import onnx
 
+        from conformance.onnx_tools.subgraphs import is_plugin
         from conformance.targets import onnx_cpu
 
         model = onnx.load_from_string(converted)
         if on_cpu:
             with contextlib.suppress(Finding):  # an invalid graph is its own reproduction
                 return onnx_cpu.runnable(converted)[0]
-        elif any(attribute.name == "plugin_namespace" for node in model.graph.node for attribute in node.attribute):
+        elif any(map(is_plugin, model.graph.node)):
             from conformance.runtime import host
 
             self._register()
@@ -78,7 +80,15 @@ class OnnxTarget(Target):
         cache = EngineCache(self.engine_cache) if self.engine_cache else None
         tuning = Tuning(self.max_workspace << 20, self._timings(source)) if EDITION.times_tactics else None
         is_tf32 = source.precision.name == "tf32"
-        plan, dtypes = build(model, _spans(source), is_tf32, hosted, cache, tuning, detailed=source.inspect)
+        spans, half = _spans(source), self._half_behind_fp32(source.precision)
+        if half:
+            model = with_ends_in(model, half, "float32")
+            spans = {
+                name: replace(span, dtype="float32") if span.dtype == half else span for name, span in spans.items()
+            }
+        plan, dtypes = build(model, spans, is_tf32, hosted, cache, tuning, detailed=source.inspect)
+        if half:
+            plan, dtypes = replace(plan, half=half), [half if dtype == "float32" else dtype for dtype in dtypes]
         hits = cache.hits if cache else 0
         if tuning and not hits:
             tuning.cache.save(self._timed_graph(converted, source))
@@ -88,12 +98,39 @@ class OnnxTarget(Target):
             plan.size,
             dtypes,
             execution=("hosted" if hosted else "in-engine") if plugins else None,
-            payloads=_payloads(model, plugins, source),
+            payloads=_payloads(model, plugins, spans),
             engines=[hashlib.sha256(step.engine).hexdigest() for step in plan.steps if isinstance(step, EngineStep)],
             cache_hits=hits,
             tactics=[tactic for each in descriptions for tactic in from_inspector(each)],
             in_eight_bits=[answer for each in descriptions for answer in in_eight_bits(each)],
         )
+
+    def for_deployment(self, converted: bytes, precision: Precision) -> Any:
+        """Return the ONNX model as it is handed over.
+
+        TensorRT's parser tells function bodies apart by name alone. Without a plugin's library, it would give each node
+        of that plugin the first one's body. So bodies that differ are left out, and the parser asks for the library.
+        """
+        import onnx
+
+        model = onnx.load_from_string(converted)
+        if half := self._half_behind_fp32(precision):
+            model = with_ends_in(model, half, "float32")
+        model.producer_name, model.producer_version = "paddle-trt-conformance", __version__
+        bodies: dict[str, set[bytes]] = {}
+        for function in model.functions:
+            bodies.setdefault(function.name, set()).add(b"".join(node.SerializeToString() for node in function.node))
+        kept = [function for function in model.functions if len(bodies[function.name]) == 1]
+        functions = onnx.ModelProto(functions=kept).functions
+        del model.functions[:]
+        model.functions.extend(functions)
+        return model
+
+    def has_fp32_ends(self) -> bool:
+        return self.io_dtype == "fp32"
+
+    def _half_behind_fp32(self, precision: Precision) -> str | None:
+        return precision.storage if precision.storage != "float32" and self.has_fp32_ends() else None
 
     def has_timings(self, converted: bytes, source: Source) -> bool:
         if source.route == "plugin" and not self.hosted:  # TensorRT may time a plugin's tactics in every build
@@ -156,26 +193,6 @@ class OnnxTarget(Target):
         plugin_loading.register(self)
 
 
-def for_deployment(converted: bytes) -> bytes:
-    """Return the ONNX model as it is handed over.
-
-    TensorRT's parser tells function bodies apart by name alone. Without a plugin's library, it would give every node of
-    that plugin the first one's body. So bodies that differ are left out, and the parser then asks for the library.
-    """
-    import onnx
-
-    model = onnx.load_from_string(converted)
-    model.producer_name, model.producer_version = "paddle-trt-conformance", __version__
-    bodies: dict[str, set[bytes]] = {}
-    for function in model.functions:
-        bodies.setdefault(function.name, set()).add(b"".join(node.SerializeToString() for node in function.node))
-    kept = [function for function in model.functions if len(bodies[function.name]) == 1]
-    functions = onnx.ModelProto(functions=kept).functions
-    del model.functions[:]
-    model.functions.extend(functions)
-    return model.SerializeToString()
-
-
 def with_ends_in(model: Any, old: str, new: str) -> Any:
     """Add casts to the ONNX model, so that its inputs and outputs of the dtype `old` have the dtype `new`."""
     from onnx.helper import make_node
@@ -216,7 +233,7 @@ def _check_dtypes(model: Any, plugins: Sequence[Any], source: Source) -> None:
             raise Finding("dtype", f"{node.op_type} is given {given}, not {source.precision.storage}")
 
 
-def _payloads(model: Any, nodes: Sequence[Any], source: Source) -> list[Any]:
+def _payloads(model: Any, nodes: Sequence[Any], spans: Mapping[str, Any]) -> list[Any]:
     """Return what each plugin saves. A C++ plugin may have members that hold garbage until it is configured."""
     from conformance.runtime import host
     from conformance.runtime.build import Piece, Walk
@@ -225,7 +242,7 @@ def _payloads(model: Any, nodes: Sequence[Any], source: Source) -> list[Any]:
         return []
     if not any(map(host.is_compiled, nodes)):
         return [host.to_payload(host.from_node(node)) for node in nodes]
-    walk = Walk(model, _spans(source))
+    walk = Walk(model, spans)
     parts = walk.parts(hosted=True)
     return [host.configure(part, walk.spans)[1].payload for part in parts if not isinstance(part, Piece)]
 

@@ -1,21 +1,25 @@
 """Hands over the ONNX model and the engine of each case that passed, for use with no part of this suite."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from conformance.checks.result import Result
 from conformance.errors import CheckError
+from conformance.precision import Precision
 from conformance.results.runs import Run
+from conformance.run.models.deploying import DESCRIPTION, ENGINE, ONNX, description
 from conformance.runtime.edition import TF32_VARIABLE
 from conformance.runtime.plan import EngineStep, Plan
 from conformance.stages.case_run import CaseRun
 from conformance.system import outputs, paths
 from conformance.system.outputs import kinds
-from conformance.targets.via_onnx import for_deployment
+from conformance.targets.exported import Ports, ports_of
+from conformance.targets.via_onnx import OnnxTarget
 
-ONNX, ENGINE = "model.onnx", "model.engine"
+_FILES = (ONNX, ENGINE, DESCRIPTION)
 CHECKS = ("convert", "build", "accuracy")
 """Nothing is handed over without these, as far as the machine can run them."""
 
@@ -30,6 +34,7 @@ class Delivery:
     """The case whose files are written. For fp32 on TensorRT-RTX, that is the TF32 one."""
     vouching: tuple[str, ...]
     """All the cases that must pass."""
+    preprocessing: Callable[[], Mapping[str, Any] | None]
 
 
 class Exporter:
@@ -41,7 +46,7 @@ class Exporter:
             each: folder / paths.file_name(f"{each.case}-{each.target}") if deliveries[1:] else folder
             for each in deliveries
         }
-        files = [(place / name, kinds.EXPORT) for place in self._waiting.values() for name in (ONNX, ENGINE)]
+        files = [(place / name, kinds.EXPORT) for place in self._waiting.values() for name in _FILES]
         outputs.claim(outputs.with_previous(files), inputs)
         for file in files:
             outputs.set_aside(*file)
@@ -61,7 +66,9 @@ class Exporter:
                 if objection := next(_objections(vouching), None):
                     record.without_evidence.append(f"nothing of {delivery.case} was exported, since {objection}")
                 else:
-                    record.notes.append(_write(source, folder) + "".join(_remarks(delivery, source, vouching)))
+                    record.notes.append(
+                        _write(source, folder, delivery, vouching) + "".join(_remarks(delivery, source, vouching))
+                    )
 
 
 def _objections(vouching: Sequence[Sequence[Result]]) -> Iterator[str]:
@@ -74,8 +81,16 @@ def _objections(vouching: Sequence[Sequence[Result]]) -> Iterator[str]:
             yield f"no output of {results[0].case} was compared with Paddle's"
 
 
-def _write(run: CaseRun, folder: Path) -> str:
-    files = {ONNX: run.builder.call(for_deployment, run.converted)}
+def _deployed(target: OnnxTarget, converted: bytes, precision: Precision) -> tuple[bytes, Ports]:
+    """In a worker, return the ONNX file and its inputs and outputs."""
+    model = target.for_deployment(converted, precision)
+    return model.SerializeToString(), ports_of(model)
+
+
+def _write(run: CaseRun, folder: Path, delivery: Delivery, vouching: Sequence[Sequence[Result]]) -> str:
+    assert isinstance(run.target, OnnxTarget)
+    content, ports = run.builder.call(_deployed, run.target, run.converted, run.precision)
+    files, names = {ONNX: content}, []
     note = f"exported {folder / ONNX}"
     try:
         [step, *others] = Plan.unpack(run.built.saved).steps
@@ -90,10 +105,12 @@ def _write(run: CaseRun, folder: Path) -> str:
         if names := sorted({payload.name for payload in run.built.payloads}):
             note += f". They need the plugins {', '.join(names)}"
             note += ". `conformance build-plugins` compiles DCNv2 into a library" if "DCNv2" in names else ""
+    results = [result for each in vouching for result in each]
+    files[DESCRIPTION] = description(run, ports, results, delivery.preprocessing(), names, ENGINE in files)
     outputs.write_files(folder, files, kinds.EXPORT)
-    for name in (ONNX, ENGINE):
+    for name in _FILES:
         outputs.remove(outputs.previous(folder / name), kinds.EXPORT)
-    return note
+    return f"{note}. {folder / DESCRIPTION} says how to run and rebuild it"
 
 
 def _remarks(delivery: Delivery, source: CaseRun, vouching: Sequence[Sequence[Result]]) -> Iterator[str]:

@@ -1,8 +1,10 @@
 """Chooses the inputs of one model: the user's files or arrays, or random ones."""
 
 import contextlib
-from collections.abc import Mapping, Sequence
+import dataclasses
+from collections.abc import Sequence
 from functools import cached_property
+from typing import Any
 
 from conformance.cases.data import Data
 from conformance.cases.point import Point
@@ -14,15 +16,14 @@ from conformance.inputs.deployment import Deployment
 from conformance.inputs.files import Reader
 from conformance.inputs.task import task_of
 from conformance.oracle.budget import FP32
-from conformance.precision import Precision, Shape
+from conformance.precision import Precision
 from conformance.program.model import parse
 from conformance.reference.saved_model import SavedModel
 from conformance.reference.store import PaddleStore
+from conformance.run.models.file_shapes import FileShapes, Profiles
 from conformance.run.settings import Settings
 from conformance.system import limits
-from conformance.targets.exported import Ports, pair
-
-Profiles = Mapping[str, Sequence[Shape]]
+from conformance.targets.exported import Ports
 
 
 class ModelInputs:
@@ -36,7 +37,10 @@ class ModelInputs:
         self._defaults = arrays.default_shapes(self._declared, ranges.total_stride(model.program))
         self._takes_one_image = any(node.kind == "generate_proposals" for node in parse(model.program).walk())
         """An R-CNN keeps a list with each image's proposals, so its engine has a fixed batch."""
-        self._exported = self._exported_shapes(exported)
+        self._fit = FileShapes(model, self._defaults, exported, self._runs_at)
+        self._exported = self._fit.usual
+        self.untried = [] if settings.models.shapes or settings.models.inputs else self._fit.untried
+        """The shapes that the user's file takes, and that the check will leave out."""
         given = settings.models.preprocess
         self._script = given if given and given.suffix.lower() == ".py" else None
         is_own = given and not self._script
@@ -57,7 +61,25 @@ class ModelInputs:
         if self._takes_one_image:
             usual = {name: [(shapes[1][0], *shape[1:]) for shape in shapes] for name, shapes in usual.items()}
         integers = ranges.integer_ranges(self._model.program)
-        return arrays.drawn(declared, dict(asked.shapes), precision, self._seed, usual, integers)
+        points = arrays.drawn(declared, dict(asked.shapes), precision, self._seed, usual, integers)
+        for number, profile in enumerate([] if asked.shapes else self._fit.further, 2):
+            more = arrays.drawn(declared, {}, precision, self._seed + number, {**usual, **profile}, integers)
+            points += [dataclasses.replace(point, name=f"profile {number}'s {point.name}") for point in more]
+        return points
+
+    def _runs_at(self, profiles: Profiles) -> bool:
+        integers = ranges.integer_ranges(self._model.program)
+        with contextlib.suppress(Finding, BadInput):
+            points = arrays.drawn(arrays.relaxed(self._declared), {}, FP32, 0, {**self._defaults, **profiles}, integers)
+            return bool(self._store.outputs(self._model.program, self._model.weights, [each.feeds for each in points]))
+        return False
+
+    @property
+    def preprocessing(self) -> dict[str, Any] | None:
+        if self._script:
+            return {"script": self._script.name}
+        steps = [{"step": name, "settings": settings} for name, settings in self._deployment.steps or ()]
+        return {"toolkit": self._deployment.toolkit, "steps": steps} if steps else None
 
     def data(self, precision: Precision) -> Data | None:
         if not self._settings.models.inputs:
@@ -69,7 +91,10 @@ class ModelInputs:
     @cached_property
     def _profiles(self) -> Profiles:
         """Return the shapes that the engine is known to take."""
-        return {**self._exported, **arrays.profiles(arrays.relaxed(self._declared), dict(self._settings.models.shapes))}
+        return {
+            **self._fit.limits,
+            **arrays.profiles(arrays.relaxed(self._declared), dict(self._settings.models.shapes)),
+        }
 
     @cached_property
     def _files(self) -> DataSet:
@@ -89,16 +114,3 @@ class ModelInputs:
         with contextlib.suppress(Finding):
             return bool(self._store.outputs(self._model.program, self._model.weights, [together.feeds]))
         return False
-
-    def _exported_shapes(self, exported: Sequence[Ports]) -> dict[str, list[Shape]]:
-        """Return default shapes of the model's inputs that its ONNX file or engine accepts."""
-        values = parse(self._model.program).inputs if exported else []
-        shapes = {}
-        for ports in exported:
-            for own, at in (pair(ports.inputs, values, list(self._declared)) or {}).items():
-                port, name = ports.inputs[own], values[at].name
-                if port.profile:
-                    shapes[name] = list(port.profile)
-                elif port.shape and len(port.shape) == values[at].rank:
-                    shapes[name] = [arrays.filled(port.shape, default) for default in self._defaults[name]]
-        return {name: profile for name, profile in shapes.items() if arrays.accepts(self._declared[name][1], profile)}

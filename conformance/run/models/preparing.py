@@ -27,7 +27,8 @@ from conformance.runtime import edition, machine
 from conformance.stages.workers import new_worker
 from conformance.targets.base import Target
 from conformance.targets.builtin import Builtin
-from conformance.targets.exported import ExportedFile, OnnxFile, Ports
+from conformance.targets.exported import ExportedFile, Ports
+from conformance.targets.onnx_file import OnnxFile
 from conformance.targets.via_onnx import OnnxTarget
 
 
@@ -75,14 +76,18 @@ class PreparedModels(Selection):
             raise BadInput("--preprocess, --task and --min-agreement need files of inputs: pass --inputs")
         if settings.checking.export and not any(isinstance(target, OnnxTarget) for target in self.targets):
             raise BadInput(f"{self.targets[0].name} makes no ONNX model, so there is nothing for --export to write")
-        if not settings.checking.keep_fp32:
+        if settings.checking.io_dtype and not all(isinstance(target, OnnxTarget) for target in self.targets):
+            raise BadInput("--io-dtype is for engines that are built from ONNX here. A given engine has its own ends")
+        if not settings.checking.keep_fp32 or all(isinstance(target, OnnxFile) for target in self.targets):
             return
         if self.bundle:
             raise BadInput("a bundle holds what it keeps in fp32: pass --keep-fp32 with --write-bundle")
         if not {"fp16", "bf16"}.intersection(settings.models.dtypes):
             raise BadInput("--keep-fp32 needs --dtype fp16 or --dtype bf16")
         if not all(isinstance(target, Builtin) for target in self.targets):
-            raise BadInput("--keep-fp32 works only on the builtin target, whose converters can be told")
+            raise BadInput(
+                "--keep-fp32 works only on the builtin target, whose converters can be told, or on --onnx alone"
+            )
         if settings.checking.in_parts and set(settings.checking.keep_fp32) != {"auto"}:
             raise BadInput("with --in-parts, --keep-fp32 takes only `auto`, since each part numbers its ops anew")
 
@@ -116,8 +121,7 @@ class PreparedModels(Selection):
             self._plugins.require_use([model.program for _, model in models])
             for name, model in models:
                 with costing_one_model(name):
-                    ports = list(self._ports.values())
-                    self._add(FromFiles(self._free_name(name), model, self, store, ports, self._progress))
+                    self._add(FromFiles(self._free_name(name), model, self, store, self._ports, self._progress))
             if errors and not self.jobs:
                 raise errors[0]
         except BaseException:
@@ -159,7 +163,12 @@ class PreparedModels(Selection):
         deliveries, asked = [], set()
         for target in self.targets:
             own_route = route if target.name == Builtin.name else None
-            for dtype in self._dtypes(source, target, subjects):
+            dtypes = self._dtypes(source, target, subjects)
+            if isinstance(target, OnnxFile) and target.keep_fp32:
+                if "fp16" not in dtypes:
+                    raise FatalError(f"--keep-fp32 needs --dtype fp16, since {target.path} is not in fp16")
+                target = source.mended(target, subjects("fp16")[0]) if "auto" in target.keep_fp32 else target
+            for dtype in dtypes:
                 asked.add(dtype)
                 if not subjects(dtype):
                     self.unproved.append(f"{source.name} in {dtype}, which the bundle does not hold")
@@ -171,7 +180,9 @@ class PreparedModels(Selection):
                 others = [case.id for each in needed if each != dtype for case in by_dtype[each]]
                 if isinstance(target, OnnxTarget):
                     for case, ships in zip(by_dtype[dtype], by_dtype[shipped], strict=True):
-                        deliveries.append(Delivery(case.id, target.name, ships.id, (case.id, *others)))
+                        deliveries.append(
+                            Delivery(case.id, target.name, ships.id, (case.id, *others), source.preprocessing)
+                        )
         held = {case.subject.precision.name for case in cases.values()}
         if self.settings.checking.write_bundle:
             held.update(["tf32"] if "fp32" in asked else [])  # for --export and --engine on the GPU host

@@ -2,18 +2,19 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Protocol
+from typing import Any, Protocol
 
 from conformance.cases.case import Case
 from conformance.cases.data import FEW
 from conformance.cases.models import Model
 from conformance.errors import BadInput, Finding
-from conformance.explain import keep_fp32
+from conformance.explain import file_ends, keep_fp32
 from conformance.oracle.accuracy import usual_limit
 from conformance.precision import PRECISIONS
 from conformance.program import keeping, quantized
+from conformance.program.model import parse
 from conformance.reference.bundle import Bundle
 from conformance.reference.saved_model import SavedModel
 from conformance.reference.store import PaddleStore
@@ -23,7 +24,9 @@ from conformance.run.select.selection import Selection
 from conformance.run.settings import Checking
 from conformance.stages.case_run import CaseRun
 from conformance.stages.workers import Workers, new_worker
+from conformance.targets.base import Target
 from conformance.targets.exported import Ports
+from conformance.targets.onnx_file import OnnxFile
 
 
 class ModelSource(Protocol):
@@ -35,6 +38,12 @@ class ModelSource(Protocol):
     def subjects(self, dtype: str, route: str | None) -> list[Model]:
         """Return the model in this dtype, or its parts. There are none if the source does not hold that dtype."""
 
+    def preprocessing(self) -> Mapping[str, Any] | None:
+        """Return how an image becomes the model's input, if that is known."""
+
+    def mended(self, file: OnnxFile, model: Model) -> OnnxFile:
+        """Return the file with the nodes that `--keep-fp32 auto` finds for it."""
+
 
 class FromFiles:
     usual_dtypes: Sequence[str] = ("fp32",)
@@ -45,16 +54,25 @@ class FromFiles:
         model: SavedModel,
         selection: Selection,
         store: PaddleStore,
-        exported: Sequence[Ports],
+        exported: Mapping[Target, Ports],
         progress: Callable[[str], None],
     ) -> None:
         self.name, self.program = name, model.program
         self._model, self._selection, self._store, self._progress = model, selection, store, progress
-        self._inputs = ModelInputs(model, selection.settings, selection.seed, exported, store)
+        self._exported = exported
+        self._inputs = ModelInputs(model, selection.settings, selection.seed, list(exported.values()), store)
+        selection.unproved += self._inputs.untried
 
     def subjects(self, dtype: str, route: str | None) -> list[Model]:
         selection, settings, precision = self._selection, self._selection.settings, PRECISIONS[dtype]
         subjects = [programs.whole(self._model, partial(self._inputs.points, precision), self._store)]
+        for file, ports in self._exported.items():
+            if isinstance(file, OnnxFile):
+                with contextlib.closing(new_worker(settings.running.time_limit)) as worker:
+                    subjects = [file_ends.covered(subjects[0], file, ports, self._store, worker)]
+                ends = set(parse(subjects[0].program).output_names) if subjects[0].left_out else set()
+                if settings.checking.export and ends and ends != {port.name for port in ports.outputs}:
+                    raise BadInput(f"--export writes only what was checked, and here {subjects[0].left_out}")
         if settings.checking.in_parts:
             self._progress(f"{self.name}: looking for the parts that convert in {dtype}")
             with contextlib.closing(new_worker(settings.running.time_limit)) as worker:
@@ -70,12 +88,14 @@ class FromFiles:
             raise BadInput(next(iter(data.unread.values())))
         if subjects[0].left_out and data and data.names[FEW:]:
             selection.unproved.append(f"most inputs of {self.name}, since its parts get only the extreme ones")
-        is_half = precision.storage != "float32"
-        return (
-            [self._with_kept_ops(model, route) for model in models]
-            if settings.checking.keep_fp32 and is_half
-            else models
-        )
+        keeps_ops = settings.checking.keep_fp32 and precision.storage != "float32" and not self._exported
+        return [self._with_kept_ops(model, route) for model in models] if keeps_ops else models
+
+    def preprocessing(self) -> Mapping[str, Any] | None:
+        return self._inputs.preprocessing
+
+    def mended(self, file: OnnxFile, model: Model) -> OnnxFile:
+        return dataclasses.replace(file, keep_fp32=tuple(self._search(keep_fp32.search_file, file, Case(model))))
 
     def _with_kept_ops(self, model: Model, route: str | None) -> Model:
         selection, settings = self._selection, self._selection.settings
@@ -87,16 +107,21 @@ class FromFiles:
         model = keep([name for name in settings.checking.keep_fp32 if name != "auto"])
         if "auto" not in settings.checking.keep_fp32:
             return model
-        workers = Workers(self._store, settings.running.time_limit, targets=selection.targets, usual_override=None)
+        return keep(self._search(keep_fp32.search, selection.targets[0], Case(model, route)))
+
+    def _search(self, search: Callable[..., tuple[list[str], str]], target: Target, case: Case) -> list[str]:
+        selection, name = self._selection, case.subject.id
+        workers = Workers(self._store, selection.settings.running.time_limit, targets=[target], usual_override=None)
         try:
-            run = CaseRun(workers, selection.targets[0], Case(model, route))
-            names, outcome = keep_fp32.search(run, self._store, lambda text: self._progress(f"{model.id}: {text}"))
+            names, outcome = search(
+                CaseRun(workers, target, case), self._store, lambda text: self._progress(f"{name}: {text}")
+            )
         except Finding as finding:
             names, outcome = [], f"could not be searched for ops to keep in fp32: {finding.gist}"
         finally:
             workers.restart()
-        selection.notes.append(f"{model.id} {outcome}")
-        return keep(names)
+        selection.notes.append(f"{name} {outcome}")
+        return names
 
 
 class FromBundle:
@@ -117,3 +142,9 @@ class FromBundle:
 
     def subjects(self, dtype: str, route: str | None) -> list[Model]:
         return [model for model in self._models if model.dtype == dtype]
+
+    def mended(self, file: OnnxFile, model: Model) -> OnnxFile:
+        raise BadInput("--keep-fp32 auto needs Paddle, and the model in place of a bundle")
+
+    def preprocessing(self) -> None:
+        """Return None: the bundle was written from inputs that are ready, or holds the steps only for its own files."""

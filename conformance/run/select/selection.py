@@ -18,7 +18,10 @@ from conformance.run.settings import Settings
 from conformance.runtime import edition
 from conformance.system import folders, outputs, paths
 from conformance.targets.base import Target
-from conformance.targets.exported import EngineFile, OnnxFile
+from conformance.targets.builtin import Builtin
+from conformance.targets.engine_file import EngineFile
+from conformance.targets.exported import ExportedFile
+from conformance.targets.onnx_file import OnnxFile
 
 
 @dataclass(frozen=True)
@@ -82,18 +85,18 @@ class Selection:
             and settings.matrix.old_plans != settings.matrix.keep_plans
         ):
             raise BadInput(f"there are no plans at {settings.matrix.old_plans}. For a first run, leave out --old-plans")
-        exported = [
-            (kind, path)
-            for kind, path in ((OnnxFile, settings.models.onnx), (EngineFile, settings.models.engine))
-            if path
-        ]
-        names = settings.tested.targets or ([] if exported else ["builtin"])
+        onnx, engine, keep_fp32 = settings.models.onnx, settings.models.engine, tuple(settings.checking.keep_fp32)
+        names = settings.tested.targets or ([] if onnx or engine else ["builtin"])
         self.targets = [self._target(targets.find(name)) for name in dict.fromkeys(names)]
-        self.targets += [self._target(kind, path=path) for kind, path in exported]
+        self.targets += [self._target(OnnxFile, path=onnx, keep_fp32=keep_fp32)] if onnx else []
+        self.targets += [self._target(EngineFile, path=engine)] if engine else []
+        if settings.tested.opset and all(isinstance(target, Builtin | ExportedFile) for target in self.targets):
+            raise BadInput("--opset is for an exporter: pass --target paddle2onnx")
         for target in self.targets:
             target.version()  # refuses a bad --paddle-python now
         rule_files = [paths.FIXTURES / "known-failures.yaml", *settings.judging.known_failures]
-        self.rules = known_failures.load(rule_files, [*targets.names(), OnnxFile.name, EngineFile.name])
+        known = [*targets.names(), OnnxFile.name, EngineFile.name, *(target.name for target in self.targets)]
+        self.rules = known_failures.load(rule_files, list(dict.fromkeys(known)))
         self.bundle = Bundle(settings.matrix.bundle) if settings.matrix.bundle else None
         self.tier = settings.matrix.tier or "pr"
         self.seed = settings.tested.seed or 0
@@ -124,8 +127,9 @@ class Selection:
         return [Job(target, case, check.name) for check in self._checks if check.applies(target, case)]
 
     def _target(self, kind: type[Target], **fields: Any) -> Target:
-        shared = ("hosted", "paddle_python", "engine_cache", "timing_cache", "max_workspace", "max_length")
+        shared = ("hosted", "paddle_python", "engine_cache", "timing_cache", "max_workspace", "max_length", "opset")
         fields |= {name: getattr(self.settings.tested, name) for name in shared}
+        fields["io_dtype"] = self.settings.checking.io_dtype
         for_export = self.settings.checking.export is not None
         return kind(self.folders, plugin_libraries=self.plugin_libraries, for_export=for_export, **fields)
 
