@@ -46,7 +46,7 @@ def _files(model: Path, folder: Path) -> dict[str, Path]:
 
 def _spoil(model: onnx.ModelProto, chance: random.Random) -> onnx.NodeProto:
     """Give a node on the data's way another op, or scale its weight by up to 30%."""
-    graph = model.graph
+    subgraphs.sort(graph := model.graph)
     data, nodes = {info.name for info in graph.input}, []
     for node in graph.node:
         if data.intersection(node.input) and node.op_type != "Shape":
@@ -58,7 +58,7 @@ def _spoil(model: onnx.ModelProto, chance: random.Random) -> onnx.NodeProto:
     else:
         graph.initializer.append(numpy_helper.from_array(np.array(1 + chance.uniform(0.02, 0.3), "float32"), "gain"))
         graph.node.append(helper.make_node("CastLike", ["gain", node.input[1]], ["like"]))
-        graph.node.append(helper.make_node("Mul", [node.input[1], "like"], ["scaled"], node.name))
+        graph.node.append(helper.make_node("Mul", [node.input[1], "like"], ["scaled"], "wrong"))
         node.input[1] = "scaled"
     return node
 

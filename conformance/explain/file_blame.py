@@ -114,7 +114,7 @@ def _first_wrong(run: CaseRun, store: PaddleStore, point: Point, error: float, r
     }
     wrong_nodes = _wrong(nodes, {name for name, numbers in same.items() if numbers})
     wrong_ops = _wrong(ops, set().union(*same.values()))
-    starts = [(node, op) for node in _first(wrong_nodes) for op in _first(wrong_ops)]
+    starts = [(node, op) for node in sorted(_first(wrong_nodes), key=_only_moves) for op in _first(wrong_ops)]
     sharing = [(node, op) for node, op in starts if any(same.get(name, set()) & {*op.reads} for name in node.reads)]
     if not (sharing or starts):
         return ["no node was blamed: each inner tensor is near one of Paddle's"]
@@ -142,6 +142,11 @@ def _wrong(steps: Sequence[Step], matched: Collection[Hashable]) -> list[Step]:
 def _first(wrong: Sequence[Step]) -> list[Step]:
     results = {name for step in wrong for name in step.results}
     return [step for step in wrong if results.isdisjoint(step.reads)]
+
+
+def _only_moves(node: Step) -> bool:
+    """Such a node often has no counterpart and is right all the same, as the Transpose before a MatMul is."""
+    return node.kind in ("Cast", "Expand", "Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
 
 
 def _fused(op: Step, wrong: Sequence[Step]) -> list[Hashable]:

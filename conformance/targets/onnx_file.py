@@ -1,5 +1,6 @@
 """The target that checks an ONNX file which the user has exported, and perhaps edited, cut or cast."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -118,6 +119,12 @@ class OnnxFile(ExportedFile, OnnxTarget):
             raise BadInput(f"{self.path} is cut off, or not an ONNX model (it has no graph or no opset)")
         limits.check_bytes(f"with its external data, {self.path}", model.ByteSize(), limits.MODEL_BYTES)
         subgraphs.sort(model.graph)
+        names = Counter[str]()
+        for node in (
+            node for node in model.graph.node if node.name
+        ):  # TensorRT takes a name twice, and ONNX Runtime not
+            names[node.name] += 1
+            node.name += f" ({names[node.name]})" if names[node.name] > 1 else ""
         functions = {function.name for function in model.functions}
         for node in model.graph.node:  # TensorRT's parser takes any op that it does not know for a plugin
             is_known = onnx.defs.has(node.op_type, "" if node.domain == "ai.onnx" else node.domain)
