@@ -8,7 +8,9 @@ from xml.etree import ElementTree
 
 import pytest
 from runs import result, run, save, timed
+from small_models import save as save_model
 
+from conformance.checks.result import Layer
 from conformance.cli import main
 
 api = pytest.importorskip("playwright.sync_api", reason="not-run: playwright is not installed")
@@ -171,14 +173,17 @@ def test_search_is_a_few_keys_away_and_finds_rules_and_executions(opened):
 
 
 def test_a_failure_shows_its_diagnosis_and_has_buttons_that_copy(opened):
-    opened.evaluate("navigator.clipboard.writeText = async (text) => { window.copied = text; }")
+    opened.evaluate("delete Navigator.prototype.clipboard")  # as over plain http
+    opened.evaluate(
+        "addEventListener('copy', (event) => { window.copied = event.clipboardData.getData('text/plain'); })"
+    )
     opened.fill("[name=search]", "op-old")
     opened.locator("#results tbody a").press("Enter")
     for text in ("exp overflows fp16", "y = exp(x)", "within a budget", "An error of 1%"):
         expect(opened.locator("dialog")).to_contain_text(text)
-    opened.get_by_role("button", name="Copy replay command").press("Enter")
+    opened.get_by_role("button", name="Copy replay command").click()
     assert opened.evaluate("copied") == "pytest --case op-old"
-    opened.get_by_role("button", name="Copy upstream report").press("Enter")
+    opened.get_by_role("button", name="Copy upstream report").click()
     assert "## Versions" in opened.evaluate("copied") and "wrong wrong" in opened.evaluate("copied")
 
 
@@ -195,3 +200,91 @@ def test_runs_that_select_other_cases_show_no_drift_in_accuracy(opened):
     area.hover(position={"x": 1, "y": 20})
     expect(plot).to_contain_text("day1: 0.1")
     assert "0.106" not in plot.text_content()
+
+
+@pytest.fixture
+def report_of(page, tmp_path):
+    """Publish the runs, and open the page of the last."""
+
+    def publish(*runs):
+        for made in runs:
+            save(tmp_path / ("new" if made is runs[-1] else "history"), made)
+        main(["publish", str(tmp_path / "new"), "--history", str(tmp_path / "history"), "-o", str(tmp_path)])
+        page.goto((tmp_path / "report.html").as_uri())
+        page.wait_for_selector("body[data-ready]")
+        return page
+
+    return publish
+
+
+def test_a_models_page_opens_with_whether_to_ship_the_culprit_and_the_next_command(page, project):
+    model = save_model(project.path / "big/model", lambda x: ((x * 300) * (x * 300)).sqrt())
+    options = "--dtype=fp16", "--dtype=fp32", "--checks=convert", "--layers", "--report=report.html"
+    assert project.conformance("check", model, *options).status == 1
+    page.goto((project.path / "report.html").as_uri())
+    failed, partial = page.locator(".answer").all()
+    expect(failed).to_be_in_viewport(ratio=1)
+    for text in ("Do not ship it", "on builtin 0.", "multiply number 1 overflows fp16", "is infinite at"):
+        expect(failed).to_contain_text(text)
+    assert re.fullmatch("conformance check .* --keep-fp32 auto", failed.locator("pre").text_content())
+    expect(partial).to_contain_text("not all is proved")
+    expect(page.locator(".layers tbody").last).to_contain_text("sqrt:1")
+
+
+def test_thousands_of_layers_sort_and_search(report_of):
+    layers = [Layer(f"conv2d:{n}", f"Block_{n}", "fp16", n / 1e6, 0.01 * (n == 1234)) for n in range(5000)]
+    page = report_of(run(1, result(check="layers", model="m", layers=layers, reason="on a CPU")))
+    first = page.locator(".layers tbody tr").first
+    expect(first).to_contain_text("conv2d:1234")
+    page.get_by_role("button", name="error so far").click()
+    expect(first).to_contain_text("conv2d:4999")
+    page.get_by_label("Search ops and layers").fill("block_777")
+    expect(page.locator(".layers tbody tr")).to_have_count(1)
+
+
+def test_the_header_and_the_table_count_alike_and_only_ops_that_pass_are_folded(report_of):
+    def of(op, made):
+        return dataclasses.replace(made, op=op)
+
+    def night(day):
+        flaky = result("odd-fp16", outcome="failed", symptom="abort", attempts=2, failed_attempts=1)
+        others = [of("good", result("good-fp16")), of("absent", result("absent-fp16", outcome="not-run"))]
+        return run(day, of("odd", flaky), of("slow", timed(100 if day == 1 else 130, "slow-fp16")), *others)
+
+    page = report_of(night(1), night(2))
+    expect(page.locator("h1")).to_contain_text("1 flaky")
+    expect(page.locator("[data-label=flaky]").first).to_have_text("1")
+    expect(page.locator("[data-label=failed]")).to_have_text(["0", "0"])
+    expect(page.locator("#grid tr > th:first-child:visible")).to_have_text(["op", "absent", "odd", "slow"])
+    page.set_viewport_size({"width": 390, "height": 800})
+    not_run = page.locator("[data-label=not-run]").first
+    not_run.scroll_into_view_if_needed()
+    assert (
+        0 < not_run.bounding_box()["x"] < 330 and page.evaluate("document.querySelector('.numbers').scrollWidth") <= 390
+    )
+
+
+def test_a_creep_is_one_move_a_flaky_check_keeps_its_first_night_and_a_cut_history_says_so(report_of):
+    def night(number):
+        made = run(1, timed(100 + min(max(number - 20, 0), 9)), name=f"night{number}")
+        made.started = f"2026-{1 + number // 28:02}-{1 + number % 28:02}T02:00:00.000+00:00"
+        fails = {"outcome": "failed", "symptom": "abort", "attempts": 2, "failed_attempts": 1}
+        odd = result("odd-fp16", **(fails if number % 10 == 2 else {}))
+        made.results[odd.key] = odd
+        return made
+
+    page = report_of(*map(night, range(38)))
+    expect(page.locator("[id^=step] li")).to_have_text([re.compile(r"×1.09 in small steps")])
+    expect(page.locator("summary", has_text="flaky check")).to_contain_text("first seen to fail in night2")
+    assert "night22" not in page.locator("summary", has_text="flaky check").text_content()
+    expect(page.locator("#trends")).to_contain_text("older runs, which this page leaves out")
+
+
+def test_search_finds_each_word_of_a_row_and_the_keyboard_reaches_the_marks_of_a_plot(page):
+    for word in ("regression", "µs", "not-run"):
+        page.fill("[name=search]", word)
+        expect(page.locator("#results tbody tr").first).to_contain_text(word)
+    page.goto(page.url.split("#")[0] + "#case=op-fp16-a")
+    plot = page.locator("dialog .plot", has_text="latency")
+    plot.get_by_role("button", name="1: step in day6").focus()
+    expect(plot).to_contain_text("day6: 120; passed; a step")

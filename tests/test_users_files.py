@@ -1,4 +1,4 @@
-"""ONNX files as people have them: cut, edited and cast. Also what is handed over, and tools for a converter's author."""
+"""ONNX files as people have them: cut, edited and cast. Also exports, and tools for a converter's author."""
 
 import csv
 import json
@@ -109,7 +109,11 @@ def test_an_extent_that_the_file_fixes_for_one_input_holds_for_the_other(check):
     import paddle
 
     specs = [paddle.static.InputSpec([None, 8], "float32", name) for name in ("x", "z")]
-    paddle.jit.save(paddle.jit.to_static(lambda x, z: paddle.concat([x, z], 1), specs, full_graph=True), "net/model")
+
+    def joined(x, z):
+        return paddle.concat([x, z], 1)
+
+    paddle.jit.save(paddle.jit.to_static(joined, specs, full_graph=True), "net/model")
     model = onnx.load(file_of(("Concat", "x z", "y", {"axis": 1}), y=("float32", ["n", 16])))
     model.graph.input.append(helper.make_tensor_value_info("z", onnx.TensorProto.FLOAT, [1, 8]))
     onnx.save(model, "mine.onnx")
@@ -182,14 +186,7 @@ class Mine(Builtin):
 
 def test_a_target_from_a_file_gets_a_support_table_and_rules_that_excuse_just_its_failures(project):
     project.write("my_target.py", _TARGET)
-    selection = (
-        "--target=my_target.py",
-        "-m",
-        "tanh and convert",
-        "-k",
-        "static and usual and shape3x7",
-        "--tier=nightly",
-    )
+    selection = "--target=my_target.py", "-m", "convert", "--case=tanh-*-static-shape3x7-usual"
     outcome = project.pytest(*selection)
     assert outcome.status == 1 and "my_target.py" in outcome.of("convert", "tanh-fp16").replay
     table = project.conformance("ops", "--results=results.jsonl", "--format=csv").output

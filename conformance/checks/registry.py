@@ -36,6 +36,7 @@ _MODULES = [
     "engine_isolation",
     "engine_memory",
     "old_plan",
+    "layers",
 ]
 """Each of these modules of this package defines a `CHECK`. They run, and are reported, in this order."""
 

@@ -69,6 +69,20 @@ class Agreement:
     assumed: str | None
 
 
+@dataclass(frozen=True)
+class Layer:
+    """One op of a model."""
+
+    op: str
+    """By the name that `--keep-fp32` takes."""
+    layer: str
+    precision: str
+    error: Measure | None
+    """The relative L2 error of its result. It is None if the converted graph has no such tensor."""
+    added: Measure | None
+    """By how much that is larger than the error of its inputs."""
+
+
 @dataclass
 class Identity:
     __slots__ = ()
@@ -110,6 +124,10 @@ class Trouble:
     op_pairs: list[str] | None = None
     reduced: list[str] | None = None
     diagnosis: list[str] | None = None
+    culprit: str | None = None
+    """Of a model's failure, the op or node at fault."""
+    remedy: str | None = None
+    """A command that may mend it."""
     attempts: Count | None = None
     failed_attempts: Count | None = None
 
@@ -132,6 +150,7 @@ class Accuracy:
     undecided: Measure | None = None
     inputs: list[Coverage] | None = None
     agreement: Agreement | None = None
+    layers: list[Layer] | None = None
 
 
 @dataclass(kw_only=True)
@@ -235,7 +254,9 @@ class Result(InHistory, Engine, Accuracy, Trouble, Identity):
     def to_json(self) -> dict[str, Any]:
         """Return the fields that are not None."""
         fields = {name: value for name in _FIELDS if (value := getattr(self, name)) is not None}
-        return fields | {name: to_builtins(fields[name]) for name in ("inputs", "agreement") if name in fields}
+        return fields | {
+            name: to_builtins(fields[name]) for name in ("inputs", "agreement", "layers") if name in fields
+        }
 
 
 _FIELDS = [field.name for field in dataclasses.fields(Result)]

@@ -11,14 +11,19 @@ from conformance.cli.output import discard_output
 from conformance.errors import BadInput, NotRun
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # a terminal may be ASCII only
+def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="conformance", description="Checks PaddlePaddle on TensorRT.", epilog=__doc__)
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for module in (cases, check, reduce, mutate, plugins, drift, bisect, prune, doctor):
         module.add_commands(commands)
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a terminal may be ASCII only
+    parser = make_parser()
     options, options_for_pytest = parser.parse_known_args(arguments)
     if options_for_pytest and "pytest" not in options:
         parser.error(f"unrecognized arguments: {' '.join(options_for_pytest)}")

@@ -17,8 +17,8 @@ def add_commands(commands: Any) -> None:
         "bisect", help="find the first bad commit or version", epilog="Other options go to `run`.", allow_abbrev=False
     )
     add = parser.add_argument
-    add("--case", required=True, metavar="ID")
-    add("--good", metavar="COMMIT")
+    add("--case", required=True, metavar="ID", help="the case that has regressed")
+    add("--good", metavar="COMMIT", help="a commit at which it was still right")
     add("--bad", default="HEAD", metavar="COMMIT", help="default: HEAD")
     add("--repo", type=Path, metavar="DIR", help="default: that of the first --plugins, or else of this project")
     add("--plugins", action="append", type=Path, default=[], metavar="DIR", help="a plugin folder")

@@ -34,22 +34,22 @@ def add_commands(commands: Any) -> None:
     parser = commands.add_parser(
         "bundle", help="pack references for a host with no Paddle", epilog=_SELECTION_HELP, allow_abbrev=False
     )
-    parser.add_argument("-o", "--output", type=Path, required=True, metavar="FILE")
+    parser.add_argument("-o", "--output", type=Path, required=True, metavar="FILE", help="the bundle to write")
     add_options(parser.add_argument, "jobs")
     parser.add_argument("--sample", type=int, metavar="N", help="keep at most N elements of each output (8,192)")
     parser.set_defaults(command=_bundle, pytest=[])
 
     parser = commands.add_parser("ops", help="print the table of ops, or which of them a target supports")
     parser.add_argument("--results", type=Path, metavar="FILE", help="print the support that this run found")
-    parser.add_argument("--format", choices=_FORMATS, default="markdown")
+    parser.add_argument("--format", choices=_FORMATS, default="markdown", help="default: markdown")
     parser.set_defaults(command=_ops)
 
     parser = commands.add_parser("known-failures", help="print rules for a run's failures, to edit and commit")
-    parser.add_argument("results", type=Path, metavar="RESULTS")
+    parser.add_argument("results", type=Path, metavar="RESULTS", help="a result file")
     parser.set_defaults(command=_known_failures)
 
     parser = commands.add_parser("lock", help="write down the matrix's rows after an edit to a record's axes")
-    parser.add_argument("--plugins", action="append", type=Path, default=[], metavar="DIR")
+    parser.add_argument("--plugins", action="append", type=Path, default=[], metavar="DIR", help="a plugin folder too")
     parser.set_defaults(command=_lock)
 
 

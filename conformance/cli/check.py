@@ -27,6 +27,6 @@ def _check(options: argparse.Namespace) -> int:
     command = shlex.join(["conformance", *options.words])
     settings = Settings.of_models(options.models, command=command, **parsed(options, *OF_CHECK))
     recording = checking.check(settings, say)
-    say(*recording.summary())
+    say(*recording.summary(with_table=settings.running.verbose))
     assert recording.assessment
     return recording.assessment.verdict.exit_status

@@ -27,7 +27,7 @@ def add_commands(commands: Any) -> None:
 
     parser = commands.add_parser("report", parents=[shared], help="write the HTML report of the latest run")
     parser.add_argument("files", type=Path, nargs="+", metavar="FILE", help=_RESULTS_HELP)
-    parser.add_argument("-o", "--output", type=Path, required=True, metavar="FILE")
+    parser.add_argument("-o", "--output", type=Path, required=True, metavar="FILE", help="the page to write")
     parser.add_argument("--markdown", type=Path, metavar="FILE", help="also write a short summary")
     parser.add_argument("--junit", type=Path, metavar="FILE", help="also write JUnit XML")
     parser.set_defaults(command=_report)
@@ -74,6 +74,6 @@ def _publish(options: argparse.Namespace) -> int:
         options.only_new,
         options.replace,
     )
-    say(*summary.conclusion(assessment), *summary.drift(assessment), *summary.terminal(assessment.run, assessment))
+    say(*summary.conclusion(assessment), *summary.drift(assessment), *summary.terminal(assessment))
     say(f"report: {options.output.absolute() / 'report.html'}")
     return assessment.verdict.exit_status

@@ -22,7 +22,7 @@ def add_command(commands: Any, shared: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     action_help = "add FILE..., list, steps, promote RUN, demote RUN, export FOLDER, or thin"
     add("action", nargs="?", default="list", choices=_ACTIONS, metavar="ACTION", help=action_help)
-    add("operands", nargs="*", metavar="OPERAND")
+    add("operands", nargs="*", metavar="OPERAND", help="the files or runs that the action takes")
     default = Path(".conformance/history.sqlite")
     add("--db", "--history", type=Path, default=default, help="an SQLite file, or a folder (default: %(default)s)")
     add("--replace", action="store_true", help="let `add` overwrite a run of the same name")

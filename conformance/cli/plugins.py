@@ -12,7 +12,7 @@ from conformance.system.outputs import kinds
 
 def add_commands(commands: Any) -> None:
     parser = commands.add_parser("build-plugins", help="compile the DCNv2 plugin into a library that needs no Python")
-    parser.add_argument("-o", "--output", type=Path, required=True, metavar="FILE")
+    parser.add_argument("-o", "--output", type=Path, required=True, metavar="FILE", help="the library to write")
     parser.add_argument(
         "--architecture",
         action="append",

@@ -18,7 +18,7 @@ from conformance.explain.inner_values import at_values
 from conformance.program import pir
 from conformance.program.flow import Flow, named
 from conformance.program.listing import name_of
-from conformance.program.model import Value
+from conformance.program.model import BOOKKEEPING, Value
 from conformance.reference.store import PaddleStore
 from conformance.stages.case_run import CaseRun
 
@@ -134,11 +134,8 @@ class _Search:
             except Finding:  # Paddle may not be able to run the branch that these inputs do not take
                 continue
             if found:
-                name, _, details = found.text.partition(" (op ")
                 where = f"in the {'body' if node.kind == 'while' else 'branch'} of {name_of(flow, at)}"
-                return dataclasses.replace(
-                    found, text=f"{name}, {where} (op {at} of the program;{details.partition(';')[2]}"
-                )
+                return dataclasses.replace(found, text=f"{found.text}, {where}")
         return dataclasses.replace(
             self._part(subject, flow, flow.tensors_from(at), at - 1) or failed, text=_describe(flow, at)
         )
@@ -158,5 +155,5 @@ def _maker(flow: Flow, at: int) -> int:
 
 def _describe(flow: Flow, at: int) -> str:
     attributes = flow.nodes[at].attributes.items()
-    listed = ", ".join(f"{attribute}={value}" for attribute, value in attributes if attribute != "struct_name")
-    return f"{name_of(flow, at)} (op {at} of the program; {listed[:300]})"
+    listed = ", ".join(f"{attribute}={value}" for attribute, value in attributes if attribute not in BOOKKEEPING)
+    return f"{name_of(flow, at)} ({listed[:300]})" if listed else name_of(flow, at)

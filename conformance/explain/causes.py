@@ -35,18 +35,20 @@ class Cause:
 
     @property
     def heading(self) -> str:
-        if self.first.is_graph:
+        first, count = self.first, len(self.failures)
+        what = f"on {first.target}: {first.symptom} in {first.check}"
+        if first.model and count == 1:
+            return f"{first.case} {what}"
+        start = f"{first.op} {what}"
+        if first.is_graph:
             condition = f"reduced to {', '.join(self.shared)}" if self.shared else "that `conformance reduce` can group"
         elif not self.nearest:
-            condition = "and none that ran passes"
+            return f"{start}, in {'the only case' if count == 1 else f'{count} cases, and none passed'}"
         elif self.shared:
             condition = f"with {' and '.join(self.shared)}"
         else:
             condition = "with no axis value to tell them from the rest"
-        first = self.first
-        count = len(self.failures)
-        noun = "cases" if count > 1 else "case"
-        return f"{first.op} on {first.target}: {first.symptom} in {first.check}, {count} {noun} {condition}"
+        return f"{start}, {count} {'cases' if count > 1 else 'case'} {condition}"
 
     @property
     def reproduction(self) -> str | None:

@@ -16,15 +16,16 @@ from conformance.errors import Finding
 from conformance.explain import half_precision
 from conformance.oracle.budget import FP32
 from conformance.oracle.compare import compare
-from conformance.oracle.sketch import Sketch, Sketches
+from conformance.oracle.sketch import Sketches
 from conformance.precision import Array
 from conformance.program import listing
 from conformance.program.flow import Flow
 from conformance.reference.in_paddle import observing
 from conformance.reference.store import PaddleStore
 from conformance.stages.case_run import CaseRun
+from conformance.targets import onnx_steps
 from conformance.targets.base import Feeds
-from conformance.targets.onnx_file import INNER
+from conformance.targets.onnx_steps import Step
 
 _INNER_ROUNDINGS = 4
 """About how far a right inner tensor is from Paddle's, in rounding errors."""
@@ -32,15 +33,6 @@ _LARGEST_FAULT = 0.05
 _NEAR = 0.5
 """A wrong tensor that is nearer than this to one of Paddle's is meant to be that one."""
 _MOST_NAMED = 8
-
-
-class Step(NamedTuple):
-    """A node of the file or an op of the model, with those of its tensors that depend on the data."""
-
-    name: str
-    reads: Sequence[Hashable]
-    results: Sequence[Hashable]
-    kind: str = ""
 
 
 class Fault(NamedTuple):
@@ -77,8 +69,8 @@ def find(run: CaseRun, failure: Result, store: PaddleStore) -> Fault:
     if not is_half:
         return Fault([])
     point, error = wrong_point(rounds=True) or (run.reference.points[0], failure.error_l2 or _LARGEST_FAULT)
-    steps, sketches = run.builder.call(_sketch_file, run.converted, point.feeds, True)
-    _, unrounded = run.builder.call(_sketch_file, run.converted, point.feeds, False)
+    steps, sketches = run.builder.call(onnx_steps.sketched, run.converted, point.feeds, True)
+    _, unrounded = run.builder.call(onnx_steps.sketched, run.converted, point.feeds, False)
     past = {name for name, sketch in unrounded.items() if run.precision.largest < sketch.largest < math.inf}
     harmed = [step for step in steps if past.intersection((*step.reads, *step.results)) and step.kind != "Cast"]
     name, lines = run.precision.name, half_precision.diagnose(run, store).lines
@@ -90,21 +82,14 @@ def find(run: CaseRun, failure: Result, store: PaddleStore) -> Fault:
 
 
 def node_names(run: CaseRun) -> list[str]:
-    return [step.name for step in run.builder.call(_steps_of, run.converted) if step.kind != "Cast"]
+    return [step.name for step in run.builder.call(onnx_steps.steps_of, run.converted) if step.kind != "Cast"]
 
 
 def _first_wrong(run: CaseRun, store: PaddleStore, point: Point, error: float, rounds: bool) -> list[str]:
     flow, at_point = Flow(run.saved.program), dataclasses.replace(run.saved, points=[point])
-    nodes, in_file = run.builder.call(_sketch_file, run.converted, point.feeds, rounds)
+    nodes, in_file = run.builder.call(onnx_steps.sketched, run.converted, point.feeds, rounds)
     in_paddle = store.call(observing.sketches, *at_point.for_paddle())
-    ops = [
-        Step(
-            str(at),
-            [x.number for x in flow.data_inputs(flow.nodes[at].operands)],
-            [x.number for x in flow.tensors_from(at)],
-        )
-        for at in listing.computing_ops(flow)
-    ]
+    ops = onnx_steps.ops_of(flow)
     # Halfway, on a scale of logarithms, between a right tensor's error and the fault's.
     limit = math.sqrt(_INNER_ROUNDINGS * run.precision.unit * min(error, _LARGEST_FAULT))
     index = Sketches(in_paddle)
@@ -181,29 +166,3 @@ def _outputs(converted: bytes, runs: Sequence[Feeds], rounds: bool) -> list[list
     from conformance.targets import onnx_cpu
 
     return list(map(onnx_cpu.opened(converted, rounds)[0], runs))
-
-
-def _steps_of(converted: bytes) -> list[Step]:
-    import onnx
-
-    from conformance.onnx_tools import subgraphs
-    from conformance.targets.onnx_precision import name_of
-
-    graph = onnx.load_from_string(converted).graph
-    data, steps = {info.name for info in graph.input}, []
-    for node in subgraphs.live_nodes(graph.node, {info.name for info in graph.output}):
-        if (reads := [name for name in subgraphs.reads(node) if name in data]) and node.op_type not in (
-            "Shape",
-            "Size",
-        ):
-            data.update(results := [name for name in node.output if name])
-            steps.append(Step(name_of(node).removeprefix(INNER), reads, results, node.op_type))
-    return steps
-
-
-def _sketch_file(converted: bytes, feeds: Feeds, rounds: bool) -> tuple[list[Step], dict[Any, Sketch]]:
-    from conformance.targets import onnx_cpu
-
-    steps = _steps_of(converted)
-    tensors = onnx_cpu.inner_tensors(converted, feeds, [str(name) for step in steps for name in step.results], rounds)
-    return steps, {name: Sketch.of(array) for name, array in {**feeds, **tensors}.items()}

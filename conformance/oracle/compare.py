@@ -52,7 +52,7 @@ def compare(runs: Sequence[Sequence[Array]], points: Sequence[ExpectedRun], arit
                     compare_rows(comparison, outputs, point.outputs, expected.rows, arithmetic, in_run)
                 elif output.size and not expected.in_rows:
                     compare_elements(comparison, output, expected, arithmetic, where, index)
-            if was_right and (finding := comparison.finding):
+            if was_right and (finding := comparison.finding) and expected.kind != "budget":
                 message = f"{finding.message}\nit was compared {KINDS[expected.kind]}"
                 comparison.finding = Finding(finding.symptom, message)
     _test_accuracy(comparison, arithmetic)

@@ -61,10 +61,21 @@ def compare_elements(
         worst = int(np.argmax(used))
         place = [int(each) for each in np.unravel_index(places[worst], output.shape)]
         digits = 9 if is_float(expected.dtype) else 19
+        lost = int((~np.isfinite(actual) & np.isfinite(wanted) & (used > 1)).sum())
+        if lost:
+            kind = "NaN" if np.isnan(actual[used > 1]).any() else "infinite"
+            what = f"{where} is {kind} at {lost} of {places.size} elements, where Paddle has finite values"
+        elif expected.spread is None or not np.isfinite(wanted[worst]):
+            what = f"{where} differs from Paddle's, where it must be the same"
+        else:
+            what = (
+                f"{where} is off by as much as {abs(error[worst]):.2g}, which is {float(f'{used[worst]:.2g}'):,.10g} "
+                f"times what {arithmetic.precision.name} rounding explains ({allowed[worst]:.2g})"
+            )
         comparison.flag(
             "mismatch",
-            f"{where} is outside its budget in {count}\nworst at {place}: got {actual[worst]:.{digits}g}, "
-            f"Paddle has {wanted[worst]:.{digits}g}, and the budget is {allowed[worst]:.3g}"
+            f"{what}\n{where} is outside its budget in {count}\nworst at {place}: got {actual[worst]:.{digits}g}, "
+            f"Paddle has {wanted[worst]:.{digits}g}"
             f"{_other_answers(expected, worst)}{_fill_hint(flat[worst : worst + 1])}",
         )
 

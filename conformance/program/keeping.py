@@ -5,6 +5,7 @@ The mark is an attribute in the saved program. So the converter and the budget s
 
 import difflib
 import json
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 
 from conformance.errors import BadInput
@@ -73,13 +74,18 @@ def flag_names(flow: Flow, positions: Collection[int]) -> list[str]:
     return names
 
 
-def _ops_by_name(flow: Flow) -> dict[str, list[Node]]:
-    by_name: dict[str, list[Node]] = {}
-    counts: dict[str, int] = {}
+def own_names(flow: Flow) -> dict[Node, str]:
+    """Return for each op the name that selects it alone, such as `multiply:2`."""
+    names, counts = {}, Counter[str]()
     for node in flow.nodes:
-        counts[node.saved["#"]] = counts.get(node.saved["#"], 0) + 1
+        counts[node.saved["#"]] += 1
         if not node.handles_lists:
-            by_name[f"{node.kind}:{counts[node.saved['#']]}"] = [node]
+            names[node] = f"{node.kind}:{counts[node.saved['#']]}"
+    return names
+
+
+def _ops_by_name(flow: Flow) -> dict[str, list[Node]]:
+    by_name = {name: [node] for node, name in own_names(flow).items()}
     for node in flow.walk():
         for name in dict.fromkeys((node.kind, node.kind.rstrip("_"), *_layer_names(node))):
             by_name.setdefault(name, []).append(node)

@@ -7,7 +7,6 @@ from conformance.checks.result import Key
 from conformance.report import summary
 from conformance.results.history.assess import Assessment
 from conformance.results.history.gates import KINDS, version_changes
-from conformance.results.runs import Run
 from conformance.results.verdict import Verdict
 
 _MAX_LIST_ITEMS = 5
@@ -40,7 +39,7 @@ def markdown(found: Assessment) -> str:
         lines += ["", f"Command: {code(run.command)}"]
     if commit := run.environment.get("commit"):
         lines += ["", f"Commit: {code(commit)}"]
-    lines += ["", *_outcome_table(run)]
+    lines += ["", *_outcome_table(found)]
     if remarks := [*summary.remarks(run), *found.notes]:
         lines.append("")
         lines += [f"- {code(remark)}" for remark in remarks]
@@ -57,8 +56,8 @@ def code(text: str) -> str:
     return f"{fence} {text} {fence}"
 
 
-def _outcome_table(run: Run) -> list[str]:
-    headings, *rows = summary.table(run)
+def _outcome_table(found: Assessment) -> list[str]:
+    headings, *rows = summary.table(found)
     lines = [_table_row(headings), _table_row(["---"] * len(headings))]
     for target, check, *numbers in rows:
         names = [code(name).replace("|", "\\|") for name in (target, check)]

@@ -16,6 +16,7 @@ from conformance.oracle.accuracy import percent
 from conformance.oracle.expected import KINDS
 from conformance.precision import DTYPES
 from conformance.report import summary
+from conformance.report.answers import answers
 from conformance.results.history.assess import Assessment
 from conformance.results.history.gates import version_changes
 from conformance.results.history.timeline import Step, Timeline
@@ -47,13 +48,15 @@ def write(path: Path, found: Assessment, past: Timeline) -> None:
         run=run,
         summary=summary,
         sections=sections,
+        answers=answers(found),
+        left_out=past.left_out,
         agreements=[each for each in agreements(run) if each[1].task != "none" or each[1].inputs > 1],
         percent=percent,
         versions=version_changes(found.baseline, run) if found.baseline else [],
         causes=summary.causes_new_first(run, found),
         grid=_outcome_grid(found),
         steps=_steps_by_run(steps, past),
-        outcomes=(*OUTCOMES, "flaky"),
+        outcomes=(*OUTCOMES, "flaky", "regression"),
         data=_script_data(found, groups, past, steps),
         asset=lambda name: (paths.TEMPLATES / name).read_text(encoding="utf-8"),
     )
@@ -66,13 +69,16 @@ def _outcome_grid(found: Assessment) -> dict[str, Any]:
     for key, outcome in summary.shown_outcomes(found).items():
         result = found.run.results[key]
         cells[result.op, result.target, dtype_of(result)][outcome] += 1
+    for change in found.regressions:
+        if (regressed := found.run.results.get(change.key)) and regressed.outcome == "passed":
+            cells[regressed.op, regressed.target, dtype_of(regressed)]["regression"] += 1
     dtype_positions = {dtype: index for index, dtype in enumerate(DTYPES)}
 
     def column_order(column: tuple[str, str]) -> tuple[str, int, str]:
         target, dtype = column
         return target, dtype_positions.get(dtype, 9), dtype
 
-    troubled = {op for (op, _, _), cell in cells.items() if cell.keys() & {"failed", "flaky", "inconclusive"}}
+    troubled = {op for (op, _, _), cell in cells.items() if cell.keys() - {"passed", "not-run"} or not cell["passed"]}
     quiet = {op for op, _, _ in cells} - troubled
     columns = sorted({(target, dtype) for _, target, dtype in cells}, key=column_order)
     return {"troubled": sorted(troubled), "quiet": sorted(quiet), "columns": columns, "cells": dict(cells)}
@@ -91,7 +97,7 @@ def _script_data(found: Assessment, groups: list[summary.Group], past: Timeline,
     runs = []
     for index, entry in enumerate(past.runs):
         versions = version_changes(past.runs[index - 1], entry) if index > 0 else []
-        runs.append({"id": entry.id, "started": entry.started, "versions": versions})
+        runs.append({"id": entry.id, "label": entry.started[5:10], "versions": versions})
     return {
         "results": _annotated_results(found, groups, steps),
         "groups": [[group.status, group.title, group.cause, group.is_new] for group in groups],

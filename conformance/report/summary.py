@@ -58,13 +58,15 @@ def describe(run: Run) -> str:
     return f"{tensorrt}, {gpu}, Paddle {environment.get('paddle')}; tier {run.tier}, seed {run.seed}"
 
 
-def table(run: Run) -> list[list[str]]:
+def table(found: Assessment) -> list[list[str]]:
     """Return a row of headings, and then a row with the counts of outcomes for each target and check."""
+    run, shown = found.run, shown_outcomes(found)
+    outcomes = [*OUTCOMES, *{"flaky"}.intersection(shown.values())]
     counts: dict[tuple[str, str], Counter[str]] = {}
     most_budget_used: dict[tuple[str, str], float] = {}
     for result in run.results.values():
         key = (result.target, result.check)
-        counts.setdefault(key, Counter())[result.outcome] += 1
+        counts.setdefault(key, Counter())[shown[result.key]] += 1
         if result.outcome == "passed" and result.budget_used is not None:
             most_budget_used[key] = max(most_budget_used.get(key, 0), result.budget_used)
 
@@ -72,9 +74,9 @@ def table(run: Run) -> list[list[str]]:
         target, check = key
         return target, registry.position(check)
 
-    rows = [["target", "check", *OUTCOMES, "most budget used"]]
+    rows = [["target", "check", *outcomes, "most budget used"]]
     for key in sorted(counts, key=row_order):
-        outcome_cells = [str(counts[key][outcome]) for outcome in OUTCOMES]
+        outcome_cells = [str(counts[key][outcome]) for outcome in outcomes]
         budget_cell = f"{most_budget_used[key]:.2f}" if key in most_budget_used else ""
         rows.append([*key, *outcome_cells, budget_cell])
     return rows
@@ -125,12 +127,12 @@ def causes_new_first(run: Run, found: Assessment | None) -> list[tuple[Cause, st
     return listed
 
 
-def terminal(run: Run, found: Assessment | None = None) -> Iterator[str]:
+def terminal(found: Assessment, with_table: bool = True) -> Iterator[str]:
     """Yield the run's description, its table of outcomes, its remarks and the causes of its failures."""
+    run, rows = found.run, table(found)
     yield describe(run)
-    rows = table(run)
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for target, check, *numbers in rows:
+    for target, check, *numbers in rows if with_table else ():
         cells = [target.ljust(widths[0]), check.ljust(widths[1])]
         cells += [number.rjust(width) for number, width in zip(numbers, widths[2:], strict=True)]
         yield "  ".join(cells).rstrip()
@@ -138,7 +140,7 @@ def terminal(run: Run, found: Assessment | None = None) -> Iterator[str]:
     failure_causes = causes_new_first(run, found)
     for cause, state in failure_causes[:_MAX_CAUSES]:
         yield f"{state.upper()} {cause.heading}"
-        yield f"  such as {cause.first.case}"
+        yield from () if cause.first.case in cause.heading else [f"  such as {cause.first.case}"]
         if cause.nearest:
             yield f"  nearest pass: {cause.nearest.case} ({', '.join(cause.differences) or 'the same values'})"
         if cause.reproduction:

@@ -21,6 +21,7 @@ from conformance.reference.store import PaddleStore
 from conformance.run.settings import Settings
 from conformance.stages.case_run import CaseRun
 from conformance.system import outputs, paths
+from conformance.targets.builtin import Builtin
 from conformance.targets.exported import ExportedFile
 from conformance.targets.onnx_file import OnnxFile
 
@@ -90,6 +91,7 @@ class Explainer:
             diagnosis = dataclasses.replace(diagnosis, is_the_precision=True)
         result.diagnosis = half_precision.of_failure(run, diagnosis)
         if diagnosis.is_the_precision and result.model:
+            result.culprit, result.remedy = next(iter(diagnosis.lines), None), self._with_kept_ops(run)
             result.reason = "\n".join([*result.diagnosis, _remedy(run, diagnosis), result.reason or ""])
         else:
             result.reason = "\n".join([result.reason or "", *result.diagnosis])
@@ -104,6 +106,11 @@ class Explainer:
                 result.reproduction, result.script = str(outputs.write_new_folder(folder, files)), failure.script
         except FatalError as error:
             result.reason = f"{result.reason}\nno reproduction could be written: {error}"
+
+    def _with_kept_ops(self, run: CaseRun) -> str | None:
+        command, checking = self._settings.running.command, self._settings.checking
+        can_keep = isinstance(run.target, Builtin | OnnxFile) and "auto" not in checking.keep_fp32
+        return f"{command} --keep-fp32 auto" if command and can_keep else None
 
     def _count(self, *key: str) -> int:
         self._counts[key] += 1
@@ -128,7 +135,7 @@ class Explainer:
             blamed.result.reason,
             f"in the whole model: {result.reason}",
         ]
-        result.reason = "\n".join(map(str, lines))
+        result.culprit, result.reason = lines[0], "\n".join(map(str, lines))
         return blamed.run, dataclasses.replace(
             blamed.result, case=result.case, reason=result.reason, replay=result.replay
         )
@@ -151,7 +158,11 @@ class Explainer:
             result.reason = f"{result.reason}\nno node was blamed: {str(error).splitlines()[0]}"
             return
         remedy = [_flags(fault.overflowing)] if fault.is_the_cast else []
-        result.diagnosis = fault.lines or None
+        result.diagnosis, result.culprit = (
+            fault.lines or None,
+            ". ".join(dict.fromkeys([*fault.lines[:1], *fault.lines[-1:]])),
+        )
+        result.remedy = self._with_kept_ops(run) if fault.is_the_cast else None
         result.reason = "\n".join([*fault.lines, *remedy, result.reason or ""])
 
     def _reduce(self, run: CaseRun, failure: Result, result: Result) -> tuple[CaseRun, Result]:

@@ -138,11 +138,11 @@ class Recording:
         with contextlib.suppress(BadInput, OSError):
             self.finish(expected, [str(error) or "the run was interrupted"])
 
-    def summary(self) -> Iterator[str]:
+    def summary(self, with_table: bool = True) -> Iterator[str]:
         """Yield the lines that end a finished run on the terminal."""
         assert self.assessment
         yield from summary.drift(self.assessment)
-        yield from summary.terminal(self.run, self.assessment)
+        yield from summary.terminal(self.assessment, with_table)
         yield from summary.conclusion(self.assessment)
         yield f"results: {self.places.results.absolute()}"
         yield f"report: {self.places.report.absolute()}"

@@ -100,6 +100,8 @@ class Session:
             result.replay = replay.command(self._selection, job)
             if registry.CHECKS[job.check].reproducible:
                 self._explainer.explain(self.case_run(job), result)
+        elif result.latency_us:  # a baseline may find it too slow
+            result.replay = replay.command(self._selection, job)
         elif result.expectation and result.model:
             self._explainer.warn(self.case_run(job), result)
         return result

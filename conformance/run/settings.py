@@ -198,6 +198,7 @@ class Checking:
     min_agreement: float | None = option(
         None, "--min-agreement X", "the least share of inputs with Paddle's answer (default: 0.95)", number(float, 0, 1)
     )
+    layers: bool = option(False, "--layers", "also give the error at each op, and the error that it adds")
     in_parts: bool = option(False, "--in-parts", "if some ops do not convert, check the parts between them")
     blame: bool = option(True, "--no-blame", "do not search for the op at fault")
     reduce: bool = option(False, "--reduce", "also shrink what fails, to the fewest ops and the smallest shapes")
@@ -233,6 +234,7 @@ class Running:
 
     jobs: int = option(1, "--jobs N", "work on this many cases at once", number(int, 1))
     time_limit: float = option(300.0, "--time-limit SECONDS", "for one step (default: 300; check: 3600)", seconds)
+    verbose: bool = option(False, "--verbose", "also say how each output was compared, and count the outcomes")
     launcher: str = "pytest"
     """The command that replays a case of the matrix."""
     command: str = ""
@@ -308,7 +310,13 @@ def add_options(add: Callable[..., Any], *wanted: type | str) -> None:
         )
         choices = f": {', '.join(declared.choices)}" if declared.choices else ""
         text = declared.help + choices + ("; may be repeated" if action == "append" else "")
-        add(*(["-j"] if flag == "--jobs" else []), flag, dest=f"conformance_{field.name}", help=text, **details)
+        add(
+            *([flag[1:3]] if flag in ("--jobs", "--verbose") else []),
+            flag,
+            dest=f"conformance_{field.name}",
+            help=text,
+            **details,
+        )
 
 
 def parsed(namespace: argparse.Namespace, *wanted: type | str) -> dict[str, Any]:

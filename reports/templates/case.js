@@ -16,7 +16,9 @@ function describeMeasurements(result) {
     parts.push(`${formatNumber(median)} µs`);
   }
   if (result.budget_used !== undefined) {
-    parts.push(`${formatNumber(result.budget_used)} of budget${result.sampled ? " (sampled)" : ""}`);
+    const share = result.budget_used;
+    const size = share <= 1 ? `${percent(share)} of` : share < 1e9 ? `${formatNumber(share)} times` : "beyond";
+    parts.push(`error ${size} what rounding explains${result.sampled ? " (sampled)" : ""}`);
   }
   if (result.plan_bytes !== undefined) parts.push(`plan ${formatNumber(result.plan_bytes)} B`);
   parts.push(result.old_plan, result.execution, result.eight_bit);
@@ -38,10 +40,17 @@ function describeEvidence(result, kinds) {
   ].filter(Boolean).join(" ");
 }
 
-function copyButton(label, text) {
-  const button = element("button", { ariaLive: "polite" }, label);
-  button.onclick = () => navigator.clipboard.writeText(text).then(() => { button.textContent = "Copied"; });
-  button.onblur = () => { button.textContent = label; };
+/** The clipboard's own API is missing over plain http. The label stays as it is, so that no button moves under the pointer. */
+function copyButton(label, text, status) {
+  const button = element("button", {}, label);
+  button.onclick = () => {
+    const fill = (event) => {
+      event.clipboardData.setData("text/plain", text);
+      event.preventDefault();
+    };
+    document.addEventListener("copy", fill, { once: true });
+    status.textContent = document.execCommand("copy") ? label.replace("Copy", "Copied the") : "The browser refused to copy";
+  };
   return button;
 }
 
@@ -77,6 +86,7 @@ function describeResult(result, data) {
   const changes = result.changes.map(({ status, title, cause, detail }) =>
     element("p", {}, tag(status), ` ${title}: ${detail}; ${cause}`));
   const hasLink = /^https?:\/\//.test(result.rule_url ?? "");
+  const status = element("span", { className: "quiet", role: "status" });
   const rule = hasLink ? element("a", { href: result.rule_url }, result.rule) : result.rule;
   return element("div", {},
     element("h3", {}, `${result.check} on ${result.target} `, tag(result.outcome), " ", result.symptom),
@@ -85,8 +95,8 @@ function describeResult(result, data) {
     element("p", { className: "quiet" }, describeEvidence(result, data.kinds)),
     rule && element("p", {}, "Known failure: ", rule),
     element("p", {},
-      result.replay && copyButton("Copy replay command", result.replay),
-      result.upstream && copyButton("Copy upstream report", result.upstream.join(result.reason))),
+      result.replay && copyButton("Copy replay command", result.replay, status),
+      result.upstream && copyButton("Copy upstream report", result.upstream.join(result.reason), status), status),
     result.replay && element("pre", { className: "replay", title: "Replays this check" }, result.replay),
     result.diagnosis && titled(`In ${result.dtype}`, list(result.diagnosis)),
     result.reduced && titled("The smallest program that fails", element("pre", {}, result.reduced.join("\n"))),

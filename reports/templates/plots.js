@@ -58,7 +58,7 @@ async function loadPast(data) {
  * the caption of a run.
  */
 function plot(parent, title, runs, values, steps = [], remark = () => "") {
-  const caption = element("p", { className: "quiet" });
+  const caption = element("p", { className: "quiet", ariaLive: "polite" });
   const box = element("div", { className: "plot" }, element("b", {}, title),
     element("span", { className: "quiet" }, ", rounded to three digits"));
   parent.append(box);
@@ -86,13 +86,20 @@ function plot(parent, title, runs, values, steps = [], remark = () => "") {
     ctx.restore();
   }
 
-  /** Mark step changes with solid lines, and version changes with dashed ones. */
+  // Most nights have a new commit, so a commit alone is marked only if few runs have any version change.
+  const changed = runs.flatMap((run, index) => (run.versions.length ? [index] : []));
+  const notable = changed.filter((index) => changed.length < 30 || runs[index].versions.some((text) => !text.startsWith("commit")));
+  const marks = [...new Set([...steps, ...notable])].sort((a, b) => a - b);
+
+  /** Mark step changes with solid lines, and version changes with dashed ones. Each gets its number in the list of marks. */
   function drawMarks(chart) {
-    // Most nights have a new commit, so a commit alone is marked only if few runs have any version change.
-    const changed = runs.flatMap((run, index) => (run.versions.length ? [index] : []));
-    const notable = (index) => changed.length < 30 || runs[index].versions.some((text) => !text.startsWith("commit"));
     for (const index of steps) drawLine(chart, index, "--bad", []);
-    for (const index of changed.filter(notable)) drawLine(chart, index, "--text", [5, 4]);
+    for (const index of notable) drawLine(chart, index, "--text", [5, 4]);
+    const { ctx, bbox, valToPos } = chart;
+    ctx.save();
+    Object.assign(ctx, { fillStyle: colour("--text")(), font: `${11 * devicePixelRatio}px system-ui`, textAlign: "center", textBaseline: "bottom" });
+    marks.forEach((index, number) => ctx.fillText(number + 1, valToPos(index - 0.5, "x", true), bbox.top - 1));
+    ctx.restore();
   }
 
   const options = {
@@ -103,13 +110,18 @@ function plot(parent, title, runs, values, steps = [], remark = () => "") {
     series: [{}, { stroke: colour("--link"), width: 1.5, spanGaps: true }],
     axes: [
       { ...axis, space: 70, incrs: [1, 2, 5, 10, 20, 50, 100, 200, 500, 1000],
-        values: (_, ticks) => ticks.map((tick) => runs[tick]?.started.slice(5, 10) ?? "") },
+        values: (_, ticks) => ticks.map((tick) => runs[tick]?.label ?? "") },
       { ...axis, size: 66, values: (_, ticks) => ticks.map((tick) => tick.toLocaleString("en", COMPACT)) },
     ],
     hooks: { draw: [drawMarks], setCursor: [({ cursor }) => updateCaption(cursor.idx ?? runs.length - 1)] },
   };
   const chart = new uPlot(options, [runs.map((_, index) => index), values], box);
-  box.append(caption);
+  const markButtons = marks.map((index, number) => {
+    const show = () => chart.setCursor({ left: chart.valToPos(index, "x"), top: 0 });
+    const what = steps.includes(index) ? "step" : "new version";
+    return element("button", { onfocus: show, onclick: show }, `${number + 1}: ${what} in ${runs[index].id}`);
+  });
+  box.append(caption, element("div", { className: "marks" }, ...markButtons));
   updateCaption(runs.length - 1);
   const observer = new ResizeObserver(() => {
     if (box.isConnected) {

@@ -10,8 +10,8 @@ const FACETS = ["op", "target", "dtype", "check", "outcome"];
 const FILTERS = ["search", ...FACETS, "group"];
 const PAGE_SIZE = 100;
 const SORT_ORDER = ["regression", "failed", "flaky", "missing", "inconclusive", "known", "unsupported", "passed", "not-run"];
-const SEARCHED = ["case", "op", "target", "check", "axes", "symptom", "reason", "rule", "execution", "old_plan", "unproved",
-  "expectation", "eight_bit", "diagnosis", "op_pairs"];
+const SEARCHED = ["case", "op", "target", "check", "dtype", "axes", "symptom", "reason", "rule", "diagnosis", "op_pairs", "reduced",
+  "replay", "reproduction"];
 
 let past; // the decoded history, from loadPast
 let selected = []; // the results that match the filters
@@ -30,8 +30,9 @@ data.results.forEach((result, row) => {
   if (result.fails) result.states.push("failed"); // it may be shown as flaky, or count as known
   if (result.isNew) result.states.push("new");
   if (result.steps) result.states.push("step");
-  const changes = result.changes.map(({ title, detail }) => `${title}: ${detail}`);
-  result.searchText = [...SEARCHED.map((name) => result[name]), ...changes].join(" ").toLowerCase();
+  const changes = result.changes.map(({ title, detail, cause }) => `${title}: ${detail}; ${cause}`);
+  const described = [describeMeasurements(result), describeEvidence(result, data.kinds)];
+  result.searchText = [...SEARCHED.map((name) => result[name]), ...result.states, ...changes, ...described].join(" ").toLowerCase();
   result.rank = SORT_ORDER.findIndex((state) => result.states.includes(state));
 });
 const sorted = [...data.results].sort((a, b) => b.isNew - a.isNew || a.rank - b.rank);
@@ -175,6 +176,7 @@ for (const facet of FACETS) {
 
 loadPast(data).then((loaded) => {
   past = loaded;
+  document.getElementById("layers").append(...data.results.filter((result) => result.layers).map(describeLayers));
   render();
   form.oninput = changeFilter;
   form.onsubmit = (event) => event.preventDefault();

@@ -31,7 +31,16 @@ def flaky_checks(runs: Sequence[Run], keys: Iterable[Key]) -> Iterator[Change]:
                 detail += f", and in {latest.failed_attempts} of {latest.attempts} attempts in this one"
             elif latest.outcome != "failed":
                 detail += f", last in {failed_in[-1]}"
-            yield Change(key, "flaky", detail, since=failed_in[0], is_new=not is_flaky(results[:-1]))
+            # Earlier results hold the first failure, which may have left the window since.
+            since = next(
+                (
+                    each.origins["flaky"][0]
+                    for each in results[::-1]
+                    if "flaky" in (each.origins or {}) and each.origins
+                ),
+                failed_in[0],
+            )
+            yield Change(key, "flaky", detail, since=since, is_new=not is_flaky(results[:-1]))
 
 
 def is_flaky(results: Sequence[Result]) -> bool:

@@ -1,6 +1,8 @@
 """Collects the earlier results of each of a run's checks into arrays, and finds the step changes in them."""
 
+import itertools
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +14,7 @@ from conformance.results.history.store import History
 from conformance.results.runs import Run
 
 _OUTCOME_CODES = {outcome: code for code, outcome in enumerate(OUTCOMES, 1)}
+_NEAR_AN_END = 0.05
 _MIN_RATIOS = {"latency": gates.LATENCY_RATIO, "build": gates.SIZE_RATIO}
 
 
@@ -27,11 +30,13 @@ class Step:
     alongside: list[str]
     """The versions that changed in that run."""
     levels: tuple[float, float] = (0.0, 0.0)
+    is_gradual: bool = False
 
     @property
     def size(self) -> str:
         before, after = self.levels
-        return f"x{self.ratio:.3g}" if math.isfinite(self.ratio) else f"from {before:.3g} to {after:.3g}"
+        size = f"x{self.ratio:.3g}" if math.isfinite(self.ratio) else f"from {before:.3g} to {after:.3g}"
+        return f"{size} in small steps" if self.is_gradual else size
 
 
 @dataclass
@@ -45,6 +50,8 @@ class Timeline:
     """The position of each outcome in `OUTCOMES`, counted from 1. It is 0 where the run lacks the check."""
     values: Array
     """The `headline` number of each result, or NaN."""
+    left_out: int = 0
+    """The number of older runs that the history has too."""
 
     def steps(self) -> list[Step]:
         """Return the step changes in the measurements of all checks. Only results that passed are used."""
@@ -56,15 +63,37 @@ class Timeline:
             is_usable = np.isfinite(self.values[row]) & (self.outcomes[row] == _OUTCOME_CODES["passed"])
             columns = np.flatnonzero(is_usable)
             values = self.values[row, columns].astype(np.float64)
-            for index in _step_indices(check, values):
-                if check not in _MIN_RATIOS and budgets[columns[index - 1]] != budgets[columns[index]]:
+            for first, last, before, after in _moves(values, _step_indices(check, values)):
+                if check not in _MIN_RATIOS and budgets[columns[first - 1]] != budgets[columns[last]]:
                     continue  # the budget changed, and not the error
-                before = np.median(values[max(index - 3, 0) : index])
-                after = np.median(values[index : index + 3])
-                versions = gates.version_changes(self.runs[columns[index - 1]], self.runs[columns[index]], key[1])
-                ratio = float(after / before) if before else math.inf
-                steps.append(Step(key, int(columns[index]), ratio, versions, (float(before), float(after))))
+                versions = gates.version_changes(self.runs[columns[first - 1]], self.runs[columns[last]], key[1])
+                ratio = after / before if before else math.inf
+                steps.append(Step(key, int(columns[first]), ratio, versions, (before, after), is_gradual=last > first))
         return steps
+
+
+def _moves(values: Array, cuts: list[int]) -> Iterator[tuple[int, int, float, float]]:
+    """Yield the first and last index of each move, and the levels before and after it.
+
+    A cut at which the series makes less than half of its move lies in a creep. All the cuts of a creep are one move.
+    """
+    ends, levels = [0, *cuts, len(values)], [np.median(part) for part in np.split(values, cuts)]
+
+    def direction(number: int) -> float:
+        move, cut = levels[number + 1] - levels[number], cuts[number]
+        return float(np.sign(move)) if (values[cut] - values[cut - 1]) / move < 0.5 else 0.0
+
+    for sign, group in itertools.groupby(range(len(cuts)), direction):
+        for numbers in [list(group)] if sign else ([number] for number in group):
+            first, last = cuts[numbers[0]], cuts[numbers[-1]]
+            before, after = values[max(first - 3, 0) : first], values[last : last + 3]
+            if sign:
+                start, end = ends[numbers[0]], ends[numbers[-1] + 2]
+                before, after = values[start:first][:3], values[last:end][-3:]
+                progress = (values[start:end] - np.median(before)) / (np.median(after) - np.median(before))
+                first = start + 1 + int(np.flatnonzero(progress[: first - start] <= _NEAR_AN_END).max(initial=0))
+                last += int(np.argmax(progress[last - start :] >= 1 - _NEAR_AN_END))
+            yield first, last, float(np.median(before)), float(np.median(after))
 
 
 def _step_indices(check: str, values: Array) -> list[int]:
@@ -76,7 +105,8 @@ def _step_indices(check: str, values: Array) -> list[int]:
 
 def timeline(history: History, run: Run) -> Timeline:
     """Return the timeline of the checks in `run`, which must be in the history."""
-    runs = history.at_hand([other for other in history.runs() if other.gpu == run.gpu and other.started <= run.started])
+    every = [other for other in history.runs() if other.gpu == run.gpu and other.started <= run.started]
+    runs = history.at_hand(every)
     history.read(other.id for other in runs)
     series_ids = history.series()
     row_of_series = np.full(max(series_ids.values(), default=0) + 1, -1)  # -1 for a series that `run` lacks
@@ -96,4 +126,4 @@ def timeline(history: History, run: Run) -> Timeline:
         has_row = rows >= 0
         outcomes[rows[has_row], column] = np.array([_OUTCOME_CODES[outcome] for outcome in run_outcomes])[has_row]
         values[rows[has_row], column] = np.array(run_values, np.float32)[has_row]
-    return Timeline(runs, list(run.results), outcomes, values)
+    return Timeline(runs, list(run.results), outcomes, values, len(every) - len(runs))

@@ -5,9 +5,9 @@ import itertools
 import statistics
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from conformance.checks.result import Result
+from conformance.checks.result import Layer, Result
 from conformance.errors import BadInput
 from conformance.oracle.accuracy import percent
 from conformance.oracle.expected import KINDS
@@ -21,6 +21,7 @@ from conformance.run.settings import Settings
 from conformance.stages.case_run import CaseRun
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 5.0, 30.0
+_MOST_LAYERS = 5
 _STAGES = {
     "reference": "Paddle is computing the reference",
     "convert": "converting",
@@ -55,7 +56,7 @@ def check(settings: Settings, progress: Progress = silent, write_files: bool = T
                 environment, notes = session.workers.environment, session.notes
                 with one_at_a_time:
                     recording.add(result, environment, notes)
-                    for line in _describe(result, time.monotonic() - started):
+                    for line in _describe(result, time.monotonic() - started, settings.running.verbose):
                         progress(line)
             if exporter:
                 with one_at_a_time:
@@ -100,27 +101,40 @@ def _heartbeat(run: CaseRun, progress: Progress) -> Iterator[None]:
         thread.join()
 
 
-def _describe(result: Result, seconds: float) -> Iterator[str]:
+def _describe(result: Result, seconds: float, is_verbose: bool) -> Iterator[str]:
     if result.outcome == "passed" and result.latency_us:  # only a baseline can find that too slow
         latency = statistics.median(result.latency_us)
         yield f"{result.case} on {result.target}: latency is {latency:,.1f} µs, or {1e6 / latency:,.0f} runs a second"
         yield from filter(None, [result.reason and f"  {result.reason}"])
         return
-    used = "" if result.budget_used is None else f", {result.budget_used:.3g} of the budget"
-    yield f"{result.case} on {result.target}: {result.check} {result.outcome} ({seconds:.1f} s{used})"
+    error = (
+        f": the relative L2 error is {percent(result.error_l2)}"
+        if result.error_l2 and result.outcome == "passed"
+        else ""
+    )
+    yield f"{result.case} on {result.target}: {result.check} {result.outcome} ({seconds:.1f} s){error}"
     if result.outcome in ("failed", "inconclusive"):
         yield from (f"  {line}" for line in (result.reason or "").splitlines())
+    elif result.layers:
+        yield from _worst_layers(result.layers)
+        yield f"  {result.reason}"
     elif result.outcome == "passed" and result.expectation:
-        yield f"  {_what_it_could_see(result)}"
+        yield from [f"  {_what_it_could_see(result)}"] if is_verbose else ()
     elif result.outcome == "passed" and (remark := result.reason or result.eight_bit):
         yield f"  {remark}"
+
+
+def _worst_layers(layers: Sequence[Layer]) -> Iterator[str]:
+    worst = sorted((each for each in layers if each.added), key=lambda each: -(each.added or 0))[:_MOST_LAYERS]
+    for each in worst:
+        place = f"{each.op} in {each.layer}" if each.layer else each.op
+        yield f"  {place} ({each.precision}) adds {percent(each.added or 0)}, for a total of {percent(each.error or 0)}"
 
 
 def _what_it_could_see(result: Result) -> str:
     kinds = " and ".join(KINDS[kind] for kind in (result.expectation or "").split(", "))
     parts = [f"compared {kinds}"]
-    if result.error_l2:
-        parts.append(f"the relative L2 error is {percent(result.error_l2)}")
+    parts.append(f"the largest error is {percent(result.budget_used or 0)} of what rounding explains")
     if result.visible_error:
         parts.append(f"an error of {percent(result.visible_error)} in a whole output would have failed")
     if (result.visible_channel_error or 0) >= 1:

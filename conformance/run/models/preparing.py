@@ -40,6 +40,8 @@ class PreparedModels(Selection):
             settings = settings.but(bundle=settings.models.paths[0])
         if settings.checking.export and settings.checking.checks:
             settings = settings.but(checks=[*dict.fromkeys([*settings.checking.checks, *exporting.CHECKS])])
+        if settings.checking.layers and settings.checking.checks:
+            settings = settings.but(checks=[*dict.fromkeys([*settings.checking.checks, "layers"])])
         super().__init__(settings)
         self._check_settings()
         self.unreadable: list[Result] = []
