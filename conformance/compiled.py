@@ -65,6 +65,8 @@ def maps(
     `claims` takes axis values, by the names of its parameters, and returns whether the plugin supports the case.
     `outputs` is the number of the op's results that the plugin gives. The later ones may serve only training.
     """
+    if not isinstance(op, str):
+        raise BadInput("`maps` takes the name of one op. To replace several, join them in a pass with `rewrite` first")
     if unknown := sorted(set(dtypes) - set(DTYPES)):
         raise BadInput(f"unknown dtype {unknown[0]!r}; choose from {', '.join(DTYPES)}")
 

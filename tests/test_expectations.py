@@ -99,7 +99,7 @@ def test_large_columns_do_not_hide_an_error_in_a_small_one(check, dtype, gain):
     passed, [answer] = model.result, model.answer
     assert (passed.outcome, passed.expectation) == ("passed", "budget")
     assert passed.visible_error <= passed.visible_channel_error < gain - 1
-    assert "compared within a budget" in model.objection(with_column(answer, 1, np.zeros_like))
+    assert f"times what {dtype} rounding explains" in model.objection(with_column(answer, 1, np.zeros_like))
     for column in range(6):
         assert model.objection(with_column(answer, column, lambda each: each * gain))
 

@@ -82,7 +82,10 @@ def test_the_search_keeps_to_one_failure_and_needs_no_reference_for_a_crash(expo
 
 def test_unsupported_ops_are_listed_before_any_reference_and_inside_loops_too(check, no_references):
     status, output = check("odd_loop")
-    assert status == 1 and "digamma: there is no converter; lgamma: there is no converter. Pass --in-parts" in output
+    assert (
+        status == 1
+        and "digamma: there is no converter; while: lgamma: there is no converter. Pass --in-parts" in output
+    )
 
 
 def test_parts_are_as_large_as_they_can_be_and_name_what_is_left_out(check):

@@ -81,10 +81,10 @@ def test_steps_are_found_and_noise_and_outliers_are_not():
     for _ in range(50):
         values = random.normal(0, 0.005, 365)
         values[[50, 364]] += 0.3
-        assert stats.steps(values, 0.03) == []
+        assert stats.moves(values, 0.03) == []
         values[100:] += 0.05
         values[300:310] -= 0.1
-        assert stats.steps(values, 0.03) == [100, 300, 310]
+        assert [move.first for move in stats.moves(values, 0.03)] == [100, 300, 310]
 
 
 ACCEPTED = (

@@ -18,7 +18,7 @@ from conformance.program import listing
 from conformance.reference import saved_model
 from conformance.results import files
 
-GRAPH = "graph-fp32-static-nchw-tanh-abs-s1n0"
+GRAPH = "graph-fp32-static-nchw-tanh-abs-s1n1"
 WRONG_ABS = """
 from conformance.convert.registry import converter
 
@@ -66,9 +66,20 @@ def test_a_night_with_new_graphs_does_not_miss_those_of_the_night_before(project
     assert len(cases[0] | cases[1]) == 4 and "Nothing is new" in published.output
 
 
-def test_a_draw_that_paddle_refuses_only_as_a_whole_is_made_again(project):
-    index_into_computed_slice = "graph-fp16-dyn_n-nchw-minimum-put_along_axis-s7007n2326"
-    assert project.pytest("--case", index_into_computed_slice, "-m", "convert").run.counts() == {"passed": 1}
+def drawn_with_one_refusal():
+    from unittest import mock
+
+    from conformance.cases.graphs.subjects import Draw, GeneratedGraph
+    from conformance.reference.in_paddle import drawing
+
+    graph = GeneratedGraph(Draw.parse(GRAPH), "")
+    with mock.patch.object(drawing, "_trace_whole", side_effect=[None, drawing.Misfit, None]):
+        return [repr(drawing.recipe((), graph)) for _ in range(2)]
+
+
+def test_a_draw_that_paddle_refuses_only_as_a_whole_is_made_again(workers):
+    plain, made_again = workers.store.call(drawn_with_one_refusal)
+    assert plain != made_again
 
 
 def test_a_failure_becomes_a_small_fixed_case_a_report_and_a_rule_for_it_alone(project):

@@ -35,7 +35,7 @@ def test_the_tutorial_works_and_shows_the_real_output(project):
 
 def test_the_page_of_commands_is_the_generated_one():
     written = subprocess.run(
-        [sys.executable, ROOT / "docs/write_commands.py"], capture_output=True, text=True, check=True
+        [sys.executable, ROOT / ".ci/write_commands.py"], capture_output=True, text=True, check=True
     )
     assert written.stdout == (ROOT / "docs/commands.md").read_text() and "|  |" not in written.stdout
 

@@ -184,9 +184,10 @@ class Mine(Builtin):
 """
 
 
-def test_a_target_from_a_file_gets_a_support_table_and_rules_that_excuse_just_its_failures(project):
+def test_a_target_from_a_file_gets_a_support_table_and_rules_that_excuse_just_its_failures(project, records):
     project.write("my_target.py", _TARGET)
-    selection = "--target=my_target.py", "-m", "convert", "--case=tanh-*-static-shape3x7-usual"
+    cases = {each.precision.name: name for name, each in records.subjects("tanh").items() if name.endswith("-usual")}
+    selection = "--target=my_target.py", "-m", "convert", *(f"--case={name}" for name in cases.values())
     outcome = project.pytest(*selection)
     assert outcome.status == 1 and "my_target.py" in outcome.of("convert", "tanh-fp16").replay
     table = project.conformance("ops", "--results=results.jsonl", "--format=csv").output

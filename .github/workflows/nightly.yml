@@ -23,7 +23,6 @@ concurrency:
 
 env:
   SHARDS: 2 # keep the `shard` matrix below in step
-  GRAPHS: ${{ vars.GRAPHS || '100' }}
   RUN_ID: nightly-${{ github.run_number }}
   HISTORY_BRANCH: conformance-history
 
@@ -31,58 +30,36 @@ jobs:
   bundle:
     runs-on: ubuntu-latest
     timeout-minutes: 180
-    permissions:
-      actions: read
-      contents: read
-    outputs:
-      previous: ${{ steps.previous.outputs.id }}
     steps:
       - uses: actions/checkout@v6
       - uses: actions/setup-python@v6
         with:
           python-version: "3.12"
       - run: pip install --editable .
-      - uses: actions/checkout@v6
-        continue-on-error: true # there is no history before the first run
-        with:
-          ref: ${{ env.HISTORY_BRANCH }}
-          path: history
       - name: Compute Paddle's references
         run: |
           for shard in $(seq "$SHARDS"); do
             # Status 1 is a reference that Paddle could not give. The shard will report it.
-            conformance bundle --tier nightly --shard "$shard/$SHARDS" -o "bundles/$shard.zip" \
-              --graphs "$GRAPHS" --graph-seed "$GITHUB_RUN_NUMBER" --steer-by history || [ $? = 1 ]
+            conformance bundle --tier nightly --shard "$shard/$SHARDS" -o "bundles/$shard.zip" || [ $? = 1 ]
           done
       - uses: actions/upload-artifact@v7
         with:
           name: bundles
           path: bundles
           overwrite: true
-          retention-days: 7
-      - name: Find the last run that kept plans and timings
-        id: previous
-        env:
-          GH_TOKEN: ${{ github.token }}
-        run: |
-          id=$(gh api "repos/$GITHUB_REPOSITORY/actions/artifacts?name=plans-1" --jq \
-            '[.artifacts[] | select(.expired | not) | .workflow_run
-              | select(.head_repository_id == .repository_id and .head_branch == env.GITHUB_REF_NAME)][0].id // ""')
-          echo "id=$id" >>"$GITHUB_OUTPUT"
+          retention-days: 1
 
   run:
     needs: bundle
     runs-on: [self-hosted, linux, gpu]
     timeout-minutes: 1200 # with no timing cache yet, full TensorRT builds one engine at a time on each GPU
-    permissions:
-      actions: read
-      contents: read
     strategy:
       fail-fast: false
       matrix:
         shard: [1, 2]
     env:
       SHARD: ${{ matrix.shard }}
+      PLANS: ${{ vars.PLANS }} # several GiB, so they stay on the runner
     steps:
       - uses: actions/checkout@v6
       - uses: actions/setup-python@v6
@@ -103,25 +80,19 @@ jobs:
         with:
           name: bundles
           path: bundles
-      - if: needs.bundle.outputs.previous != ''
-        uses: actions/download-artifact@v8
-        continue-on-error: true # the old_plan checks then say that they did not run
-        with:
-          name: plans-${{ matrix.shard }}
-          path: plans
-          run-id: ${{ needs.bundle.outputs.previous }}
-          github-token: ${{ github.token }}
       - name: Run the shard # status 1 is left to `publish`, which knows which failures are new
-        run: >
-          .venv/bin/conformance run --bundle "bundles/$SHARD.zip" --run-id "$RUN_ID" --require-gpu -n auto -q
-          --results "results/$SHARD.jsonl" --old-plans plans --keep-plans plans --timing-cache plans/timings
-          --retries 2 || [ $? = 1 ]
+        run: |
+          plans=${PLANS:-$HOME/conformance-plans}
+          .venv/bin/conformance run --bundle "bundles/$SHARD.zip" --run-id "$RUN_ID" --require-gpu -n auto -q \
+            --results "results/$SHARD.jsonl" --old-plans "$plans" --keep-plans "$plans" --timing-cache "$plans/timings" \
+            --retries 2 || [ $? = 1 ]
       - if: always()
         uses: actions/upload-artifact@v7
         with:
           name: results-${{ matrix.shard }}
           path: results/*.jsonl
           overwrite: true
+          retention-days: 1 # the history keeps them
       - if: always()
         uses: actions/upload-artifact@v7
         with:
@@ -129,13 +100,7 @@ jobs:
           path: results/*-files
           if-no-files-found: ignore
           overwrite: true
-      - if: always() # after a timeout too, so that the next run goes on with the timings so far
-        uses: actions/upload-artifact@v7
-        with:
-          name: plans-${{ matrix.shard }}
-          path: plans
-          overwrite: true
-          retention-days: 14
+          retention-days: 7
 
   publish:
     needs: run
@@ -180,6 +145,7 @@ jobs:
           name: report
           path: published
           overwrite: true
+          retention-days: 14
       - name: Keep the run in the history
         if: ${{ !cancelled() && (github.event_name == 'schedule' || github.ref_name == github.event.repository.default_branch) }}
         working-directory: history

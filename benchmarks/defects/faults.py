@@ -229,8 +229,8 @@ OTHERS = [
         "relu and dynamic",
         (
             RUNNER,
-            "set_input_shape(name, given.shape)",
-            'set_input_shape(name, vars(self).setdefault("first " + name, given.shape))',
+            "set_input_shape(name, shape)",
+            'set_input_shape(name, vars(self).setdefault("first " + name, shape))',
         ),
     ),
     subtle(

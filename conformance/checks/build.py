@@ -1,5 +1,7 @@
 """The `build` check: TensorRT builds the engine in the dtype asked for, and its plugins' kernels compile."""
 
+from collections import Counter
+
 from conformance.checks import judging
 from conformance.checks.base import Check
 from conformance.checks.result import Result
@@ -16,6 +18,11 @@ def build(run: CaseRun, result: Result) -> None:
     if built.engine_ops is not None:
         result.engine_ops = built.engine_ops
         result.fallback_ops = len(built.fallbacks)
+    if result.model and built.payloads:
+        places = Counter(payload.name for payload in built.payloads)
+        result.reason = "; ".join(
+            f"the plugin {name} takes {count} op{'s' * (count > 1)}" for name, count in places.items()
+        )
     judging.check_output_dtypes(run, built.output_dtypes)
     judging.check_precision(run, result)
     judging.note_eight_bits(run, result)

@@ -137,10 +137,15 @@ def why_no_converter(kind: str, route: str) -> str:
         return _REASONS[kind]
     if (kind, "plugin") in _CONVERTERS:
         return f"its converter at {_where((kind, 'plugin'))} is only for the plugin route, and this case is {route}"
-    users = {key[0]: key for key, (file, _) in _REGISTERED_AT.items() if not _is_ours(file)}
-    if close := difflib.get_close_matches(kind, users, 1, cutoff=0.75):
-        return f"there is no converter (the one at {_where(users[close[0]])} is registered as {close[0]!r})"
+    if key := misspelt(kind):
+        return f"there is no converter (the one at {_where(key)} is registered as {key[0]!r})"
     return "there is no converter"
+
+
+def misspelt(kind: str) -> tuple[str, str] | None:
+    """Return the op and the route of a user's converter whose name is nearly that of this op."""
+    users = {key[0]: key for key, (file, _) in _REGISTERED_AT.items() if not _is_ours(file) and key[0] != kind}
+    return next((users[name] for name in difflib.get_close_matches(kind, users, 1, cutoff=0.75)), None)
 
 
 def _check_route(route: str) -> None:

@@ -154,10 +154,6 @@ def logic(name: str, dtypes: Any) -> Any:
         variants += [ConstantOperands(fills=fills), ReusedValues(fills=fills)]
     else:
         variants += [ConstantOperands(), Variant("integers", values={"dtype": "int32"})]
-        every_bit = dict.fromkeys("xy", integers(-(2**31), 2**31))
-        variants.append(Variant("every_bit", values={"dtype": "int32"}, over=["form"], fills=every_bit))
-        every_bit = dict.fromkeys("xy", integers(-(2**63), 2**63 - 1))
-        variants.append(Variant("long_bits", values={"dtype": "int64"}, fills=every_bit))
     return binary(
         name,
         lambda x, y: getattr(paddle, name)(x, y),

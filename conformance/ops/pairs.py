@@ -6,8 +6,22 @@ import numpy as np
 
 from conformance.cases.record import Op
 from conformance.ops import FLOATS, INTEGERS, F, NhwcRegion, ReusedValues, Setup, integers, op, paddle, uniform
-from conformance.ops.families import DYNAMIC, binary, quarters, wide
+from conformance.ops.families import DYNAMIC, binary, quarters, refusable_tensor, wide
 from conformance.precision import Array, Shape
+
+
+@op(
+    "integer_bits",
+    axes={"kind": ["and", "or", "xor"], "other": [(5, 9), (9,), ()]},
+    dtypes=INTEGERS,
+    dynamic=["n"],
+    exact=True,
+    saved_as="bitwise_and",
+)
+def integer_bits(case: Setup) -> Any:
+    every = integers(np.iinfo(case.dtype).min, np.iinfo(case.dtype).max)
+    x, y = case.input("x", (case.extent("n", 2), 5, 9), every), case.input("y", case.other, every)
+    return getattr(paddle, f"bitwise_{case.kind}")(x, y)
 
 
 def shift(name: str) -> Op:
@@ -28,11 +42,22 @@ fmax = binary("fmax", lambda x, y: paddle.fmax(x, y), dtypes=FLOATS, exact=True)
 fmin = binary("fmin", lambda x, y: paddle.fmin(x, y), dtypes=FLOATS, exact=True)
 
 
+_TOLERANCES = refusable_tensor("rtol", "atol")
+
+
 def _some_odd(random: np.random.RandomState, shape: Shape) -> Array:
     return random.choice([-2, -1, 0, 0.25, 1, 1.5, 2, np.nan, np.inf], shape)
 
 
-@op("isclose", axes={"nan": [False, True]}, dtypes=FLOATS, dynamic=DYNAMIC, exact=True, steps=True)
+@op(
+    "isclose",
+    axes={"nan": [False, True]},
+    dtypes=FLOATS,
+    dynamic=DYNAMIC,
+    exact=True,
+    steps=True,
+    variants=[_TOLERANCES],
+)
 def isclose(case: Setup) -> Any:
     shape = case.dims((12, 15), least=6)
     return paddle.isclose(case.input("x", shape, _some_odd), case.input("y", shape, _some_odd), 0.43, 0.2, case.nan)
@@ -48,6 +73,7 @@ def agreement(name: str) -> Op:
 
     # Paddle declares the wrong dtype for the result of `equal_all`, so no later op can read it.
     traits: dict[str, Any] = {"constant": [lambda dynamic: bool(dynamic)], "without": [ReusedValues, NhwcRegion]}
+    traits["variants"] = [_TOLERANCES] if name == "allclose" else []
     return op(name, dtypes=FLOATS, dynamic=["n"], exact=True, steps=True, **traits)(record)
 
 

@@ -108,7 +108,11 @@ def max_pool_with_index(rank: int) -> Op:
 max_pool2d_with_index, max_pool3d_with_index = max_pool_with_index(2), max_pool_with_index(3)
 
 
-@moves("crop", {"extents": [(1, 2, 3), (-1, 2, -1)], "starts": [(0, 1, 2), (1, 0, 0)]})
+@moves(
+    "crop",
+    {"extents": [(1, 2, 3), (-1, 2, -1)], "starts": [(0, 1, 2), (1, 0, 0)]},
+    variants=[refusable_tensor("shape", "offsets")],
+)
 def crop(case: Setup) -> Any:
     return paddle.crop(moved(case, case.dims((2, 4, 5), least=5)), list(case.extents), list(case.starts))
 
@@ -118,7 +122,14 @@ def maxout(case: Setup) -> Any:
     return F.maxout(case.input("x", (case.extent("n", 2), 6, case.extent("d", 3), 12)), case.groups, case.axis)
 
 
-@op("unpool", axes={"kernel": [2, (2, 3)]}, dtypes=FLOATS, dynamic=["n"], exact=True)
+@op(
+    "unpool",
+    axes={"kernel": [2, (2, 3)]},
+    dtypes=FLOATS,
+    dynamic=["n"],
+    exact=True,
+    variants=[refusable_tensor("output_size")],
+)
 def unpool(case: Setup) -> Any:
     shape = (case.extent("n", 2), 3, 2, 3)
 

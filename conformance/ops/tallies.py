@@ -6,7 +6,7 @@ import numpy as np
 
 from conformance.cases.record import Op
 from conformance.ops import FLOATS, ConstantOperands, Fixed, Setup, Variant, integers, op, paddle, undefined
-from conformance.ops.families import DYNAMIC, NUMBERS, distinct, fits, quarters
+from conformance.ops.families import DYNAMIC, NUMBERS, distinct, fits, quarters, refusable_tensor
 from conformance.ops.selection import NO_STACKING
 from conformance.precision import Array, Shape
 
@@ -50,6 +50,7 @@ def histogram(case: Setup) -> Any:
     dtypes=["int32", "int64"],
     dynamic=["n"],
     exact=True,
+    variants=[refusable_tensor("minlength", least=12)],
     without=[*NO_STACKING, ConstantOperands],
 )
 def bincount(case: Setup) -> Any:

@@ -23,8 +23,12 @@ class Builtin(OnnxTarget):
         return [*own, "plugin"] if op.routes or catalog.is_builtin(op) else ["plugin"]
 
     def mapping_of(self, op: Op) -> compiled.PluginMapping | None:
-        """Return how a plugin folder maps the record's op to a compiled plugin, if one does."""
-        return compiled.mapping_of(self.folders, op.name, op.saved_as)
+        """Return how a plugin folder maps the record's op to a compiled plugin, if one does.
+
+        Of several records of one op, a mapping is for the one whose name it gives, since it claims that one's axes.
+        """
+        is_named = op.saved_as in catalog.load(self.folders).ops
+        return compiled.mapping_of(self.folders, op.name, None if is_named else op.saved_as)
 
     def accumulator(self, precision: Precision, route: str | None) -> Precision:
         """Require fp32 sums of a plugin."""
@@ -46,6 +50,9 @@ class Builtin(OnnxTarget):
         has_plugin = any(node.domain == PLUGIN_DOMAIN for node in converted.graph.node)
         if source.route == "plugin" and compiled.mappings(self.folders) and not (is_model or has_plugin):
             raise Unsupported("Paddle saves this case without the op that is mapped to the plugin")
+        if source.route == "plugin" and not (is_model or has_plugin):
+            for node in (node for node in program.nodes if registry.misspelt(node.kind)):
+                raise Unsupported(f"{node.kind}: {registry.why_no_converter(node.kind, 'plugin')}")
         return converted.SerializeToString()
 
     def caveats(self, converted: bytes) -> list[str]:

@@ -56,11 +56,9 @@ def _session(model: onnx.ModelProto) -> Callable[[Feeds], dict[str, Array]]:
             arrays = session.run(names, {name: wide(feeds[name]) for name in input_names})
         except (_ERRORS.Fail, _ERRORS.InvalidArgument, _ERRORS.RuntimeException) as error:
             shapes = ", ".join(f"{name}={'x'.join(map(str, feeds[name].shape))}" for name in input_names)
-            found = re.search(
-                r"running (\w+) node\. Name:'(.*?)' Status Message: (?:.*(?:\) |was false\. ))?(.*)", str(error)
-            )
-            what = f"the node {found[2]} ({found[1]}) cannot run at {shapes}: {found[3]}" if found else None
-            raise Finding("error", what or f"ONNX Runtime cannot run the graph at {shapes}: {error}") from None
+            found = re.search(r"running (\w+) node\. Name:'(.*?)'", str(error))
+            what = f"the node {found[2]} ({found[1]})" if found else "the graph"
+            raise Finding("error", f"{what} cannot run at {shapes}\n{str(error).strip()}") from None
         return dict(zip(names, arrays, strict=True))
 
     return run

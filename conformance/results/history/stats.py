@@ -1,6 +1,8 @@
 """The statistics behind the gates, as pure functions. docs/drift.md states the method."""
 
+import itertools
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -51,8 +53,21 @@ def holm(p_values: Sequence[float], alpha: float) -> list[bool]:
     return significant
 
 
-def steps(values: Array, least: float) -> list[int]:
-    """Return the indices at which a series moves by `least` or more, and stays at the new level for two points."""
+_ABRUPT = 0.75
+"""A step makes at least this share of the least move in a single run."""
+
+
+class Move(NamedTuple):
+    first: int
+    """The index of the first value that has left the old level."""
+    last: int
+    """That of the first value at the new level."""
+    before: float
+    after: float
+
+
+def moves(values: Array, least: float) -> list[Move]:
+    """Return where a series moves by `least` or more, at once or by creeping, and then stays for two points."""
     if len(values) < 4 or np.ptp(values) < least:
         return []
     # With normal noise, the median distance between neighbouring points is 0.954 standard deviations.
@@ -62,7 +77,33 @@ def steps(values: Array, least: float) -> list[int]:
     smoothed = np.median([padded[:-2], padded[1:-1], padded[2:]], axis=0)
     cuts = _change_points(smoothed, min_score=max(6 * noise, least / 2))
     levels = [np.median(segment) for segment in np.split(smoothed, cuts)]
-    return [cut for index, cut in enumerate(cuts) if abs(levels[index + 1] - levels[index]) >= least]
+    ends, found = [0, *cuts, len(values)], []
+
+    def creep(number: int) -> float:
+        """Return the direction of a cut that lies in a creep, or 0 for a step."""
+        change, jump = levels[number + 1] - levels[number], smoothed[cuts[number]] - smoothed[cuts[number] - 1]
+        return 0.0 if abs(change) >= least and abs(jump) >= least * _ABRUPT else float(np.sign(change))
+
+    for direction, group in itertools.groupby(range(len(cuts)), creep):
+        numbers = list(group)
+        if direction:
+            found.append(_creep(smoothed, ends[numbers[0]], ends[numbers[-1] + 2], least))
+        else:
+            around = (
+                (cuts[each], smoothed[max(cuts[each] - 3, 0) : cuts[each]], smoothed[cuts[each] :][:3])
+                for each in numbers
+            )
+            found += [Move(cut, cut, float(np.median(old)), float(np.median(new))) for cut, old, new in around]
+    return [move for move in found if move.first == move.last or abs(move.after - move.before) >= least]
+
+
+def _creep(values: Array, start: int, end: int, least: float) -> Move:
+    stretch = values[start:end]
+    before, after = float(np.median(stretch[:3])), float(np.median(stretch[-3:]))
+    progress, near = (stretch - before) * np.sign(after - before), least / 6
+    last = max(int(np.argmax(progress >= abs(after - before) - near)), 2)
+    first = int(np.flatnonzero(progress[: last - 1] <= near).max(initial=0)) + 1
+    return Move(start + first, start + last, before, after)
 
 
 def _change_points(values: Array, min_score: float) -> list[int]:

@@ -1,8 +1,6 @@
 """Collects the earlier results of each of a run's checks into arrays, and finds the step changes in them."""
 
-import itertools
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,7 +12,6 @@ from conformance.results.history.store import History
 from conformance.results.runs import Run
 
 _OUTCOME_CODES = {outcome: code for code, outcome in enumerate(OUTCOMES, 1)}
-_NEAR_AN_END = 0.05
 _MIN_RATIOS = {"latency": gates.LATENCY_RATIO, "build": gates.SIZE_RATIO}
 
 
@@ -63,7 +60,7 @@ class Timeline:
             is_usable = np.isfinite(self.values[row]) & (self.outcomes[row] == _OUTCOME_CODES["passed"])
             columns = np.flatnonzero(is_usable)
             values = self.values[row, columns].astype(np.float64)
-            for first, last, before, after in _moves(values, _step_indices(check, values)):
+            for first, last, before, after in _moves(check, values):
                 if check not in _MIN_RATIOS and budgets[columns[first - 1]] != budgets[columns[last]]:
                     continue  # the budget changed, and not the error
                 versions = gates.version_changes(self.runs[columns[first - 1]], self.runs[columns[last]], key[1])
@@ -72,35 +69,12 @@ class Timeline:
         return steps
 
 
-def _moves(values: Array, cuts: list[int]) -> Iterator[tuple[int, int, float, float]]:
-    """Yield the first and last index of each move, and the levels before and after it.
-
-    A cut at which the series makes less than half of its move lies in a creep. All the cuts of a creep are one move.
-    """
-    ends, levels = [0, *cuts, len(values)], [np.median(part) for part in np.split(values, cuts)]
-
-    def direction(number: int) -> float:
-        move, cut = levels[number + 1] - levels[number], cuts[number]
-        return float(np.sign(move)) if (values[cut] - values[cut - 1]) / move < 0.5 else 0.0
-
-    for sign, group in itertools.groupby(range(len(cuts)), direction):
-        for numbers in [list(group)] if sign else ([number] for number in group):
-            first, last = cuts[numbers[0]], cuts[numbers[-1]]
-            before, after = values[max(first - 3, 0) : first], values[last : last + 3]
-            if sign:
-                start, end = ends[numbers[0]], ends[numbers[-1] + 2]
-                before, after = values[start:first][:3], values[last:end][-3:]
-                progress = (values[start:end] - np.median(before)) / (np.median(after) - np.median(before))
-                first = start + 1 + int(np.flatnonzero(progress[: first - start] <= _NEAR_AN_END).max(initial=0))
-                last += int(np.argmax(progress[last - start :] >= 1 - _NEAR_AN_END))
-            yield first, last, float(np.median(before)), float(np.median(after))
-
-
-def _step_indices(check: str, values: Array) -> list[int]:
-    """Find the steps that are as large as the check's gate: a ratio for latency and plan size, else a difference."""
-    if check in _MIN_RATIOS:
-        return stats.steps(np.log(np.maximum(values, 1e-9)), np.log(_MIN_RATIOS[check]))
-    return stats.steps(values, gates.ACCURACY_STEP)
+def _moves(check: str, values: Array) -> list[stats.Move]:
+    """Find the moves that are as large as the check's gate: a ratio for latency and plan size, else a difference."""
+    if check not in _MIN_RATIOS:
+        return stats.moves(values, gates.ACCURACY_STEP)
+    found = stats.moves(np.log(np.maximum(values, 1e-9)), np.log(_MIN_RATIOS[check]))
+    return [move._replace(before=math.exp(move.before), after=math.exp(move.after)) for move in found]
 
 
 def timeline(history: History, run: Run) -> Timeline:

@@ -1,4 +1,4 @@
-"""Prints commands.md from the options themselves: `python docs/write_commands.py > docs/commands.md`."""
+"""Prints commands.md from the options themselves: `python .ci/write_commands.py > docs/commands.md`."""
 
 import argparse
 from collections.abc import Iterator
@@ -32,5 +32,5 @@ def commands(parser: argparse.ArgumentParser) -> Iterator[str]:
 
 print("# Commands\n")
 print("The exit status is 0 for `passed` or `partial`, 1 for any other verdict, and 2 for bad usage or input.")
-print("`write_commands.py` generates this page.\n")
+print("`.ci/write_commands.py` generates this page.\n")
 print("\n".join(commands(cli.make_parser())).strip())
