@@ -186,7 +186,8 @@ class Mine(Builtin):
 
 def test_a_target_from_a_file_gets_a_support_table_and_rules_that_excuse_just_its_failures(project, records):
     project.write("my_target.py", _TARGET)
-    cases = {each.precision.name: name for name, each in records.subjects("tanh").items() if name.endswith("-usual")}
+    tensors = {name: each for name, each in records.subjects("tanh").items() if "shape_" not in name}
+    cases = {each.precision.name: name for name, each in tensors.items() if name.endswith("-usual")}
     selection = "--target=my_target.py", "-m", "convert", *(f"--case={name}" for name in cases.values())
     outcome = project.pytest(*selection)
     assert outcome.status == 1 and "my_target.py" in outcome.of("convert", "tanh-fp16").replay

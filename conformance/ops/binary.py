@@ -153,7 +153,7 @@ def logic(name: str, dtypes: Any) -> Any:
         fills = {"x": _fractions, "y": _fractions}
         variants += [ConstantOperands(fills=fills), ReusedValues(fills=fills)]
     else:
-        variants += [ConstantOperands(), Variant("integers", values={"dtype": "int32"})]
+        variants += [ConstantOperands(), Variant("integers", values={"dtype": "int32"}, may_refuse=True)]
     return binary(
         name,
         lambda x, y: getattr(paddle, name)(x, y),

@@ -82,7 +82,7 @@ _ACROSS_ROWS += ["largest", "multiplied", "left", "outer", "padded"]
     variants=[
         Variant("none", fills={"x": _zeros}, constant=True),
         Variant("then", call=_rows_of_mask, over={"then": _ROW_BY_ROW, "dynamic": ["", "n"]}),
-        Variant("then", call=_rows_of_mask, over={"then": _ACROSS_ROWS}),
+        Variant("then", call=_rows_of_mask, over={"then": _ACROSS_ROWS}, may_refuse=True),
         LongAxis(at=lambda n: {"shape": (n,)}, lengths=[PAST_UINT16], values={"dtype": "bool"}),
     ],
     without=NO_STACKING,
@@ -90,6 +90,19 @@ _ACROSS_ROWS += ["largest", "multiplied", "left", "outer", "padded"]
 def nonzero(case: Setup) -> Any:
     fill = None if case.dtype == "bool" else integers(-1, 2)
     return paddle.nonzero(case.input("x", case.dims(case.shape), fill))
+
+
+@op(
+    "across_rows",
+    axes={"then": _ACROSS_ROWS},
+    dtypes=["fp32", "fp16"],
+    dynamic=["n"],
+    require=[lambda then, dynamic: then != "last" or not dynamic],  # the smallest input may have no last row
+    deep=True,
+)
+def across_rows(case: Setup) -> Any:
+    """Ops across rows whose number depends on the data. Unlike the same variant of `nonzero`, these are built."""
+    return _rows_of_mask(case)
 
 
 @op(

@@ -87,7 +87,8 @@ class MatrixSelection(Selection):
     def _check_mappings(self) -> None:
         """Refuse a mapping that no case could use, since the run would pass without ever calling its plugin."""
         for mapping in compiled.mappings(self.folders):
-            records = [op for op in self.catalog.ops.values() if mapping.op in (op.name, op.saved_as)]
+            ops = self.catalog.ops
+            records = [ops[mapping.op]] if mapping.op in ops else [o for o in ops.values() if o.saved_as == mapping.op]
             if not records:
                 close = difflib.get_close_matches(mapping.op, self.catalog.ops, 1)
                 hint = f"did you mean {close[0]}?" if close else "write one in the folder's op.py"
