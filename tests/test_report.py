@@ -204,13 +204,22 @@ def test_runs_that_select_other_cases_show_no_drift_in_accuracy(opened):
 
 @pytest.fixture
 def report_of(page, tmp_path):
-    """Publish the runs, and open the page of the last."""
+    """Publish the runs in turn, and open the page of the last."""
 
     def publish(*runs):
-        new = tmp_path / runs[-1].id
         for made in runs:
-            save(new if made is runs[-1] else tmp_path / "history", made)
-        main(["publish", str(new), "--history", str(tmp_path / "history"), "-o", str(tmp_path)])
+            save(tmp_path / made.id, made)
+            main(
+                [
+                    "publish",
+                    str(tmp_path / made.id),
+                    "--history",
+                    str(tmp_path / "history"),
+                    "-o",
+                    str(tmp_path),
+                    "--first-run",
+                ]
+            )
         page.goto((tmp_path / "report.html").as_uri())
         page.wait_for_selector("body[data-ready]")
         return page
@@ -274,8 +283,7 @@ def test_a_creep_is_one_move_a_flaky_check_keeps_its_first_night_and_a_cut_histo
         made.results[odd.key] = odd
         return made
 
-    report_of(*map(night, range(37)))
-    page = report_of(night(37))
+    page = report_of(*map(night, range(38)))
     expect(page.locator("[id^=step] li")).to_have_text([re.compile(r"×1.09 in small steps")])
     expect(page.locator("summary", has_text="flaky check")).to_contain_text("first seen to fail in night2")
     assert "night22" not in page.locator("summary", has_text="flaky check").text_content()
