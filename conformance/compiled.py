@@ -7,13 +7,14 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from conformance.cases.record import Op
 from conformance.errors import BadInput
 from conformance.precision import DTYPES
 from conformance.system.folders import Folder
 
 __all__ = ["PluginMapping", "maps"]
 
-Describe = Callable[[Any, Any], tuple[Sequence[Any], Mapping[str, Any]]]
+Describe = Callable[[Any, Any], tuple[Any, ...]]
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ class PluginMapping:
 
 
 def maps(
-    op: str,
+    op: str | Op,
     plugin: str,
     *,
     version: str = "1",
@@ -60,18 +61,21 @@ def maps(
     """Return a decorator for a function that says how the Paddle op `op` becomes a node of a compiled plugin.
 
     The function takes the graph and the op's node, as a converter does. It returns the plugin's inputs and its fields.
-    `op` is the name of a record, or of an op in a saved program.
+    It may also return a dict from values of the node to their shapes at the plugin, where those differ from Paddle's.
+    `op` is a record or its name, or the name of an op in a saved program. The record may be a pattern of several ops.
     `dtypes` are those that the plugin supports.
     `claims` takes axis values, by the names of its parameters, and returns whether the plugin supports the case.
     `outputs` is the number of the op's results that the plugin gives. The later ones may serve only training.
+    The plugin of a pattern gives all.
     """
-    if not isinstance(op, str):
-        raise BadInput("`maps` takes the name of one op. To replace several, join them in a pass with `rewrite` first")
+    name = op.name if isinstance(op, Op) else op
+    if not isinstance(name, str):
+        raise BadInput("`maps` takes one name or record. For several ops, write a record with `pattern=True` in op.py")
     if unknown := sorted(set(dtypes) - set(DTYPES)):
         raise BadInput(f"unknown dtype {unknown[0]!r}; choose from {', '.join(DTYPES)}")
 
     def make_mapping(describe: Describe) -> PluginMapping:
-        return PluginMapping(op, plugin, str(version), namespace, tuple(dtypes), claims, outputs, describe)
+        return PluginMapping(name, plugin, str(version), namespace, tuple(dtypes), claims, outputs, describe)
 
     return make_mapping
 

@@ -325,3 +325,41 @@ def test_the_documented_example(tmp_path, monkeypatch):
             tmp_path, "check", "model", "--plugins=plain", "--custom-ops", ops, "--checks=convert"
         )
         assert status == expected and ("the first op at fault is gate" in output) == bool(expected)
+
+
+PATTERN = """
+from conformance.ops import Setup, op
+
+@op("mix", axes={"share": [0.25, -1.5], "shape": [(2, 3, 4), (5, 6, 7)]}, dtypes=["fp32"], dynamic=["n"], pattern=True)
+def mix(case: Setup):
+    x, y = (case.input(name, case.dims(case.shape)) for name in "xy")
+    return x + (y - x) * case.share
+"""
+ITS_MAPPING = """
+from conformance.compiled import maps
+from .op import mix
+
+@maps(mix, "Lerp3")
+def lerp(graph, node):
+    [share] = [part.inputs[1].constant.item() for part in node.parts if part.kind == "scale"]
+    flat = {value: (value.shape[0], value.shape[1] * value.shape[2]) for value in (*node.inputs, *node.outputs)}
+    return node.inputs, {"share": share, "fault": "none"}, flat
+"""
+
+
+def test_a_pattern_is_mapped_to_a_plugin_that_takes_other_shapes(library, project):
+    import paddle
+
+    project.write("mix/op.py", PATTERN)
+    project.write("mix/compiled.py", ITS_MAPPING)
+    options = "--plugins=mix", f"--plugin-library={library}"
+    outcome = project.pytest(*options, "--case=mix-fp32-dyn_n-share0.25-*", "-m", "build")
+    assert outcome.status == 0 and {each.outcome for each in outcome.run.results.values()} == {"passed"}
+    specs = [paddle.static.InputSpec([None, 2, 9], name=name) for name in "xy"]
+
+    def function(x, y):
+        return ((y.tanh() - x) * 0.7 + x).exp()
+
+    paddle.jit.save(paddle.jit.to_static(function, specs, full_graph=True), str(project.path / "model/model"))
+    outcome = project.conformance("check", "model", *options, "--checks=convert,build", "--results=results.jsonl")
+    assert outcome.of("convert").outcome == "passed" and outcome.of("build").reason == "the plugin Lerp3 is in 1 place"

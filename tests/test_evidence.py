@@ -9,6 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from conformance.cases.case import Case
+from conformance.cases.models import Model
 from conformance.checks.registry import perform
 from conformance.errors import Finding
 from conformance.runtime.machine import Machine
@@ -177,6 +178,28 @@ def test_latency_fails_if_the_worker_lost_its_engines(workers, records):
     )
     result = perform(CaseRun(scripted, Builtin(), Case(records.subject("fc-fp32-shared_weight"))), "latency")
     assert (result.outcome, result.symptom) == ("failed", "abort")
+
+
+def test_a_model_with_a_plugin_is_also_timed_without_it(workers, records):
+    routes = []
+
+    def call(function, *arguments):
+        if function.__name__ == "convert":
+            routes.append(arguments[0].route)
+        built = Built(b"plan", 4, (), payloads=[object()] if routes[-1] else [])
+        return {"build": built, "read_timers": [30.0 if routes[-1] else 40.0] * 5}.get(function.__name__, b"graph")
+
+    worker = SimpleNamespace(call=call)
+    scripted = SimpleNamespace(
+        builder=lambda _: worker,
+        loader=lambda _: worker,
+        gpu=lambda alone=False: contextlib.nullcontext(),
+        machine=Machine(),
+        store=workers.store,
+    )
+    reference = workers.store.get(records.subject("fc-fp32-shared_weight"))
+    run = CaseRun(scripted, Builtin(), Case(Model("m", "fp32", reference.saved), "plugin"), reference)
+    assert perform(run, "latency").reason == "without plugins it takes 40.0 µs, so this engine takes 0.75 times as long"
 
 
 def test_adding_a_check_takes_one_file_and_one_line(checkout):

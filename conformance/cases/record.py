@@ -102,6 +102,7 @@ class Op:
     wrong_in_float64: bool = False
     cancels: bool = False
     forms: Forms = field(default_factory=dict)
+    pattern: bool = False
     added: Mapping[str, str] = field(default_factory=dict)
     """The axes that the record gained after it was first locked, each with the label of its first value at that time.
 
@@ -163,7 +164,7 @@ class Op:
     @cached_property
     def all_variants(self) -> list[Variant]:
         """Return the record's own variants, and the usual ones of each kind that it neither states nor declines."""
-        if self.deep or self.only_fixed:
+        if (self.deep and not self.pattern) or self.only_fixed:
             return list(self.variants)
         usual: list[Variant] = [ConstantOperands(), ReusedValues(), NhwcRegion()]
         usual += [Excluded(broken_rule=rule) for rule in self.require if not is_undefined(rule)]
@@ -246,6 +247,7 @@ def op(
     wrong_in_float64: bool = False,
     cancels: bool = False,
     forms: Forms | None = None,
+    pattern: bool = False,
 ) -> Callable[[Callable[[Setup], Any]], Op]:
     """Return a decorator that makes a record from a function which declares a case's tensors and calls Paddle on them.
 
@@ -256,6 +258,7 @@ def op(
     `error` names the way in which an engine may err in the op. `exact=True` is short for `error="exact"`: no rounding.
     `jumps` says that the op has a discontinuity, where a rounding error can change a decision.
     `deep` says that the record has many ops in a row, each of which may round.
+    `pattern` says that a plugin may take the place of those ops, wherever a model has them. It implies `deep`.
     `variants` lists further ways to run the op, and `without` the kinds of usual variant that it cannot run in.
     `matters` lists functions like those of `require`. Each returns False if one of the values hides another, as a
     global pool hides its strides. Such a case does not count toward the triples of the `pr` tier.
@@ -274,10 +277,20 @@ def op(
     all_axes = {"dtype": dtypes, "dynamic": ("", *dynamic), **(axes or {})}
 
     def make_record(call: Callable[[Setup], Any]) -> Op:
-        settings = (require, fixed, invalid, routes, "exact" if exact else error, jumps, deep, marks, only_fixed)
+        settings = (
+            require,
+            fixed,
+            invalid,
+            routes,
+            "exact" if exact else error,
+            jumps,
+            deep or pattern,
+            marks,
+            only_fixed,
+        )
         cases = (variants, without, matters, constant, second_fill)
         in_models = (saved_as, steps, picks, wrong_in_float64, cancels)
-        return Op(name, call, all_axes, *settings, *cases, *in_models, forms=forms or {})
+        return Op(name, call, all_axes, *settings, *cases, *in_models, forms=forms or {}, pattern=pattern)
 
     return make_record
 

@@ -21,7 +21,7 @@ def build(run: CaseRun, result: Result) -> None:
     if result.model and built.payloads:
         places = Counter(payload.name for payload in built.payloads)
         result.reason = "; ".join(
-            f"the plugin {name} takes {count} op{'s' * (count > 1)}" for name, count in places.items()
+            f"the plugin {name} is in {count} place{'s' * (count > 1)}" for name, count in places.items()
         )
     judging.check_output_dtypes(run, built.output_dtypes)
     judging.check_precision(run, result)

@@ -33,20 +33,27 @@ _kernels: dict[int, bytes] = {}
 def latency(run: CaseRun, result: Result) -> None:
     _measure(run, result)
     subject = run.case.subject.saved
+    costs = []
     if subject and (names := keeping.kept_names(subject.program)):
-        result.kept_fp32, result.reason = names, _cost_of_fp32(run, result)
+        reference = dataclasses.replace(run.reference, program=keeping.unmarked(run.reference.program))
+        plain = CaseRun(run.workers, run.target, run.case, reference)
+        result.kept_fp32 = names
+        costs.append(_beside(result, plain, "with nothing kept in fp32"))
+    if isinstance(run.case.subject, Model) and run.case.route == "plugin" and run.built.payloads:
+        lowered = CaseRun(run.workers, run.target, dataclasses.replace(run.case, route=None), run.reference)
+        costs.append(_beside(result, lowered, "without plugins"))
+    result.reason = "; ".join(costs) or result.reason
 
 
-def _cost_of_fp32(run: CaseRun, result: Result) -> str:
-    """Time the model with nothing kept in fp32 too, and return a sentence that compares the two."""
-    reference = dataclasses.replace(run.reference, program=keeping.unmarked(run.reference.program))
-    plain = dataclasses.replace(result)
+def _beside(result: Result, other: CaseRun, how: str) -> str:
+    """Time another form of the model too, and return a sentence that compares the two."""
+    timed = dataclasses.replace(result)
     try:
-        _measure(CaseRun(run.workers, run.target, run.case, reference), plain)
+        _measure(other, timed)
     except CheckError as error:
-        return f"with nothing kept in fp32 it cannot be timed: {str(error).splitlines()[0]}"
-    kept, half = (statistics.median(each.latency_us or ()) for each in (result, plain))
-    return f"keeping those ops in fp32 costs {kept / half - 1:+.1%}: {kept:.1f} µs against {half:.1f} µs"
+        return f"{how} it cannot be timed: {str(error).splitlines()[0]}"
+    this, that = (statistics.median(each.latency_us or ()) for each in (result, timed))
+    return f"{how} it takes {that:,.1f} µs, so this engine takes {this / that:.2f} times as long"
 
 
 def _measure(run: CaseRun, result: Result) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 
 from conformance.convert import complex_numbers, counting, kinds, layout, padded_ops, padding, registry
 from conformance.convert.branches import join_branches
+from conformance.convert.fusing import Fused
 from conformance.convert.graph import Graph
 from conformance.convert.registry import Converter, converters
 from conformance.convert.sizes import Axis, Size
@@ -57,6 +58,16 @@ def results_of(graph: Graph, block: Program, arguments: Sequence[Value] = ()) ->
     finally:
         graph.refusals = earlier
     return block.outputs
+
+
+def lowered_form(node: Node, given: Sequence[Value | None]) -> Converter | None:
+    """Return what converts a plugin's node to plain ONNX, if it needs nothing but constants and the `given` values."""
+    operands = node.body.captured() if isinstance(node, Fused) else node.operands
+    if not all(value.constant is not None or value in given for value in operands):
+        return None
+    if isinstance(node, Fused):
+        return lambda graph, _: list(map(graph.term, results_of(graph, node.body)))
+    return converters().get(node.kind)
 
 
 def bind(graph: Graph, value: Value, source: Value) -> Term:

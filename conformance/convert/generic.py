@@ -4,8 +4,9 @@ import json
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from conformance.convert.blocks import lowered_form
 from conformance.convert.graph import Graph, fixed
-from conformance.convert.registry import converter, converters
+from conformance.convert.registry import converter
 from conformance.convert.term import Term
 from conformance.errors import Unsupported
 from conformance.precision import is_float
@@ -30,8 +31,9 @@ def through_generic(
 
     @converter(kind, route="plugin")
     def convert(graph: Graph, node: Node) -> Term | Sequence[Term]:
-        if graph.without_python and kind in converters():
-            return converters()[kind](graph, node)
+        plainly = lowered_form(node, node.operands)
+        if graph.without_python and plainly:
+            return plainly(graph, node)
         tensors = [value for position, value in enumerate(node.inputs) if value and position not in constant_inputs]
         if not all(is_float(value.dtype) for value in (tensors[0], *node.outputs)):
             raise Unsupported("the generic plugin needs a floating-point first input and floating-point outputs")
@@ -49,6 +51,7 @@ def through_generic(
 
         def lowered(body: Graph, *arguments: Term) -> Term | Sequence[Term]:
             body.terms.update(zip(tensors, arguments, strict=True))
-            return converters()[kind](body, node)
+            assert plainly
+            return plainly(body, node)
 
-        return graph.plugin("PaddleGeneric", tensors, node.outputs, fields, lowered if kind in converters() else None)
+        return graph.plugin("PaddleGeneric", tensors, node.outputs, fields, lowered if plainly else None)

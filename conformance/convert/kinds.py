@@ -27,6 +27,11 @@ BROADCASTING = {
 }
 """Elementwise ops whose inputs are broadcast against each other, so all of them must be switched."""
 
+COMMUTATIVE = {
+    *("add", "equal", "fmax", "fmin", "maximum", "minimum", "multiply", "not_equal"),
+    *("bitwise_and", "bitwise_or", "bitwise_xor", "logical_and", "logical_or", "logical_xor"),
+}
+
 AXES_AT: dict[str, int | str] = {
     **{"concat": 1, "split": 2, "split_with_num": 1, "max": 1, "mean": 1, "min": 1, "sum": 1},
     **{"log_softmax": "axis", "softmax": "axis", "slice": "axes"},

@@ -1,5 +1,6 @@
 """Converts an op to a node of a compiled plugin, as a folder's `compiled.py` says."""
 
+import dataclasses
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
@@ -11,11 +12,13 @@ from conformance import compiled
 from conformance.cases import catalog
 from conformance.compiled import PluginMapping
 from conformance.convert import registry
+from conformance.convert.blocks import lowered_form
+from conformance.convert.fusing import Fused
 from conformance.convert.graph import Graph, listed
 from conformance.convert.term import Term
 from conformance.errors import Crash, Unsupported
 from conformance.onnx_tools.tensors import to_tensor
-from conformance.precision import is_float
+from conformance.precision import Shape, is_float
 from conformance.program.model import Node, Value
 from conformance.system.folders import Folder
 
@@ -25,35 +28,67 @@ def register(folders: tuple[Folder, ...]) -> None:
     """Make each mapping the converter of its op on the plugin route."""
     for mapping in compiled.mappings(folders):
         record = catalog.load(folders).ops.get(mapping.op)
-        kind = (record and record.saved_as) or mapping.op
+        kind = (record and not record.pattern and record.saved_as) or mapping.op
         code = mapping.describe.__code__
-        registry.replace_plugin_route(kind, _converter(mapping, kind), (Path(code.co_filename), code.co_firstlineno))
+        registry.replace_plugin_route(kind, _converter(mapping), (Path(code.co_filename), code.co_firstlineno))
 
 
-def _converter(mapping: PluginMapping, kind: str) -> registry.Converter:
+def _converter(mapping: PluginMapping) -> registry.Converter:
     def convert(graph: Graph, node: Node) -> list[Term]:
         if any(is_float(value.dtype) for value in node.operands) and graph.precision.name not in mapping.dtypes:
             raise Unsupported(f"{mapping.plugin} does not claim {graph.precision.name}")
-        described: Any = mapping.describe(graph, node)
-        if not (isinstance(described, tuple) and len(described) == 2 and isinstance(described[1], dict)):
-            problem = f"returned {described!r:.80}. It must return a list of inputs and a dict of fields"
-            raise Crash(f"{mapping.where}: {mapping.describe.__name__} {problem}", ["TypeError"])
-        inputs = [_operand(graph, each) for each in described[0] if each is not None]
-        fields = {name: _attribute(value) for name, value in described[1].items()}
+        given, fields, shapes = _described(mapping, graph, node)
+        # Later results of an op such as layer_norm serve only training, and no plugin gives them.
+        results = node.outputs if isinstance(node, Fused) else node.outputs[: mapping.outputs]
+        outputs = [dataclasses.replace(value, shape=shapes.get(value, value.shape)) for value in results]
+        values = [each if isinstance(each, Value) else None for each in given]
+        inputs = [
+            _shaped(graph.term(value), shapes[value]) if value and value in shapes else _operand(graph, each)
+            for each, value in zip(given, values, strict=True)
+        ]
+
+        def as_in_paddle(value: Value, term: Term) -> Term:
+            return _shaped(term, value.shape) if value in shapes else term
 
         def lowered(body: Graph, *arguments: Term) -> Term | Sequence[Term]:
-            body.terms.update(pair for pair in zip(inputs, arguments, strict=True) if isinstance(pair[0], Value))
-            return listed(registry.converters()[kind](body, node))[: len(outputs)]
+            body.terms.update(
+                {value: as_in_paddle(value, x) for value, x in zip(values, arguments, strict=True) if value}
+            )
+            assert plainly
+            terms = listed(plainly(body, node))
+            return [
+                _shaped(x, shapes[value]) if value in shapes else x for value, x in zip(results, terms, strict=False)
+            ]
 
-        # Later results of an op such as layer_norm serve only training, and no plugin gives them.
-        outputs = node.outputs[: mapping.outputs]
-        # In a model, our own converter stands in for the plugin on a CPU, so that the other ops can be checked.
-        has_operands = all(value.constant is not None or value in inputs for value in node.operands)
-        can_stand_in = graph.is_model and kind in registry.converters() and has_operands
-        stand_in = lowered if can_stand_in else None
-        return graph.plugin(mapping.plugin, inputs, outputs, fields, stand_in, mapping.version, mapping.namespace)
+        # In a model, our own converters stand in for the plugin on a CPU, so that the other ops can be checked.
+        plainly = lowered_form(node, values)
+        stand_in = lowered if graph.is_model and plainly else None
+        terms = graph.plugin(mapping.plugin, inputs, outputs, fields, stand_in, mapping.version, mapping.namespace)
+        return list(map(as_in_paddle, results, terms))
 
     return convert
+
+
+def _described(
+    mapping: PluginMapping, graph: Graph, node: Node
+) -> tuple[list[Any], dict[str, Any], dict[Value, Shape]]:
+    """Return the plugin's inputs, its fields, and the shapes that it has in place of Paddle's."""
+    described: Any = mapping.describe(graph, node)
+    has_dicts = isinstance(described, tuple) and all(isinstance(each, dict) for each in described[1:])
+    if not (has_dicts and len(described) in (2, 3)):
+        problem = f"returned {described!r:.80}. It must return a list of inputs and a dict of fields"
+        raise Crash(f"{mapping.where}: {mapping.describe.__name__} {problem}", ["TypeError"])
+    inputs, fields, shapes = described[0], described[1], described[2] if described[2:] else {}
+    return (
+        [each for each in inputs if each is not None],
+        {name: _attribute(value) for name, value in fields.items()},
+        {value: tuple(shape) for value, shape in shapes.items()},
+    )
+
+
+def _shaped(term: Term, shape: Shape) -> Term:
+    """A dynamic extent is that of the same axis before."""
+    return term.then("Reshape", [max(extent, 0) for extent in shape])
 
 
 def _operand(graph: Graph, given: Any) -> Any:

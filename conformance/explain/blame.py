@@ -12,13 +12,14 @@ from dataclasses import dataclass
 from conformance.cases.point import FedProgram
 from conformance.checks.registry import perform
 from conformance.checks.result import Result
+from conformance.convert import fusing
 from conformance.errors import Finding
 from conformance.explain.halving import culprits
 from conformance.explain.inner_values import at_values
-from conformance.program import pir
+from conformance.program import model, pir
 from conformance.program.flow import Flow, named
 from conformance.program.listing import name_of
-from conformance.program.model import BOOKKEEPING, Value
+from conformance.program.model import BOOKKEEPING, Node, Value
 from conformance.reference.store import PaddleStore
 from conformance.stages.case_run import CaseRun
 
@@ -99,7 +100,10 @@ class _Search:
         ends = range(low + len(smallest) // 2 + 1, high)
         high = ends.start + bisect.bisect(ends, False, key=lambda end: fails(range(low, end)))
         text = f"{_describe(flow, _maker(flow, cuts[high]))}, though only together with the ops before it"
-        return dataclasses.replace(failing.get(smallest) or found, text=text)
+        found = failing.get(smallest) or found
+        if pattern := _pattern_ending_at(flow.nodes[_maker(flow, cuts[high])], found.run):
+            text = f"the plugin for the pattern {pattern}, which ends at {name_of(flow, _maker(flow, cuts[high]))}"
+        return dataclasses.replace(found, text=text)
 
     def _part(self, subject: FedProgram, flow: Flow, outputs: Sequence[Value], after: int) -> Blame | None:
         """Check the ops after position `after` that compute `outputs`."""
@@ -139,6 +143,14 @@ class _Search:
         return dataclasses.replace(
             self._part(subject, flow, flow.tensors_from(at), at - 1) or failed, text=_describe(flow, at)
         )
+
+
+def _pattern_ending_at(last: Node, run: CaseRun) -> str | None:
+    source = run.source
+    program = model.read(source.program, source.weights)
+    fusing.fuse(program, source.patterns)
+    fused = [node for node in program.nodes if isinstance(node, fusing.Fused)]
+    return next((node.kind for node in fused if any(each.saved == last.saved for each in node.body.nodes)), None)
 
 
 def _kind(failure: Result) -> tuple[str | None, str]:

@@ -1,5 +1,7 @@
 """Describes a saved program in words: its ops by name, the pairs that they form, and a line for each."""
 
+from collections.abc import Sequence
+
 from conformance.program.flow import Flow
 from conformance.program.model import Node, Value
 
@@ -15,8 +17,11 @@ def computing_ops(flow: Flow) -> list[int]:
 
 def name_of(flow: Flow, at: int) -> str:
     """Return a name by which a user can find the op in their model, such as `multiply number 1 in Norm`."""
-    node = flow.nodes[at]
-    ordinal = sum(earlier.saved["#"] == node.saved["#"] for earlier in flow.nodes[: at + 1])
+    return name_among(flow.nodes, flow.nodes[at])
+
+
+def name_among(nodes: Sequence[Node], node: Node) -> str:
+    ordinal = sum(earlier.saved["#"] == node.saved["#"] for earlier in nodes[: nodes.index(node) + 1])
     return f"{node.kind} number {ordinal} in {layer}" if (layer := layer_of(node)) else f"{node.kind} number {ordinal}"
 
 

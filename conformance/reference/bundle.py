@@ -17,9 +17,11 @@ from conformance.cases.case import Subject
 from conformance.cases.data import Data, Facts
 from conformance.cases.models import Model
 from conformance.cases.point import Tensor
+from conformance.cases.record import Op
 from conformance.errors import BadInput, CheckError, Crash, FatalError, Finding, InvalidProgram, NotRun, Unsupported
 from conformance.inputs.dataset import DataSet
 from conformance.precision import PRECISIONS
+from conformance.program.pattern import Pattern
 from conformance.reference import dependencies
 from conformance.reference.data import Reference
 from conformance.reference.store import paddle_version
@@ -27,7 +29,7 @@ from conformance.system import archive, limits, outputs
 from conformance.system.outputs import kinds
 
 FORMAT = 3
-"""Version 2 added `Manifest.dependencies`. Version 3 added `models`, `spares`, `weights` and `inputs`."""
+"""Version 2 added `Manifest.dependencies`. Version 3 added `models`, `spares`, `weights`, `inputs` and `patterns`."""
 SAMPLE = 8192
 """An output with more elements than this is stored as a sample of this size."""
 
@@ -61,6 +63,7 @@ class Manifest:
     """For each case, the member that holds each of its large weights. A model's dtypes share them."""
     inputs: dict[str, str] = dataclasses.field(default_factory=dict)
     """For each case that has input files, the member that holds them. The rest of its `Data` is in `answers/CASE`."""
+    patterns: dict[str, Pattern] = dataclasses.field(default_factory=dict)
 
 
 Conversions = Mapping[tuple[str, str], bytes | CheckError]
@@ -189,6 +192,13 @@ class Bundle:
 
     def legacy(self, subject: Subject) -> None:
         """Return None: only a conversion needs the `.pdmodel`, and the bundle holds the conversions."""
+
+    def pattern(self, record: Op) -> Pattern:
+        if record.name not in self.manifest.patterns:
+            raise FatalError(f"{self.name} does not hold the pattern {record.name}: write it with the same --plugins")
+        if self.manifest.patterns[record.name].fingerprint != record.fingerprint:
+            raise FatalError(str(self._out_of_date(f"the pattern {record.name}")))
+        return self.manifest.patterns[record.name]
 
     def conversion(self, target: str, case: str) -> bytes | None:
         """Return the stored conversion, or None if the target has none here. If converting had failed, raise that."""

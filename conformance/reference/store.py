@@ -23,8 +23,10 @@ from conformance.cases.graphs.subjects import GeneratedGraph
 from conformance.cases.models import Model
 from conformance.cases.ops import OpSubject
 from conformance.cases.point import FedProgram
+from conformance.cases.record import Op
 from conformance.errors import BadInput, FatalError, Finding, NotRun
 from conformance.precision import Array, Precision, Shape
+from conformance.program.pattern import Pattern
 from conformance.reference import dependencies
 from conformance.reference.data import Reference
 from conformance.reference.in_paddle import calls, deep, drawing, observing
@@ -76,6 +78,8 @@ class Store(Protocol):
     def legacy(self, subject: Subject) -> bytes | None:
         """Return the case's program as Paddle 2.x saves it, if that is possible."""
 
+    def pattern(self, record: Op) -> Pattern: ...
+
     def conversion(self, target: str, case: str) -> bytes | None:
         """Return the stored conversion, or None. If converting had failed, raise that failure."""
 
@@ -97,6 +101,7 @@ class PaddleStore:
         self._worker = Worker(time_limit, {**_FLAGS, "FLAGS_enable_pir_api": "1"}, _USES)
         self._legacy_worker = Worker(time_limit, {**_FLAGS, "FLAGS_enable_pir_api": "0"}, _USES)
         self._graphs_drawn = 0
+        self._patterns: dict[str, Pattern] = {}
 
     def another(self) -> "PaddleStore":
         """Return a store like this one, with workers of its own."""
@@ -178,6 +183,14 @@ class PaddleStore:
             if self.paddle and isinstance(subject, OpSubject) and not subject.invalid:
                 return in_worker(calls.op_in_legacy_format, self._folders, subject.name, subject.portable())
         return None
+
+    def pattern(self, record: Op) -> Pattern:
+        if record.name not in self._patterns:
+            try:
+                self._patterns[record.name] = self.call(calls.pattern, self._folders, record.name)
+            except Finding as finding:
+                raise FatalError(f"the record of the pattern {record.name} cannot be traced: {finding.gist}") from None
+        return self._patterns[record.name]
 
     def conversion(self, target: str, case: str) -> None:
         """Return None: a conversion is the thing under test, so it is never cached."""

@@ -71,6 +71,9 @@ def write(
             if not (is_known or subject.is_excluded):
                 unexpected.append(f"{subject.id}: {finding}")
             return subject, finding, {}
+        own = [subject.op] if isinstance(subject, OpSubject) and subject.op.pattern else []
+        for record in (*own, *(each for target in selection.targets for each in target.patterns())):
+            manifest.patterns[record.name] = store.pattern(record)
         if files := store.dependencies(subject):
             manifest.dependencies.setdefault(subject.name, {}).update(files)
         runs = [

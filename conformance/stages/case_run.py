@@ -10,6 +10,7 @@ import numpy as np
 
 from conformance.cases.case import Case, Subject
 from conformance.cases.models import Model
+from conformance.cases.ops import OpSubject
 from conformance.cases.point import FedProgram, Point
 from conformance.errors import CheckError, Death, Finding, GpuLacksPrecision, NotRun
 from conformance.oracle.budget import DEEP_MARGIN, Arithmetic, default_accumulator
@@ -61,7 +62,7 @@ class CaseRun:
     @property
     def converted(self) -> bytes:
         def convert() -> bytes:
-            source = source_of(self.case, self.saved, with_samples=True)
+            source = self._source(with_samples=True)
             if bundled := self.workers.store.conversion(self.target.name, self.case.id):
                 return bundled
             if self.target.wants_legacy:
@@ -113,7 +114,14 @@ class CaseRun:
     @property
     def source(self) -> Source:
         """Return what the target is given. For a saved model that needs no reference, so a refusal comes at once."""
-        return source_of(self.case, self.saved, self.target.wants_samples)
+        return self._source(self.target.wants_samples)
+
+    def _source(self, with_samples: bool) -> Source:
+        subject = self.case.subject
+        records = self.target.patterns() if self.case.route == "plugin" else []
+        own = [record for record in records if not isinstance(subject, OpSubject) or record.name == subject.name]
+        patterns = list(map(self.workers.store.pattern, own))
+        return dataclasses.replace(source_of(self.case, self.saved, with_samples), patterns=patterns)
 
     @property
     def saved(self) -> FedProgram:

@@ -10,6 +10,7 @@ from conformance.cases.record import Op
 from conformance.oracle.budget import default_accumulator
 from conformance.precision import Array, Precision, Shape
 from conformance.program import parameters, pir
+from conformance.program.pattern import Pattern
 from conformance.runtime.machine import Machine
 from conformance.system.folders import Folder
 
@@ -43,6 +44,8 @@ class Source:
     """The smallest, optimal and largest elements of each short vector of integers, which may give a shape."""
     inspect: bool = False
     """Whether the engine inspector should be asked about the engine's layers. That needs a GPU."""
+    patterns: Sequence[Pattern] = ()
+    """Those of the target's `patterns` that a plugin should take the place of."""
 
     def saved_model(self) -> dict[str, bytes]:
         """Return the files in which Paddle would have saved the model, by name."""
@@ -158,6 +161,10 @@ class Target(ABC):
     def routes(self, op: Op) -> Sequence[str | None]:
         """Return the routes on which the target converts the op. Each makes a case of its own."""
         return [None]
+
+    def patterns(self) -> Sequence[Op]:
+        """Return the records of the patterns that the target has plugins for."""
+        return []
 
     def offers(self, folders: Sequence[Folder]) -> list[Offer]:
         """In a worker, return what the target would take from these plugin folders."""

@@ -22,6 +22,9 @@ class Builtin(OnnxTarget):
             return own
         return [*own, "plugin"] if op.routes or catalog.is_builtin(op) else ["plugin"]
 
+    def patterns(self) -> Sequence[Op]:
+        return [op for op in catalog.load(self.folders).ops.values() if op.pattern and "plugin" in self.routes(op)]
+
     def mapping_of(self, op: Op) -> compiled.PluginMapping | None:
         """Return how a plugin folder maps the record's op to a compiled plugin, if one does.
 
@@ -35,7 +38,7 @@ class Builtin(OnnxTarget):
         return PRECISIONS["fp32"] if route == "plugin" else super().accumulator(precision, route)
 
     def convert(self, source: Source) -> bytes:
-        from conformance.convert import mapped, registry, whole
+        from conformance.convert import fusing, mapped, registry, whole
         from conformance.convert.graph import PLUGIN_DOMAIN, Graph
 
         registry.load(self.folders)
@@ -46,10 +49,13 @@ class Builtin(OnnxTarget):
         graph.max_length = self.max_length
         if source.samples:
             graph.evaluate = lambda part: [run[0] for run in self.evaluate(part.SerializeToString(), source.samples)[0]]
+        matches = fusing.fuse(program, source.patterns) if source.patterns else {}
+        graph.caveats += matches.values() if is_model else ()
         converted = whole.to_onnx(program, source.precision, source.route or "lowered", source.shapes, graph)
         has_plugin = any(node.domain == PLUGIN_DOMAIN for node in converted.graph.node)
-        if source.route == "plugin" and compiled.mappings(self.folders) and not (is_model or has_plugin):
-            raise Unsupported("Paddle saves this case without the op that is mapped to the plugin")
+        if source.route == "plugin" and (matches or compiled.mappings(self.folders)) and not (is_model or has_plugin):
+            lack = "Paddle saves this case without the op that is mapped to the plugin"
+            raise Unsupported("; ".join(matches.values()) or lack)
         if source.route == "plugin" and not (is_model or has_plugin):
             for node in (node for node in program.nodes if registry.misspelt(node.kind)):
                 raise Unsupported(f"{node.kind}: {registry.why_no_converter(node.kind, 'plugin')}")

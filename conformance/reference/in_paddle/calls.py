@@ -10,8 +10,9 @@ from conformance.cases.graphs.recipe import DrawnGraph, Recipe
 from conformance.cases.graphs.subjects import GeneratedGraph
 from conformance.cases.lazy import paddle
 from conformance.cases.ops import OpSubject
+from conformance.program.pattern import Pattern
 from conformance.reference import dependencies
-from conformance.reference.in_paddle import compute, custom_ops, drawing, informative, legacy
+from conformance.reference.in_paddle import compute, custom_ops, drawing, informative, legacy, tracing
 from conformance.system.folders import Folder
 
 T = TypeVar("T")
@@ -33,6 +34,11 @@ def op_reference(folders: Folders, op: str, fields: dict[str, Any], seed: int) -
     if (home := records.folder_of(records.ops[op])) is None:
         return packed, []
     return packed, _watcher().files(home, [folder.path for folder in folders if folder.path != home])
+
+
+def pattern(folders: Folders, op: str) -> Pattern:
+    records = catalog.load(folders)
+    return tracing.pattern_of(records.ops[op], records.subjects(op).values())
 
 
 def op_in_legacy_format(folders: Folders, op: str, fields: dict[str, Any]) -> bytes:

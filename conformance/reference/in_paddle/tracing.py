@@ -1,16 +1,19 @@
 """Traces an op record into a saved program."""
 
 import contextlib
+import dataclasses
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from conformance.cases.graphs.recipe import DrawnGraph
 from conformance.cases.lazy import paddle
 from conformance.cases.ops import OpSubject
+from conformance.cases.record import Op
 from conformance.cases.setup import Declared, Setup
-from conformance.precision import Shape, is_float
+from conformance.precision import PRECISIONS, Shape, is_float
+from conformance.program import pattern
 
 Traced = OpSubject | DrawnGraph
 
@@ -52,8 +55,8 @@ def save(traced: Traced, points: Sequence[Mapping[str, Declared]]) -> bytes:
     def make_tensor(declared: Declared) -> Any:
         shapes = [point[declared.name].shape for point in points]
         shape = tuple(extents[0] if len(set(extents)) == 1 else -1 for extents in zip(*shapes, strict=True))
-        tensor = _placeholder(declared, shape)
-        if not declared.is_weight:
+        tensor = _placeholder(points[0][declared.name], shape)
+        if not points[0][declared.name].is_weight:
             inputs.append(tensor)
         return tensor
 
@@ -66,6 +69,20 @@ def save(traced: Traced, points: Sequence[Mapping[str, Declared]]) -> bytes:
         paddle.static.save_inference_model(f"{folder}/model", inputs, outputs, executor, program=main)
         # With FLAGS_enable_pir_api=0, Paddle writes the format of 2.x.
         return next(path for path in Path(folder).iterdir() if path.suffix in (".json", ".pdmodel")).read_bytes()
+
+
+def pattern_of(record: Op, subjects: Iterable[OpSubject]) -> pattern.Pattern:
+    """Learn the record's pattern from its own cases. A dynamic one is saved at its largest shape."""
+    cases = {}
+    for subject in subjects:
+        dtype = subject.axes["dtype"]
+        key = repr({**subject.axes, "dtype": dtype in PRECISIONS or dtype})  # all floats are traced alike
+        if not (subject.variant or subject.invalid or key in cases):
+            tensors = declarations(subject, "max")[1]
+            as_inputs = {name: dataclasses.replace(each, is_weight=False) for name, each in tensors.items()}
+            is_weight = {name: each.is_weight for name, each in tensors.items()}
+            cases[key] = pattern.Case(save(subject, [as_inputs]), is_weight)
+    return pattern.learn(record.name, record.fingerprint, list(cases.values()))
 
 
 def _placeholder(declared: Declared, shape: Shape) -> Any:

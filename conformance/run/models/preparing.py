@@ -52,7 +52,6 @@ class PreparedModels(Selection):
         self._progress = progress
         self._names: set[str] = set()
         self._ports = self._read_exported_files()
-        self._plugins = PluginUse(self)
         self._spare_store: PaddleStore | None = None
         if self.bundle:
             self._add_bundle(self.bundle)
@@ -99,6 +98,7 @@ class PreparedModels(Selection):
         if store.paddle is None:
             raise BadInput("Paddle is not installed: install paddlepaddle, or check a bundle from --write-bundle")
         errors: list[BadInput] = []
+        plugins = PluginUse(self, store)
 
         @contextlib.contextmanager
         def costing_one_model(name: str) -> Iterator[None]:
@@ -120,10 +120,11 @@ class PreparedModels(Selection):
             if self._ports and len(models) + len(errors) > 1:
                 names = ", ".join([*(name for name, _ in models), *(result.case for result in self.unreadable)])
                 raise BadInput(f"--onnx and --engine take one model, and these are several: {names}")
-            self._plugins.require_use([model.program for _, model in models])
+            plugins.require_use([model for _, model in models])
             for name, model in models:
                 with costing_one_model(name):
-                    self._add(FromFiles(self._free_name(name), model, self, store, self._ports, self._progress))
+                    source = FromFiles(self._free_name(name), model, self, store, self._ports, self._progress)
+                    self._add(source, plugins.route(model))
             if errors and not self.jobs:
                 raise errors[0]
         except BaseException:
@@ -153,13 +154,13 @@ class PreparedModels(Selection):
         sources = [FromBundle(held, bundle, settings.checking) for held in by_model.values()]
         if self._ports and sources[1:]:
             raise BadInput(f"--onnx and --engine take one whole model, and {bundle.name} holds several")
-        self._plugins.require_use([source.program for source in sources])
+        plugins = PluginUse(self, bundle)
+        plugins.require_use(sources)
         for source in sources:
-            self._add(source)
+            self._add(source, plugins.route(source))
 
-    def _add(self, source: ModelSource) -> None:
+    def _add(self, source: ModelSource, route: str | None) -> None:
         """Add the model's cases on each target, with the cases in other dtypes that their verdicts rest on."""
-        route = self._plugins.route(source.program)
         subjects = functools.cache(lambda dtype: source.subjects(dtype, route))
         cases: dict[tuple[Target, str], Case] = {}
         deliveries, asked = [], set()

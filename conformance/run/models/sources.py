@@ -136,6 +136,7 @@ class FromBundle:
                 data.least_agreement = checking.min_agreement
             self._models.append(Model(name, dtype, saved, part, limit, data))
         self.name, self.program = name, self._models[0].saved.program
+        self.weights = {tensor.name: tensor.array for tensor in self._models[0].saved.weights}
         self.usual_dtypes: Sequence[str] = [
             each.dtype for each in self._models if each.id not in bundle.manifest.spares
         ]
