@@ -103,3 +103,5 @@ save("sorted_mask", lambda x: x.take_along_axis((x > 0).astype("int32").argsort(
 save("spectrum", lambda x: paddle.fft.rfft(x * 2).abs() + 1, [None, 12])
 save("noisy", lambda x: x + paddle.rand([2, 8]), [2, 8])
 save("joined", lambda x: paddle.concat([x, paddle.ones([1, 2])], 1).sin(), [1, None])
+save("tied_best", lambda x: paddle.concat([x.sign().topk(5)[1], (x > 1).astype("float32").topk(7)[1]], 1), [2, 900])
+save("in_place", lambda x: paddle.tanh_(x) * 2, [2, 8])

@@ -62,7 +62,7 @@ def test_nms_rnns_loops_and_branches_pass_in_both_dtypes(check):
 )
 def test_a_fault_in_one_converter_fails_and_names_its_op(exported_models, project, model, op, fault, named):
     if fault is None:  # the op is folded into a constant
-        project.mutate("conformance/program/fold.py", "np.linspace(*", "1.5 * np.linspace(*")
+        project.mutate("conformance/convert/fold.py", "np.linspace(*", "1.5 * np.linspace(*")
     wrong = [project.spoil(op, **fault)] if fault else []
     outcome = project.conformance(
         "check", exported_models / model, *wrong, "--checks=convert", "--results=results.jsonl"

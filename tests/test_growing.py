@@ -62,6 +62,11 @@ def test_equal_keys_keep_their_order_and_the_user_is_told(check):
     assert outcome.status == 0 and "Pass stable=True" in outcome.output
 
 
+@pytest.mark.parametrize("name", ["tied_best", "in_place"])
+def test_many_equal_scores_and_an_input_that_is_overwritten_raise_no_alarm(check, name):
+    assert check(name).of("convert").outcome == "passed"
+
+
 def test_a_random_op_is_refused_by_name(check):
     assert check("noisy").of("convert").reason.startswith("uniform: it draws random numbers")
 

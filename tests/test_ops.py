@@ -119,3 +119,14 @@ def test_a_users_record_replaces_one_of_the_same_name(tmp_path):
         "from conformance.ops import op\nmine = op('gelu', dtypes=['fp16'])(lambda case: 0)"
     )
     assert catalog.load(folders.discover([tmp_path])).ops["gelu"].axes["dtype"] == ["fp16"]
+
+
+def test_a_branch_on_an_input_computes_both_sides_if_shapes_are_dynamic(workers, records):
+    """TensorRT-RTX 1.6 gives wrong rows after an `If` there. Only a branch on a shape needs one."""
+
+    def has_if(name):
+        subject = next(each for case, each in records.subjects("cond").items() if case.startswith(name))
+        converted = CaseRun(workers, Builtin(), Case(subject)).converted
+        return "If" in {node.op_type for node in onnx.load_from_string(converted).graph.node}
+
+    assert [has_if(f"cond-{name}") for name in ("fp32-dyn_n", "fp32-static", "guarded")] == [False, True, True]

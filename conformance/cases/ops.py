@@ -67,7 +67,8 @@ class OpSubject(Subject):
         return setup, listed(outputs)
 
     def runs_on(self, route: str | None) -> bool:
-        return self.variant is None or not self.variant.routes or route in self.variant.routes
+        variant = self.variant or Variant("plain")
+        return route in variant.routes if variant.routes else route != "plugin" or variant.is_for_plugins
 
     def portable(self) -> dict[str, Any]:
         """Return the fields from which the reference worker rebuilds the subject. It looks the record up by name."""

@@ -10,7 +10,19 @@ from typing import Any, Literal, get_args
 from conformance.cases.fingerprint import fingerprint
 from conformance.cases.setup import Setup
 from conformance.cases.values import Fill
-from conformance.cases.variants import ConstantOperands, Excluded, LongBatch, NhwcRegion, ReusedValues, Tails, Variant
+from conformance.cases.variants import (
+    ConstantOperands,
+    EdgeValues,
+    Excluded,
+    FoldableValues,
+    InBlocks,
+    LongBatch,
+    NhwcRegion,
+    ReusedValues,
+    SharedConstants,
+    Tails,
+    Variant,
+)
 from conformance.cases.variants.excluded import is_undefined
 from conformance.errors import BadInput, Finding, InvalidProgram, Unsupported, exception_has_type
 from conformance.precision import DTYPES, PRECISIONS, Shape
@@ -28,6 +40,8 @@ MARKS = {
     "excluded_values": "values that a record's `require` rule excludes",
     "long_axis": "long axes, and kernels at consecutive sizes",
     "reused_values": "results that are returned twice and used, and weights that two ops share",
+    "special_values": "operands and attributes at and next to 0 and 1, infinities, and inputs that equal a threshold",
+    "surroundings": "ops inside branches and loops, and constants that other ops read too",
     "tensor_attributes": "attributes that are given as tensors",
 }
 """The markers that a record or a variant can give its cases, beside the record's name."""
@@ -172,6 +186,13 @@ class Op:
             usual.append(Tails(routes=["plugin"]))
         if "plugin" in self.routes and "n" in "".join(self.axes["dynamic"]):
             usual.append(LongBatch(routes=["plugin"]))
+        if not self.pattern:
+            usual += [InBlocks(), SharedConstants(), FoldableValues()]
+        # A kernel may multiply by padding or by a weight of 0. A record with a `data` axis says itself what is defined.
+        infinite = self.error in ("exact", "rounded", "sum", "running_sum") and "data" not in self.axes
+        equal = self.exact and any(isinstance(values[0], float) for values in self.axes.values())
+        if (infinite or equal) and not self.pattern:
+            usual.append(EdgeValues(infinite=infinite, equal=equal))
         stated = {*map(type, self.variants), *self.without}
         return [*self.variants, *(variant for variant in usual if type(variant) not in stated)]
 

@@ -116,6 +116,8 @@ def _convert(graph: Graph, node: Node, convert: Converter) -> None:
     varies = node.kind not in _READ_NO_ELEMENTS and any(graph.about(value).varies for value in computed)
     for value in node.outputs:
         graph.about(value).varies = varies
+    if len(computed) == 1 and not node.blocks and "dtype" not in node.attributes:
+        _pass_on_correction(computed[0], node)
 
     def plainly(node: Node) -> Sequence[Term]:
         return registry.checked(convert(graph, node), convert)
@@ -133,6 +135,14 @@ def _convert(graph: Graph, node: Node, convert: Converter) -> None:
     _note_counts(graph, [value for value in node.outputs if value in terms and value in graph.counts])
     if not node.blocks:
         counting.follow(graph, node)
+
+
+def _pass_on_correction(operand: Value, node: Node) -> None:
+    """Where Paddle has declared a wrong type for an op's result, it repeats that for the ops that read it."""
+    for value in node.outputs if operand.saved_dtype != operand.dtype else ():
+        if value.dtype == operand.saved_dtype:
+            value.dtype = operand.dtype
+            value.shape = operand.shape if node.kind == "assign" else value.shape
 
 
 def _note_counts(graph: Graph, values: Sequence[Value]) -> None:

@@ -6,8 +6,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from conformance.convert.matching import Place, Search
+from conformance.convert.pattern import Pattern, Producers, learn, settings_of
 from conformance.program.model import Node, Program, Value
-from conformance.program.pattern import Pattern, Producers, settings_of
+from conformance.program.traces import Traces
 
 _MOST_MISSES = 3
 
@@ -25,13 +26,13 @@ class Fused(Node):
     """The ops that would compute its results from its inputs."""
 
 
-def fuse(program: Program, patterns: Sequence[Pattern]) -> dict[str, str]:
+def fuse(program: Program, patterns: Sequence[Traces]) -> dict[str, str]:
     """Fold the constants and fuse the patterns, the longest first. Return a note on each that has missed, by name.
 
     An inner op whose result is also read elsewhere stays in the program, and so is computed twice.
     """
     producers, notes = Producers(program), {}
-    for pattern in sorted(patterns, key=lambda pattern: -len(pattern.forms[0].steps)):
+    for pattern in sorted(map(learn, patterns), key=lambda pattern: -len(pattern.forms[0].steps)):
         search = Search(pattern, producers)
         nodes = [_fused(pattern, place, producers) for place in search.places]
         count = sum(_put(block, node) for node in nodes for block in _blocks(program))

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from conformance.convert import kinds
+from conformance.convert.pattern import Form, Pattern, Producers, Product, Read, Step, settings_of, tensors_of
 from conformance.precision import is_float
 from conformance.program import keeping, listing
 from conformance.program.model import Node, Value
-from conformance.program.pattern import Form, Pattern, Producers, Product, Read, Step, settings_of, tensors_of
 
 
 @dataclass(frozen=True)

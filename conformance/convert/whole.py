@@ -6,13 +6,13 @@ import onnx
 
 from conformance.convert import assumptions, counting, registry
 from conformance.convert.blocks import convert_block
+from conformance.convert.fold import fold_constants
 from conformance.convert.frozen import thaw
 from conformance.convert.graph import Graph
 from conformance.convert.sizes import Axis, Size
 from conformance.convert.term import Term
 from conformance.errors import Unsupported
 from conformance.precision import INTEGERS, MOST_AXES, Precision, Shape
-from conformance.program.fold import fold_constants
 from conformance.program.model import Program, Value
 
 

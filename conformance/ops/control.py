@@ -2,12 +2,19 @@
 
 from typing import Any
 
-from conformance.ops import FLOATS, F, Setup, integers, normal, op, paddle
+from conformance.ops import FLOATS, F, Setup, Variant, integers, normal, op, paddle
 
 
 def _layer(case: Setup, name: str) -> Any:
     weight, bias = case.weight(f"{name}_weight", (6, 6), normal(0.4)), case.weight(f"{name}_bias", (6,), normal(0.3))
     return lambda x: paddle.matmul(x, weight) + bias
+
+
+def _guarded(case: Setup) -> Any:
+    """The first side is invalid unless its condition holds."""
+    x = case.input("x", (case.extent("n", 4), 6))
+    rows = paddle.shape(x)[0]
+    return paddle.static.nn.cond(rows > 2, lambda: x.gather(paddle.to_tensor([2, 0])).sum(0), lambda: -x.sum(0))
 
 
 @op(
@@ -17,6 +24,7 @@ def _layer(case: Setup, name: str) -> Any:
     dynamic=["n"],
     deep=True,
     saved_as="if",
+    variants=[Variant("guarded", call=_guarded, values={"dynamic": "n"})],
 )
 def cond(case: Setup) -> Any:
     x = case.input("x", (case.extent("n", 3), 2, 2, 6))

@@ -4,7 +4,20 @@ from typing import Any
 
 import numpy as np
 
-from conformance.ops import FLOATS, ConstantOperands, Fill, Fixed, NhwcRegion, Setup, Variant, op, paddle, uniform
+from conformance.ops import (
+    FLOATS,
+    ConstantOperands,
+    EdgeValues,
+    Fill,
+    Fixed,
+    FoldableValues,
+    NhwcRegion,
+    Setup,
+    Variant,
+    op,
+    paddle,
+    uniform,
+)
 from conformance.ops.families import DYNAMIC, image, refusable_tensor
 from conformance.ops.selection import NO_STACKING
 from conformance.precision import Array, Shape
@@ -34,6 +47,25 @@ def _boxes_and_scores(case: Setup) -> tuple[Any, Any]:
     return boxes, case.input("scores", (images, 3, count), unequal_scores)
 
 
+def _small_boxes(random: np.random.RandomState, shape: Shape) -> Array:
+    """Draw from so few boxes that many overlap by exactly a half, or a quarter."""
+    corners = random.randint(0, 3, (*shape[:-1], 2))
+    return np.concatenate([corners, corners + random.choice([1, 2, 3, 4], corners.shape)], -1)
+
+
+def _suppress_at_threshold(case: Setup) -> Any:
+    boxes, scores = case.input("boxes", (2, 40, 4), _small_boxes), case.input("scores", (2, 3, 40), unequal_scores)
+    return paddle._C_ops.multiclass_nms3(boxes, scores, None, 0.1, -1, -1, case.overlap, case.normalized, 1.0, -1)
+
+
+def _nms_at_threshold(case: Setup) -> Any:
+    return paddle.vision.ops.nms(case.input("boxes", (60, 4), _small_boxes), case.overlap)
+
+
+_EXACT_OVERLAPS = {"overlap": [0.5, 0.25, 0.0]}
+_ON_BOXES = [FoldableValues(of_scores=True), EdgeValues(infinite=False, equal=True)]
+"""The overlap of infinite boxes is not defined, and nor is the order of equal scores."""
+
 _SUPPRESSION: dict[str, Any] = {"boxes": [24], "top": [-1, 9], "keep": [14, -1, 500], "background": [-1, 1]}
 _SUPPRESSION |= {"normalized": [True, False], "least": [0.25]}
 
@@ -46,7 +78,12 @@ _SUPPRESSION |= {"normalized": [True, False], "least": [0.25]}
     fixed=[Fixed("many", {"boxes": 300, "top": 200, "keep": 100, "least": 0.01}, ["fp32", "fp16"])],
     exact=True,
     picks="set",
-    variants=[Variant("none", values={"least": 2.0}, constant=True), Variant("one_step", values={"eta": 0.6})],
+    variants=[
+        Variant("none", values={"least": 2.0}, constant=True),
+        Variant("one_step", values={"eta": 0.6}),
+        Variant("at_threshold", call=_suppress_at_threshold, over={**_EXACT_OVERLAPS, "normalized": [True, False]}),
+        *_ON_BOXES,
+    ],
     without=NO_STACKING,
 )
 def multiclass_nms3(case: Setup) -> Any:
@@ -69,7 +106,15 @@ def matrix_nms(case: Setup) -> Any:
     return paddle._C_ops.matrix_nms(*_boxes_and_scores(case), case.least + 0.0009, *settings)
 
 
-@op("nms", dtypes=FLOATS, dynamic=["n"], exact=True, picks="set", without=NO_STACKING)
+@op(
+    "nms",
+    dtypes=FLOATS,
+    dynamic=["n"],
+    exact=True,
+    picks="set",
+    variants=[Variant("at_threshold", call=_nms_at_threshold, over=_EXACT_OVERLAPS)],
+    without=[*NO_STACKING, EdgeValues],
+)
 def nms(case: Setup) -> Any:
     def valid_boxes(random: np.random.RandomState, shape: Shape) -> Array:
         corners = random.randint(0, 14, (shape[0], 2))
@@ -179,7 +224,8 @@ def _rotated_boxes(random: np.random.RandomState, shape: Shape) -> Array:
     dtypes=["fp32", "fp16"],
     dynamic=["n"],
     exact=True,
-    without=NO_STACKING,
+    variants=_ON_BOXES[:1],
+    without=[*NO_STACKING, EdgeValues],
     saved_as="multiclass_nms3",
 )
 def rotated_nms(case: Setup) -> Any:
@@ -200,7 +246,7 @@ def _shares_of(count: int) -> Fill:
     axes={"keep": [9, -1], "background": [-1, 1]},
     dtypes=["fp32", "fp16"],
     exact=True,
-    without=[*NO_STACKING, ConstantOperands],
+    without=[*NO_STACKING, ConstantOperands, EdgeValues, FoldableValues],
     saved_as="multiclass_nms3",
 )
 def per_class_nms(case: Setup) -> Any:
@@ -238,7 +284,7 @@ def generate_proposals(case: Setup) -> Any:
     dtypes=["fp32", "fp16"],
     exact=True,
     picks="set",
-    without=[*NO_STACKING, ConstantOperands],
+    without=[*NO_STACKING, ConstantOperands, EdgeValues],  # an infinite box has no level
 )
 def distribute_fpn_proposals(case: Setup) -> Any:
     boxes, in_image = (

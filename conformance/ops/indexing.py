@@ -21,7 +21,7 @@ from conformance.ops import (
     op,
     paddle,
 )
-from conformance.ops.families import DYNAMIC, NUMBERS, fits, moved, refusable_tensor
+from conformance.ops.families import DYNAMIC, NUMBERS, as_tensors, fits, moved, refusable_tensor
 from conformance.precision import Array, Shape
 
 LOOKUP: dict[str, Any] = {
@@ -144,6 +144,7 @@ def embedding(case: Setup) -> Any:
     variants=[
         LongAxis(at=lambda n: {"classes": n}, lengths=[PAST_FP16], values={"shape": (3,)}),
         refusable_tensor("num_classes"),
+        as_tensors("num_classes", over=["classes"]),
     ],
 )
 def one_hot(case: Setup) -> Any:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from conformance.ops import FLOATS, F, Setup, Variant, normal, op, paddle, uniform
+from conformance.ops import FLOATS, EdgeValues, F, Setup, Variant, normal, op, paddle, uniform
 from conformance.ops.families import DYNAMIC
 from conformance.precision import Array, Shape
 
@@ -20,6 +20,7 @@ def _labels(random: np.random.RandomState, shape: Shape) -> Array:
     dtypes=FLOATS,
     dynamic=DYNAMIC,
     variants=[Variant("far_logits", fills={"x": normal(60.0)})],
+    without=[EdgeValues],  # its loss is then infinite or NaN, as the formula is written
     cancels=True,
 )
 def logistic_loss(case: Setup) -> Any:

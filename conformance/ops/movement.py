@@ -392,6 +392,12 @@ def roll(case: Setup) -> Any:
     marks=["generic_plugin"],
     variants=[
         Variant("unequal", values={"pads": (3, 4, 2, 3, 1, 2)}, over=["mode"]),
+        Variant(
+            "wider_than_input",
+            values={"pads": (7, 12, 5, 9, 8, 4)},
+            over={"mode": ["circular", "replicate"]},
+            routes=["lowered"],
+        ),
         Variant("rounded_value", values={"value": 0.3}, over={"dtype": ["fp16", "bf16"]}),
         LongAxis(at=lambda n: {"size": (1, 1, n)}, values={"pads": (3, 70, 0, 0, 0, 0), "mode": "reflect"}),
         LongAxis(

@@ -15,6 +15,7 @@ from conformance.ops import (
     Invalid,
     ReusedValues,
     Setup,
+    Variant,
     integers,
     normal,
     op,
@@ -219,8 +220,22 @@ def _with_stored_scale(kind: str, *arguments: Any) -> Op:
         x, scale = _fp32(case.input("x", case.dims((3, 5, 8)), normal(2.0)), case.weight("scale", (1,), uniform(1, 4)))
         return getattr(paddle._C_ops, kind)(x, scale, *arguments, case.bits, True, case.round_type)[0]
 
+    def ties(case: Setup) -> Any:
+        x, weight = _fp32(case.input("x", (3, 64)), case.weight("weight", (64,), _halfway(127)))
+        scale = paddle.full([1], 127 / 16)
+        codes = getattr(paddle._C_ops, kind)(weight, scale, *arguments, 8, True, case.round_type)[0]
+        return paddle.where(x > 0, codes, -codes)
+
     axes = {"bits": [8, 4], "round_type": [1, 0]}
-    return op(kind, axes=axes, dynamic=["nd"], invalid=_BAD_SCALES[:1], jumps=True, marks=["int8"], **_PLAIN)(call)
+    more = {"variants": [Variant("weight_ties", call=ties, over=["round_type"], exact=True)], **_PLAIN}
+    return op(kind, axes=axes, dynamic=["nd"], invalid=_BAD_SCALES[:1], jumps=True, marks=["int8"], **more)(call)
+
+
+def _pruned(random: np.random.RandomState, shape: Shape) -> Array:
+    """Draw a tensor in which one channel on each of the first two axes is zero, and so has a step of zero."""
+    array = random.normal(size=shape)
+    array[1], array[:, 2] = 0, 0
+    return array
 
 
 def _by_own_maximum(kind: str) -> Op:
@@ -236,7 +251,20 @@ def _by_own_maximum(kind: str) -> Op:
         return result if case.source == "input" else result * _fp32(x)[0]
 
     axes: dict[str, list[Any]] = {"source": ["weight", "input"], "axis": [0, 1] if "channel_wise" in kind else [0]}
-    return op(kind, axes=axes, jumps=True, marks=["int8"], **_PLAIN)(call)
+    pruned = [Variant("pruned", fills={"weight": _pruned, "x": _pruned}, over=list(axes))] * ("channel_wise" in kind)
+    return op(kind, axes=axes, jumps=True, marks=["int8"], variants=pruned, **_PLAIN)(call)
+
+
+def _frozen_and_transposed(case: Setup) -> Any:
+    """The weight is square, so that scales on its wrong axis would fit."""
+    shape, weight_shape = ((2, 8), (8, 8)) if case.after == "matmul" else ((2, 8, 5, 6), (8, 8, 3, 3))
+    x, scale = _fp32(case.input("x", shape), case.weight("scale", (1,), uniform(2, 3)))
+    codes, steps = _fp32(
+        case.weight("weight", weight_shape, integers(-127, 128)), case.weight("steps", (8,), uniform(0.2, 2))
+    )
+    y = paddle._C_ops.fake_quantize_range_abs_max(x, scale, None, 1, 8, True, 1)[0]
+    y = paddle.matmul(y, codes, transpose_y=True) if case.after == "matmul" else F.conv2d_transpose(y, codes)
+    return paddle._C_ops.fake_channel_wise_dequantize_max_abs(y, [steps, scale], [8, 8], 0, 1)
 
 
 def _frozen(kind: str) -> Op:
@@ -255,7 +283,9 @@ def _frozen(kind: str) -> Op:
         return paddle._C_ops.fake_channel_wise_dequantize_max_abs(y, scales, [8, 8], 0, 1)
 
     axes = {"after": ["conv2d", "matmul", "nothing"]}
-    return op(kind, axes=axes, dynamic=["nd"], deep=True, marks=["int8"], **_PLAIN)(call)
+    transposed = Variant("transposed", call=_frozen_and_transposed, over={"after": ["conv2d", "matmul"]})
+    variants = [transposed] * ("channel_wise" in kind)
+    return op(kind, axes=axes, dynamic=["nd"], deep=True, marks=["int8"], variants=variants, **_PLAIN)(call)
 
 
 OLDER = [

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from conformance.cases.record import Op
-from conformance.ops import FLOATS, F, NhwcRegion, Setup, integers, op, paddle
+from conformance.ops import FLOATS, EdgeValues, F, NhwcRegion, Setup, integers, op, paddle
 from conformance.ops.families import DYNAMIC, fits, image, in_layout, moved, refusable_tensor
 from conformance.precision import Array, Shape
 
@@ -117,7 +117,8 @@ def crop(case: Setup) -> Any:
     return paddle.crop(moved(case, case.dims((2, 4, 5), least=5)), list(case.extents), list(case.starts))
 
 
-@moves("maxout", {"groups": [2, 3], "axis": [1, -1]}, FLOATS)
+# Paddle's maximum of minus infinities is the lowest finite number.
+@moves("maxout", {"groups": [2, 3], "axis": [1, -1]}, FLOATS, without=[EdgeValues])
 def maxout(case: Setup) -> Any:
     return F.maxout(case.input("x", (case.extent("n", 2), 6, case.extent("d", 3), 12)), case.groups, case.axis)
 

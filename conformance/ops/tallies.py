@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from conformance.cases.record import Op
-from conformance.ops import FLOATS, ConstantOperands, Fixed, Setup, Variant, integers, op, paddle, undefined
+from conformance.ops import FLOATS, ConstantOperands, EdgeValues, Fixed, Setup, Variant, integers, op, paddle, undefined
 from conformance.ops.families import DYNAMIC, NUMBERS, distinct, fits, quarters, refusable_tensor
 from conformance.ops.selection import NO_STACKING
 from conformance.precision import Array, Shape
@@ -20,6 +20,8 @@ _FEW = integers(-3, 4)
     dynamic=["n"],
     exact=True,
     steps=True,
+    variants=[Variant("infinite", fills={"x": lambda random, shape: random.choice([-9, 0, np.inf], shape)})],
+    without=[EdgeValues],  # the sequence must stay sorted, and Paddle puts minus infinity at its end
 )
 def searchsorted(case: Setup) -> Any:
     ordered = case.input("ordered", (*case.rows, 6), lambda random, shape: np.sort(_FEW(random, shape)))

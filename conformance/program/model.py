@@ -40,6 +40,10 @@ class Value:
         return len(declared[1]) if self.saved and (declared := pir.tensor_type(self.saved["TT"])) else self.rank
 
     @property
+    def saved_dtype(self) -> str:
+        return declared[0] if self.saved and (declared := pir.tensor_type(self.saved["TT"])) else self.dtype
+
+    @property
     def complex_shape(self) -> Shape | None:
         """Return the shape of a complex tensor, and None for any other value."""
         return pir.complex_shape(self.saved["TT"]) if self.saved else None

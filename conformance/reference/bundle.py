@@ -21,7 +21,7 @@ from conformance.cases.record import Op
 from conformance.errors import BadInput, CheckError, Crash, FatalError, Finding, InvalidProgram, NotRun, Unsupported
 from conformance.inputs.dataset import DataSet
 from conformance.precision import PRECISIONS
-from conformance.program.pattern import Pattern
+from conformance.program.traces import Traces
 from conformance.reference import dependencies
 from conformance.reference.data import Reference
 from conformance.reference.store import paddle_version
@@ -63,7 +63,7 @@ class Manifest:
     """For each case, the member that holds each of its large weights. A model's dtypes share them."""
     inputs: dict[str, str] = dataclasses.field(default_factory=dict)
     """For each case that has input files, the member that holds them. The rest of its `Data` is in `answers/CASE`."""
-    patterns: dict[str, Pattern] = dataclasses.field(default_factory=dict)
+    patterns: dict[str, Traces] = dataclasses.field(default_factory=dict)
 
 
 Conversions = Mapping[tuple[str, str], bytes | CheckError]
@@ -193,7 +193,7 @@ class Bundle:
     def legacy(self, subject: Subject) -> None:
         """Return None: only a conversion needs the `.pdmodel`, and the bundle holds the conversions."""
 
-    def pattern(self, record: Op) -> Pattern:
+    def pattern(self, record: Op) -> Traces:
         if record.name not in self.manifest.patterns:
             raise FatalError(f"{self.name} does not hold the pattern {record.name}: write it with the same --plugins")
         if self.manifest.patterns[record.name].fingerprint != record.fingerprint:

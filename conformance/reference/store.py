@@ -26,7 +26,7 @@ from conformance.cases.point import FedProgram
 from conformance.cases.record import Op
 from conformance.errors import BadInput, FatalError, Finding, NotRun
 from conformance.precision import Array, Precision, Shape
-from conformance.program.pattern import Pattern
+from conformance.program.traces import Traces
 from conformance.reference import dependencies
 from conformance.reference.data import Reference
 from conformance.reference.in_paddle import calls, deep, drawing, observing
@@ -78,7 +78,7 @@ class Store(Protocol):
     def legacy(self, subject: Subject) -> bytes | None:
         """Return the case's program as Paddle 2.x saves it, if that is possible."""
 
-    def pattern(self, record: Op) -> Pattern: ...
+    def pattern(self, record: Op) -> Traces: ...
 
     def conversion(self, target: str, case: str) -> bytes | None:
         """Return the stored conversion, or None. If converting had failed, raise that failure."""
@@ -101,7 +101,7 @@ class PaddleStore:
         self._worker = Worker(time_limit, {**_FLAGS, "FLAGS_enable_pir_api": "1"}, _USES)
         self._legacy_worker = Worker(time_limit, {**_FLAGS, "FLAGS_enable_pir_api": "0"}, _USES)
         self._graphs_drawn = 0
-        self._patterns: dict[str, Pattern] = {}
+        self._patterns: dict[str, Traces] = {}
 
     def another(self) -> "PaddleStore":
         """Return a store like this one, with workers of its own."""
@@ -184,7 +184,7 @@ class PaddleStore:
                 return in_worker(calls.op_in_legacy_format, self._folders, subject.name, subject.portable())
         return None
 
-    def pattern(self, record: Op) -> Pattern:
+    def pattern(self, record: Op) -> Traces:
         if record.name not in self._patterns:
             try:
                 self._patterns[record.name] = self.call(calls.pattern, self._folders, record.name)

@@ -10,7 +10,7 @@ from conformance.cases.record import Op
 from conformance.oracle.budget import default_accumulator
 from conformance.precision import Array, Precision, Shape
 from conformance.program import parameters, pir
-from conformance.program.pattern import Pattern
+from conformance.program.traces import Traces
 from conformance.runtime.machine import Machine
 from conformance.system.folders import Folder
 
@@ -44,7 +44,7 @@ class Source:
     """The smallest, optimal and largest elements of each short vector of integers, which may give a shape."""
     inspect: bool = False
     """Whether the engine inspector should be asked about the engine's layers. That needs a GPU."""
-    patterns: Sequence[Pattern] = ()
+    patterns: Sequence[Traces] = ()
     """Those of the target's `patterns` that a plugin should take the place of."""
 
     def saved_model(self) -> dict[str, bytes]:

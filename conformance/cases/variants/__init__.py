@@ -6,17 +6,23 @@ from conformance.cases.variants.hidden_shapes import HiddenShapes
 from conformance.cases.variants.operands import ComputedWeights, ConstantOperands, ReusedValues
 from conformance.cases.variants.region import NhwcRegion
 from conformance.cases.variants.sizes import LongAxis, LongBatch, Tails
+from conformance.cases.variants.special_values import EdgeValues, FoldableValues
+from conformance.cases.variants.surroundings import InBlocks, SharedConstants
 from conformance.cases.variants.tensor_attributes import TensorAttributes
 
 __all__ = [
     "ComputedWeights",
     "ConstantOperands",
+    "EdgeValues",
     "Excluded",
+    "FoldableValues",
     "HiddenShapes",
+    "InBlocks",
     "LongAxis",
     "LongBatch",
     "NhwcRegion",
     "ReusedValues",
+    "SharedConstants",
     "Tails",
     "TensorAttributes",
     "Variant",

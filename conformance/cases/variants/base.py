@@ -50,6 +50,8 @@ class Variant:
 
     mark: ClassVar[str | None] = None
     """The marker that selects the cases."""
+    is_for_plugins: ClassVar[bool] = True
+    """Whether the cases also run on the plugin route. Those that aim only at converters do not."""
     widens_in_nightly: ClassVar[bool] = False
     """Whether the nightly tier adds a case for each dtype, and for each value of each attribute."""
 

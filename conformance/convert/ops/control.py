@@ -37,11 +37,14 @@ def branch(graph: Graph, node: Node) -> list[Term]:
     if any(_differ(graph, *pair) for pair in pairs) or graph.exceeded[earlier:]:
         if has_loop:
             raise Unsupported("its branches hold a loop, and give results whose shapes may differ")
-    elif has_loop or not (is_dynamic and facts.varies):
+    elif has_loop or not is_dynamic or (node.inputs[0] in graph.measures and not facts.varies):
         then_branch, else_branch = (_body(graph, block) for block in node.blocks)
         terms = graph.multi("If", len(pairs), condition, then_branch=then_branch, else_branch=else_branch)
         for value, pair in zip(node.outputs, pairs, strict=True):
             _note_choice(graph, graph.about(value), facts, condition, *pair)
+            # A converter may have corrected what the saved program declares.
+            if not graph.about(pair[0]).is_unset:
+                value.dtype, value.shape = pair[0].dtype, value.shape if value.rank == pair[0].rank else pair[0].shape
         return [Term(graph, each.name, graph.dtype(value)) for each, value in zip(terms, node.outputs, strict=True)]
     selected = [_selected(graph, facts, condition, *pair) for pair in pairs]
     return [bind(graph, value, result) for value, result in zip(node.outputs, selected, strict=True)]

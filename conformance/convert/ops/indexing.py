@@ -1,6 +1,6 @@
 """Converters for ops that look up elements by index."""
 
-from conformance.convert.graph import Graph, fixed
+from conformance.convert.graph import Graph, fixed, known
 from conformance.convert.registry import converter
 from conformance.convert.term import Term
 from conformance.program.model import Node, Value
@@ -51,7 +51,7 @@ def embedding(graph: Graph, node: Node) -> Term:
 def one_hot(graph: Graph, node: Node) -> Term:
     x, depth = node.inputs
     labels = graph.op("Unsqueeze", x, [x.rank])
-    classes = graph.range(fixed(depth, "depth")[0]).to(x.dtype)
+    classes = graph.range((known(depth) or [graph.ints(depth).reshape()])[0]).to(x.dtype)
     return labels.equals(classes)
 
 

@@ -10,7 +10,7 @@ from conformance.cases.graphs.recipe import DrawnGraph, Recipe
 from conformance.cases.graphs.subjects import GeneratedGraph
 from conformance.cases.lazy import paddle
 from conformance.cases.ops import OpSubject
-from conformance.program.pattern import Pattern
+from conformance.program.traces import Traces
 from conformance.reference import dependencies
 from conformance.reference.in_paddle import compute, custom_ops, drawing, informative, legacy, tracing
 from conformance.system.folders import Folder
@@ -36,7 +36,7 @@ def op_reference(folders: Folders, op: str, fields: dict[str, Any], seed: int) -
     return packed, _watcher().files(home, [folder.path for folder in folders if folder.path != home])
 
 
-def pattern(folders: Folders, op: str) -> Pattern:
+def pattern(folders: Folders, op: str) -> Traces:
     records = catalog.load(folders)
     return tracing.pattern_of(records.ops[op], records.subjects(op).values())
 

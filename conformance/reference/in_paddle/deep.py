@@ -142,10 +142,13 @@ class Model:
         of_pickers = [self._flow.used_results(at)[0] for at in self._pickers]
         return list(dict.fromkeys([*self._flow.fetches, *of_argmaxes, *of_pickers]))
 
-    def _finish(self, boundary: Sequence[Array], amplitude: float = 0.0, seed: int = 0) -> Values:
+    def _finish(
+        self, feeds: Mapping[str, Array], boundary: Sequence[Array], amplitude: float = 0.0, seed: int = 0
+    ) -> Values:
+        """Run the tail. An input that an op overwrites is not at the boundary, so the tail reads it anew."""
         around = self._rounding.of(amplitude, seed_of(seed, "tail")) if amplitude else plainly
         known = dict(zip(self._boundary, boundary[:-1], strict=True))
-        return dict(zip(self._watched, self._exact.run({}, around, self._watched, known), strict=True))
+        return dict(zip(self._watched, self._exact.run(feeds, around, self._watched, known), strict=True))
 
     def _perturbing(self, head: Head, exact: Sequence[Array], amplitude: float) -> Callable[[int], list[Array]]:
         """Return a function that gives, for a seed, the head's outputs with rounding errors of this amplitude.
@@ -171,7 +174,7 @@ class Model:
             return decoding.led(partial(interpreter.run, feeds, outputs=self._boundary), around)
 
         boundary, scores = head(self._exact, plainly), []
-        runs = _Runs(self._finish(boundary))
+        runs = _Runs(self._finish(feeds, boundary))
         for index, value in enumerate(self._flow.fetches):
             limits.check_tensor(f"output {index}", runs.exact[value].shape)
         runs.labels = dict(self._labels(runs.exact))
@@ -191,7 +194,7 @@ class Model:
         def amplified(perturbed: Sequence[Array], seed: int, factor: float) -> Values:
             """Run the tail alone, with the head's errors multiplied by `factor`."""
             inputs = [_moved_alike(exact, exact, run, factor) for exact, run in zip(boundary, perturbed, strict=True)]
-            return self._finish(inputs, factor * scale, seed)
+            return self._finish(feeds, inputs, factor * scale, seed)
 
         def kept(values: Values) -> Values:
             return {value: values[value] for value in wanted}
@@ -200,7 +203,7 @@ class Model:
             run_seed = seed_of(seed, number)
             perturbed = perturbed_head(run_seed)
             scores.append(perturbed[-1])
-            values = self._finish(perturbed, scale, run_seed)
+            values = self._finish(feeds, perturbed, scale, run_seed)
             for value, labels in runs.labels.items():
                 if values[value].shape == runs.exact[value].shape:
                     labels.add(values[value], values[self._argmaxes[value].inputs[0]])

@@ -13,7 +13,7 @@ from conformance.cases.ops import OpSubject
 from conformance.cases.record import Op
 from conformance.cases.setup import Declared, Setup
 from conformance.precision import PRECISIONS, Shape, is_float
-from conformance.program import pattern
+from conformance.program.traces import Trace, Traces
 
 Traced = OpSubject | DrawnGraph
 
@@ -71,8 +71,8 @@ def save(traced: Traced, points: Sequence[Mapping[str, Declared]]) -> bytes:
         return next(path for path in Path(folder).iterdir() if path.suffix in (".json", ".pdmodel")).read_bytes()
 
 
-def pattern_of(record: Op, subjects: Iterable[OpSubject]) -> pattern.Pattern:
-    """Learn the record's pattern from its own cases. A dynamic one is saved at its largest shape."""
+def pattern_of(record: Op, subjects: Iterable[OpSubject]) -> Traces:
+    """Trace the own cases of a pattern's record. A dynamic one is saved at its largest shape."""
     cases = {}
     for subject in subjects:
         dtype = subject.axes["dtype"]
@@ -80,9 +80,9 @@ def pattern_of(record: Op, subjects: Iterable[OpSubject]) -> pattern.Pattern:
         if not (subject.variant or subject.invalid or key in cases):
             tensors = declarations(subject, "max")[1]
             as_inputs = {name: dataclasses.replace(each, is_weight=False) for name, each in tensors.items()}
-            is_weight = {name: each.is_weight for name, each in tensors.items()}
-            cases[key] = pattern.Case(save(subject, [as_inputs]), is_weight)
-    return pattern.learn(record.name, record.fingerprint, list(cases.values()))
+            weights = tuple(name for name, each in tensors.items() if each.is_weight)
+            cases[key] = Trace(save(subject, [as_inputs]).decode(), tuple(tensors), weights)
+    return Traces(record.name, record.fingerprint, tuple(cases.values()))
 
 
 def _placeholder(declared: Declared, shape: Shape) -> Any:

@@ -6,17 +6,19 @@ only where its record has tested it. Reshapes are not among its ops: the shapes 
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
 import numpy as np
 
+from conformance.convert.fold import fold_constants
 from conformance.errors import BadInput
 from conformance.precision import Shape
 from conformance.program import keeping, model
-from conformance.program.fold import fold_constants
 from conformance.program.model import BOOKKEEPING, Node, Program, Value
+from conformance.program.traces import Trace, Traces
 
 Product = list[tuple[str, int]]
 """Axes of the pattern's operands, whose extents are multiplied."""
@@ -67,8 +69,6 @@ class Form:
 @dataclass
 class Pattern:
     name: str
-    fingerprint: str
-    """That of the record."""
     operands: list[str]
     forms: list[Form]
     """Those with the most ops come first."""
@@ -112,16 +112,14 @@ def settings_of(node: Node) -> dict[str, Any]:
     return {name: value for name, value in node.attributes.items() if name not in _NOT_SETTINGS}
 
 
-class Case:
-    """One case of the record, saved with static shapes and with each of its tensors as an input."""
-
-    def __init__(self, saved: bytes, is_weight: Mapping[str, bool]) -> None:
-        program = model.read(saved, {})
+class _Case:
+    def __init__(self, trace: Trace) -> None:
+        program = model.read(trace.program.encode(), {})
         self._producers = Producers(program)
         program.prune()
         inputs = {value.name: value for value in program.inputs}
-        self.operands = {name: inputs[name] for name in is_weight if name in inputs}
-        self.is_weight = is_weight
+        self.operands = {name: inputs[name] for name in trace.operands if name in inputs}
+        self.weights = trace.weights
         self.steps = [node for node in program.nodes if len(self._producers.sources(node.outputs[0])) == 1]
         self.tensors = [*(tensors_of(node)[0] for node in self.steps), program.outputs]
         """What each step reads, and then the results."""
@@ -144,8 +142,10 @@ class Case:
         return repr((operands, [(node.kind, tensors_of(node)[1]) for node in self.steps], reads))
 
 
-def learn(name: str, fingerprint: str, cases: Sequence[Case]) -> Pattern:
-    by_outline: dict[str, list[Case]] = {}
+@cache
+def learn(traces: Traces) -> Pattern:
+    name, cases = traces.name, list(map(_Case, traces.cases))
+    by_outline: dict[str, list[_Case]] = {}
     for case in cases:
         if any(node.blocks for node in case.steps):
             raise BadInput(f"the pattern {name} has a branch or a loop, which a pattern cannot have")
@@ -155,10 +155,10 @@ def learn(name: str, fingerprint: str, cases: Sequence[Case]) -> Pattern:
     fullest_first = sorted(cases, key=lambda case: -len(case.operands))
     operands = list(dict.fromkeys(name for case in fullest_first for name in case.operands))
     forms = sorted(map(_form, by_outline.values()), key=lambda form: -len(form.steps))
-    return Pattern(name, fingerprint, operands, forms)
+    return Pattern(name, operands, forms)
 
 
-def _form(cases: Sequence[Case]) -> Form:
+def _form(cases: Sequence[_Case]) -> Form:
     first = cases[0]
     axes = [(name, axis) for name, value in first.operands.items() for axis in range(value.rank)]
     products: dict[Shape, list[Product]] = {}
@@ -172,7 +172,7 @@ def _form(cases: Sequence[Case]) -> Form:
 
     def read(values: Sequence[Value]) -> Read:
         if (source := first.source(values[0])) is not None:
-            return Read(source, any(map(Case.is_reshaped, cases, values)), extents(values))
+            return Read(source, any(map(_Case.is_reshaped, cases, values)), extents(values))
         numbers = [np.ravel(np.asarray(value.constant)).tolist() for value in values]
         return Read(numbers=numbers[0] if numbers.count(numbers[0]) == len(numbers) else None)
 
@@ -180,7 +180,7 @@ def _form(cases: Sequence[Case]) -> Form:
         """An operand's extent may have to be 1, or equal to one of another operand."""
         found = extents([case.operands[name] for case in cases])
         of_others = [[each for each in axis if not each or (not each[1:] and each[0][0] != name)] for axis in found]
-        return Operand(first.operands[name].dtype, first.is_weight[name], of_others)
+        return Operand(first.operands[name].dtype, name in first.weights, of_others)
 
     rows = zip(*(case.tensors for case in cases), strict=True)
     *reads, results = [[read(values) for values in zip(*row, strict=True)] for row in rows]
