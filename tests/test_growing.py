@@ -62,8 +62,8 @@ def test_equal_keys_keep_their_order_and_the_user_is_told(check):
     assert outcome.status == 0 and "Pass stable=True" in outcome.output
 
 
-@pytest.mark.parametrize("name", ["tied_best", "in_place"])
-def test_many_equal_scores_and_an_input_that_is_overwritten_raise_no_alarm(check, name):
+@pytest.mark.parametrize("name", ["tied_best", "in_place", "peaked"])
+def test_equal_scores_an_overwritten_input_and_a_peaked_softmax_raise_no_alarm(check, name):
     assert check(name).of("convert").outcome == "passed"
 
 

@@ -48,7 +48,7 @@ def add_commands(commands: Any) -> None:
 
 def _mutate(parsed: argparse.Namespace) -> int:
     from conformance.mutate import campaign
-    from conformance.mutate.choice import Options
+    from conformance.mutate.choice import Choice, Options
 
     for name in ("count", "jobs", "time_limit", "stop_after"):
         value = getattr(parsed, name)
@@ -58,6 +58,6 @@ def _mutate(parsed: argparse.Namespace) -> int:
         raise BadInput("--min-score must be from 0 to 100")
     parsed.time_limit = min(parsed.time_limit, _LONGEST_WAIT)
     options = Options(**{field.name: getattr(parsed, field.name) for field in dataclasses.fields(Options)})
-    summary = campaign.run(options, lambda text: print(text, file=sys.stderr, flush=True))
+    summary = campaign.run(Choice(options), lambda text: print(text, file=sys.stderr, flush=True))
     say(*summary.lines())
     return summary.exit_status(parsed.min_score)

@@ -23,11 +23,11 @@ from conformance.system import outputs, paths
 from conformance.system.outputs import kinds
 
 
-def run(options: Options, progress: Callable[[str], None]) -> Summary:
+def run(choice: Choice, progress: Callable[[str], None]) -> Summary:
     """Run the mutants. At the deadline or on Ctrl-C, the summary has those that are decided so far."""
+    options = choice.options
     deadline = time.monotonic() + options.stop_after if options.stop_after else math.inf
     outputs.claim([(options.state, kinds.MUTATION)], [options.bundle])
-    choice = Choice(options)
     listed = equivalents.load(file.equivalents for file in choice.files)
     notes = [*choice.selection.notes, *_stale_entries(listed, choice)]
     texts = {file.path: file.text for file in choice.loaded_files if file.kind != "kernel"}

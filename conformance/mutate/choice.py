@@ -22,20 +22,20 @@ from conformance.system import folders
 class Options:
     """docs/mutation.md describes the options of the same names."""
 
-    plugin_folders: Sequence[Path]
-    kinds: Sequence[str]
-    files: Sequence[Path]
-    ops: Sequence[str]
-    mutants: Sequence[str]
-    seed: int
-    count: int | None
-    tier: str
-    bundle: Path | None
     state: Path
-    resume: bool
-    jobs: int
-    time_limit: float
-    stop_after: float | None
+    plugin_folders: Sequence[Path] = ()
+    kinds: Sequence[str] = ()
+    files: Sequence[Path] = ()
+    ops: Sequence[str] = ()
+    mutants: Sequence[str] = ()
+    seed: int = 0
+    count: int | None = None
+    tier: str = "pr"
+    bundle: Path | None = None
+    resume: bool = False
+    jobs: int = 1
+    time_limit: float = 60
+    stop_after: float | None = None
 
 
 class Choice:

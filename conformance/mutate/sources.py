@@ -12,7 +12,7 @@ from conformance.system.folders import Folder
 
 EQUIVALENTS = "equivalent-mutants.yaml"
 CONVERT = paths.PACKAGE / "convert"
-FOR_USERS_FOLDERS = (CONVERT / "registry.py", CONVERT / "mapped.py")
+FOR_USERS_FOLDERS = tuple(CONVERT / f"{name}.py" for name in ("registry", "mapped", "pattern", "matching", "fusing"))
 """These act only on what is in a user's folder. So no case of ours can test them, and the unit tests do."""
 _KERNEL_SUFFIXES = (".cu", ".cuh")
 

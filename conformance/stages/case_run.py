@@ -62,7 +62,7 @@ class CaseRun:
     @property
     def converted(self) -> bytes:
         def convert() -> bytes:
-            source = self._source(with_samples=True)
+            source = self.source_with_samples
             if bundled := self.workers.store.conversion(self.target.name, self.case.id):
                 return bundled
             if self.target.wants_legacy:
@@ -115,6 +115,10 @@ class CaseRun:
     def source(self) -> Source:
         """Return what the target is given. For a saved model that needs no reference, so a refusal comes at once."""
         return self._source(self.target.wants_samples)
+
+    @property
+    def source_with_samples(self) -> Source:
+        return self._source(with_samples=True)
 
     def _source(self, with_samples: bool) -> Source:
         subject = self.case.subject

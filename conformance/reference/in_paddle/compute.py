@@ -24,6 +24,8 @@ PERTURBED_RUNS = 8
 _FEW = 16
 """An output with fewer elements is too small to estimate the typical sensitivity, so other inputs are drawn too."""
 _GAIN = 256.0
+_NEGLIGIBLE = 1e-27
+"""The saved program's softmax is corrected by less than this."""
 
 Change = Callable[[Declared, Array], Array]
 
@@ -77,7 +79,7 @@ def _check_saved(saved: list[Array], eager: list[Array], expected: list[Expected
         if first.shape != second.shape:
             raise Finding("reference", f"{name} has shape {first.shape}, but eagerly {second.shape}")
         slack = 1e-5 * np.median(np.abs(second[np.isfinite(second)], dtype=float)) if np.isfinite(second).any() else 0
-        agrees = np.isclose(first.ravel(), second.ravel(), 1e-4, slack, equal_nan=True)
+        agrees = np.isclose(first.ravel(), second.ravel(), 1e-4, max(slack, _NEGLIGIBLE), equal_nan=True)
         if choices:  # the two may round a value at a tie in different ways
             agrees[choices.at[np.abs(first.ravel()[choices.at] - choices.values) <= choices.radius + slack]] = True
         if not agrees.all():

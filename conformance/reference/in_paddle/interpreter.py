@@ -9,6 +9,7 @@ from conformance.program import pir
 from conformance.program.alone import Alone, alone
 from conformance.program.flow import Flow
 from conformance.program.model import Node, Program, Value
+from conformance.reference.in_paddle.corrections import CORRECTIONS
 from conformance.reference.in_paddle.one_op import REFUSALS, Data, OneOp
 from conformance.reference.in_paddle.traits import traits
 
@@ -86,7 +87,7 @@ class Interpreter:
             if node.handles_lists:
                 return node.list_results(operands)
             results = self._compute(node, operands)
-            return _first_of_equals(node, operands[0], results) if node.kind == "topk" else results
+            return CORRECTIONS[node.kind](node, operands[0], results) if node.kind in CORRECTIONS else results
 
         results = around(node, [value and values[value] for value in node.inputs], compute)
         values.update(zip(node.outputs, results, strict=True))
@@ -117,19 +118,6 @@ class Interpreter:
         if key not in self._loaded or program.has_growing_lists:
             self._loaded[key] = OneOp(program, uses_onednn)
         return _floats_as(self._loaded[key](operands), self._dtype)
-
-
-def _first_of_equals(node: Node, x: Array, results: list[Data]) -> list[Data]:
-    """Among equal elements Paddle's top-k picks any. ONNX and TensorRT pick the first, so the reference does too."""
-    values, indices = results
-    if not (x.ndim and node["sorted"] and isinstance(indices, np.ndarray) and indices.size):
-        return results
-    axis = node["axis"]
-    best = values if isinstance(values, np.ndarray) else np.take_along_axis(x, indices, axis)
-    if (x == best.take([-1], axis)).sum(axis).max() <= 1 and np.diff(best, axis=axis).all():
-        return results
-    order = np.argsort(-x if node["largest"] else x, axis, kind="stable").take(range(best.shape[axis]), axis)
-    return [values, order] if np.array_equal(np.take_along_axis(x, order, axis), best) else results
 
 
 def _steps(nodes: Sequence[Node], outputs: Sequence[Value]) -> list[tuple[Node, list[Value]]]:
