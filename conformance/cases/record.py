@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, get_args
@@ -18,6 +18,7 @@ from conformance.cases.variants import (
     InBlocks,
     LongBatch,
     NhwcRegion,
+    PaddedAxes,
     ReusedValues,
     SharedConstants,
     Tails,
@@ -39,6 +40,7 @@ MARKS = {
     "constant_operands": "ops whose inputs are constants, or whose weights are inputs",
     "excluded_values": "values that a record's `require` rule excludes",
     "long_axis": "long axes, and kernels at consecutive sizes",
+    "padded_axes": "inputs whose extents depend on the data",
     "reused_values": "results that are returned twice and used, and weights that two ops share",
     "special_values": "operands and attributes at and next to 0 and 1, infinities, and inputs that equal a threshold",
     "surroundings": "ops inside branches and loops, and constants that other ops read too",
@@ -186,15 +188,20 @@ class Op:
             usual.append(Tails(routes=["plugin"]))
         if "plugin" in self.routes and "n" in "".join(self.axes["dynamic"]):
             usual.append(LongBatch(routes=["plugin"]))
-        if not self.pattern:
-            usual += [InBlocks(), SharedConstants(), FoldableValues()]
-        # A kernel may multiply by padding or by a weight of 0. A record with a `data` axis says itself what is defined.
-        infinite = self.error in ("exact", "rounded", "sum", "running_sum") and "data" not in self.axes
-        equal = self.exact and any(isinstance(values[0], float) for values in self.axes.values())
-        if (infinite or equal) and not self.pattern:
-            usual.append(EdgeValues(infinite=infinite, equal=equal))
+        usual += [] if self.pattern else self._for_converters()
         stated = {*map(type, self.variants), *self.without}
         return [*self.variants, *(variant for variant in usual if type(variant) not in stated)]
+
+    def _for_converters(self) -> Iterator[Variant]:
+        yield from (InBlocks(), SharedConstants(), FoldableValues(), PaddedAxes(batch_only=True))
+        # The kernels of the other kinds may multiply by padding or by a weight of 0, and work on whole images.
+        is_plain = self.error in ("exact", "rounded", "sum", "running_sum", "norm")
+        if is_plain:
+            yield PaddedAxes()
+        infinite = is_plain and "large" not in self.axes.get("data", ())  # or the record says itself what is defined
+        equal = self.exact and any(isinstance(values[0], float) for values in self.axes.values())
+        if infinite or equal:
+            yield EdgeValues(infinite=infinite, lines=infinite and not self.picks, equal=equal)
 
     @cached_property
     def all_marks(self) -> set[str]:

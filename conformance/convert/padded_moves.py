@@ -192,10 +192,10 @@ def _reshape(graph: Graph, node: Node) -> list[Term]:
             others.append(size)
     count, room = merged(left).count // _product(others), merged(left).room
     inferred = Axis(count, room // _product([each for each in others if not each.varies]) if count.varies else count)
-    new = []
+    new, unbounded = [], [size for size in wanted if size.varies and not size.most]
     for size in wanted:
         same = next((axis for axis in old if axis.count == size), None)
-        is_free = size.varies and not size.most
+        is_free = unbounded == [size]  # if several had room for all the elements, the result would be vast
         new.append(inferred if size == -1 else same or (Axis(size, room) if is_free else with_room(graph, size)))
     return [_reshaped(graph, node, old, new)]
 

@@ -16,6 +16,7 @@ from conformance.convert.padding import ACROSS, Labels, along, fitted, lined_up,
 from conformance.convert.sizes import Axis, Size, larger
 from conformance.convert.term import Term
 from conformance.errors import Unsupported
+from conformance.precision import is_float
 from conformance.program.flow import SHAPE_READERS
 from conformance.program.model import Node, Value
 
@@ -38,6 +39,8 @@ def converted(graph: Graph, node: Node, convert: Convert) -> Sequence[Term]:
     """Return the node's results. `convert` is the op's ordinary converter."""
     given = Node("", node.inputs[_SIZES_AT.get(node.kind, slice(0))], []).operands
     is_plain = not any(graph.about(value).padded for value in node.operands)
+    if node.kind in _PER_IMAGE and node.inputs[-1] and graph.about(node.inputs[-1]).padded:
+        raise Unsupported("its number of images depends on the data")
     if (is_plain and not any(graph.about(value).varies for value in given)) or node.blocks or node.kind in _AWARE:
         return convert(node)
     if node.kind in padded_moves.FORMULAS:
@@ -105,11 +108,13 @@ def _by_leading_axes(op: _Op) -> Sequence[Term]:
 def _along_axes(op: _Op) -> Sequence[Term]:
     graph, node, x = op.graph, op.node, op.node.inputs[0]
     named = [name for name in ("axis", "axes") if name in node.attributes]
-    rank = node.outputs[0].rank if node.kind == "unsqueeze" else x.rank
-    listed = {axis % rank for axis in fixed(node[named[0]] if named else node.inputs[-1], "axis")}
+    rank, given = x.rank, fixed(node[named[0]] if named else node.inputs[-1], "axis")
     if node.kind == "unsqueeze":
-        kept = iter(range(x.rank))
-        return op.by_labels([range(x.rank)], [None if axis in listed else next(kept) for axis in range(rank)])
+        longer: list[int | None] = [*range(rank)]
+        for axis in given:  # each counts in the result of those before it
+            longer.insert(axis % (len(longer) + 1), None)
+        return op.by_labels([range(rank)], longer)
+    listed = {axis % rank for axis in given}
     is_flat = any(node.attributes.get(name) for name in ("flatten", "reduce_all", "asvector"))
     listed = set(range(rank)) if is_flat or not listed else listed
     if node.attributes.get("flatten") and any(graph.about(x).padded):
@@ -117,6 +122,8 @@ def _along_axes(op: _Op) -> Sequence[Term]:
     fill = _FILLS.get(node.kind)
     if node.kind in ("topk", "argsort"):
         fill = -math.inf if node.attributes.get("largest", node.attributes.get("descending")) else math.inf
+        if fill > 0 and node.attributes.get("stable") and is_float(x.dtype):  # NaN is sorted after infinity
+            fill = math.nan
     elif node.kind == "p_norm":
         fill = 0 if node["porder"] >= 0 else math.inf
     labels = [None if axis in listed and fill is None else axis for axis in range(rank)]
@@ -181,6 +188,8 @@ def _lookup(op: _Op) -> Sequence[Term]:
     """An index in the padding is set to 0, and a negative one counts from the last real element."""
     graph, node = op.graph, op.node
     x, index = node.inputs[1::-1] if node.kind == "embedding" else node.inputs[:2]
+    if node.kind == "gather_nd" and index.shape[-1] < 0:
+        raise Unsupported("the last extent of its index must be static")
     own: list[Any] = [f"x{number}" for number in range(x.rank)]
     given: list[Any] = [*range(index.rank)]
     axis = fixed(node.inputs[2], "axis")[0] if node.kind == "gather" else node.attributes.get("axis", 0)
@@ -275,7 +284,8 @@ def _expand(op: _Op) -> Sequence[Term]:
     return [term.then("Expand", _rooms(graph, wanted))]
 
 
-_AWARE = {*SHAPE_READERS, *kinds.ON_LISTS, "distribute_fpn_proposals", "multiclass_nms3"}
+_PER_IMAGE = ("distribute_fpn_proposals", "multiclass_nms3")
+_AWARE = {*SHAPE_READERS, *kinds.ON_LISTS, *_PER_IMAGE}
 """The converters of these ops take padded operands themselves."""
 _RULES: list[tuple[Any, Callable[[_Op], Sequence[Term]]]] = [
     ({*kinds.POINTWISE, "assign_out", "tril", "triu"}, _pointwise),

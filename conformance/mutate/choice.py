@@ -9,6 +9,7 @@ from pathlib import Path
 
 from conformance.cases import catalog
 from conformance.cases.case import Case
+from conformance.cases.graphs.subjects import Graph
 from conformance.errors import BadInput
 from conformance.mutate import cuda_rules, python_rules, sources
 from conformance.mutate.checker import CHECKS
@@ -97,7 +98,10 @@ class Choice:
         return sorted(candidates, key=lambda mutant: hashlib.sha256(f"{options.seed} {mutant.id}".encode()).digest())
 
     def _ops(self, records: catalog.Catalog, users_folders: Sequence[Path]) -> list[str]:
-        """Return the ops that were named, or else those of the user's records, or else all but the whole models."""
+        """Return the ops that were named, or else those of the user's records, or else all but the whole models.
+
+        The fixed graphs count as one more op.
+        """
         for name in self.options.ops:
             if name not in records.ops:
                 close = difflib.get_close_matches(name, records.ops, 1)
@@ -108,7 +112,7 @@ class Choice:
         homes = {name: records.folder_of(op) for name, op in records.ops.items()}
         if users_folders and set(users_folders) <= set(homes.values()):
             return [name for name, home in homes.items() if home in users_folders]
-        return [name for name, op in records.ops.items() if "model" not in op.marks]
+        return [*(name for name, op in records.ops.items() if "model" not in op.marks), Graph.name]
 
     def _cases(self, ops: Sequence[str]) -> dict[Case, list[str]]:
         needs_plugin = all(mutant.file.kind != "converter" for mutant in self.candidates)

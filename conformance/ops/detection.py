@@ -189,6 +189,12 @@ def affine_grid(case: Setup) -> Any:
     return paddle.nn.functional.affine_grid(theta, shape, case.corners)
 
 
+def _with_repeated_ratios(case: Setup) -> Any:
+    x, picture = case.input("x", (1, 2, 3, 4)), case.input("picture", (1, 1, 24, 40))
+    boxes, _ = paddle.vision.ops.prior_box(x, picture, [6.0], None, [2.0, 0.5, 1.0, 2.0], flip=case.flip)
+    return boxes + x[0, 0, 0, 0]
+
+
 @op(
     "prior_box",
     axes={
@@ -201,6 +207,7 @@ def affine_grid(case: Setup) -> Any:
     dtypes=["fp32", "fp16"],
     dynamic=DYNAMIC,
     deep=True,  # its boxes are in float32, whatever the dtype of its inputs
+    variants=[Variant("repeated_ratios", call=_with_repeated_ratios, over=["flip"])],
 )
 def prior_box(case: Setup) -> Any:
     x, picture = case.input("x", image(case, 2, (3, 4))), case.input("picture", (1, 1, 24, 40))

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from conformance.ops import FLOATS, Setup, op, paddle, uniform
+from conformance.ops import FLOATS, Setup, Variant, op, paddle, uniform
 from conformance.ops.families import DYNAMIC, moved
 from conformance.ops.rearranging import moves
 
@@ -54,7 +54,18 @@ _FORMS = {
 }
 
 
-@op("complex", axes={"form": list(_FORMS)}, dtypes=_DTYPES, dynamic=["n"], deep=True)
+def _shifted(case: Setup) -> Any:
+    return paddle.as_real(paddle.scale(_complex(case, "x", (3, 4)), 2.0, 1.0))
+
+
+@op(
+    "complex",
+    axes={"form": list(_FORMS)},
+    dtypes=_DTYPES,
+    dynamic=["n"],
+    deep=True,
+    variants=[Variant("shifted", call=_shifted, may_refuse=True)],
+)
 def complex_numbers(case: Setup) -> Any:
     shape = (case.extent("n", 3), 4)
     x = _complex(case, "x", shape)

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from conformance.ops import PAST_UINT16, F, LongAxis, NhwcRegion, ReusedValues, Setup, Variant, integers, op, paddle
+from conformance.ops.counts import OF_SELECTIONS
 from conformance.ops.families import DYNAMIC, moved, quarters
 from conformance.precision import Array, Shape
 
@@ -84,6 +85,7 @@ _ACROSS_ROWS += ["largest", "multiplied", "left", "outer", "padded"]
         Variant("then", call=_rows_of_mask, over={"then": _ROW_BY_ROW, "dynamic": ["", "n"]}),
         Variant("then", call=_rows_of_mask, over={"then": _ACROSS_ROWS}, may_refuse=True),
         LongAxis(at=lambda n: {"shape": (n,)}, lengths=[PAST_UINT16], values={"dtype": "bool"}),
+        *OF_SELECTIONS,
     ],
     without=NO_STACKING,
 )

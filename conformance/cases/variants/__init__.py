@@ -4,6 +4,7 @@ from conformance.cases.variants.base import Variant
 from conformance.cases.variants.excluded import Excluded, undefined
 from conformance.cases.variants.hidden_shapes import HiddenShapes
 from conformance.cases.variants.operands import ComputedWeights, ConstantOperands, ReusedValues
+from conformance.cases.variants.padded_axes import PaddedAxes
 from conformance.cases.variants.region import NhwcRegion
 from conformance.cases.variants.sizes import LongAxis, LongBatch, Tails
 from conformance.cases.variants.special_values import EdgeValues, FoldableValues
@@ -21,6 +22,7 @@ __all__ = [
     "LongAxis",
     "LongBatch",
     "NhwcRegion",
+    "PaddedAxes",
     "ReusedValues",
     "SharedConstants",
     "Tails",

@@ -5,9 +5,13 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from conformance.cases.lazy import paddle
 from conformance.cases.setup import Declared, Setup
+from conformance.cases.values import generator
 from conformance.cases.variants.base import Axes, AxisValues, Call, Make, Variant, listed
+from conformance.precision import is_float
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,3 +113,9 @@ def _call_with_swapped_kinds(
         return make(dataclasses.replace(declared, name=f"{declared.name}.{number}", is_weight=is_weight))
 
     return listed(call(Setup(values, point, make_swapped)))
+
+
+def sample_of(declared: Declared) -> Any:
+    """Return an eager tensor of a fixed seed, with which a variant can try a call out."""
+    array = np.asarray(declared.fill(generator(0), declared.shape))
+    return paddle.to_tensor(array.astype("float64" if is_float(declared.dtype) else declared.dtype))

@@ -11,7 +11,7 @@ from conformance.cases.lazy import paddle
 from conformance.cases.setup import Declared, Setup
 from conformance.cases.values import Fill, generator
 from conformance.cases.variants.base import INPUT_AXES, AxisValues, Call, Make, Variant, listed
-from conformance.cases.variants.operands import call_and_list_operands
+from conformance.cases.variants.operands import call_and_list_operands, sample_of
 from conformance.precision import Array, Shape, is_float
 
 _NEAR = 2.0**-17
@@ -25,8 +25,7 @@ def _tried(call: Call, values: AxisValues, point: str, fills: dict[str, Fill]) -
     """Return Paddle's answer on data of a fixed seed, or None if Paddle refuses them."""
 
     def make(declared: Declared) -> Any:
-        array = np.asarray(fills.get(declared.name, declared.fill)(generator(0), declared.shape))
-        return paddle.to_tensor(array.astype("float64" if is_float(declared.dtype) else declared.dtype))
+        return sample_of(dataclasses.replace(declared, fill=fills.get(declared.name, declared.fill)))
 
     try:
         with paddle.base.dygraph.guard():
@@ -120,17 +119,19 @@ def _identity(random: np.random.RandomState, shape: Shape) -> Array:
 class EdgeValues(Variant):
     """Puts a few infinities of one sign into each float input in turn, where Paddle's answer then has no NaN.
 
-    An op that does not round also gets inputs that equal each of its float attributes, and their negatives.
+    With `lines`, it also makes minus infinity of a whole line along each axis, as a mask does. With `equal`, it also
+    gives the op inputs that equal each of its float attributes, and their negatives.
     """
 
     name: str = "edges"
     infinite: bool = dataclasses.field(default=True, kw_only=True)
+    lines: bool = dataclasses.field(default=False, kw_only=True)
     equal: bool = dataclasses.field(default=False, kw_only=True)
     mark = "special_values"
     is_for_plugins = False
 
     def facts(self) -> tuple[Any, ...]:
-        return self.infinite, self.equal
+        return self.infinite, self.lines, self.equal
 
     def run(self, call: Call, values: AxisValues, point: str, make: Make) -> tuple[Setup, Any]:
         case, outputs, operands = call_and_list_operands(call, values, point, make)
@@ -138,6 +139,7 @@ class EdgeValues(Variant):
         planted += [[values[axis], -values[axis]] for axis in _float_attributes(values)] if self.equal else []
         inputs = [each for each in operands if is_float(each.dtype) and not (each.is_weight or each.coordinate)]
         trials = [{each.name: _planting(each.fill, numbers)} for each in inputs for numbers in planted]
+        trials += [{each.name: _masking_first(each.fill)} for each in inputs if self.lines and each.shape[1:]]
         for number, fills in enumerate(trials, 1):
             answer = _tried(call, values, point, fills)
             if answer is not None and not any(np.isnan(each).any() for each in answer):
@@ -153,5 +155,12 @@ def _planting(usual: Fill, numbers: list[float]) -> Fill:
         places = generator(0).permutation(array.size)[: max(array.size // 8, len(numbers))]
         array.flat[places] = np.resize(numbers, len(places))
         return array
+
+    return fill
+
+
+def _masking_first(usual: Fill) -> Fill:
+    def fill(random: np.random.RandomState, shape: Shape) -> Array:
+        return np.where(np.count_nonzero(np.indices(shape), axis=0) <= 1, -np.inf, usual(random, shape))
 
     return fill

@@ -54,7 +54,7 @@ class InBlocks(Variant):
 
 @dataclass(frozen=True, eq=False)
 class SharedConstants(Variant):
-    """Makes constants of the op's tensors, except the first of several. Other ops read them before it and after it."""
+    """Makes constants of the op's tensors, except the first of several. Other ops read them before and after it."""
 
     name: str = "shared_constants"
     mark = "surroundings"
@@ -79,4 +79,6 @@ class SharedConstants(Variant):
         case = Setup(values, point, make_shared)
         results = listed(call(case))
         case.most_transposes = None
-        return case, [*results, *outputs, *(paddle.stack([beside, tensor]) for tensor, beside in constants)]
+        outputs += [paddle.stack([beside, tensor]) for tensor, beside in constants]
+        outputs += [paddle.concat([tensor.reshape([-1]), beside.reshape([-1])]) for tensor, beside in constants]
+        return case, [*results, *outputs]

@@ -1,0 +1,114 @@
+"""Cases of integers that depend on the data, in conditions, sizes and loops. A converter follows their bounds."""
+
+import operator
+from typing import Any
+
+from conformance.ops import Setup, Variant, integers, paddle
+
+_COMPARISONS = {"lt": operator.lt, "le": operator.le, "gt": operator.gt, "ge": operator.ge}
+_LENGTH = 20
+
+
+def _number(number: int) -> Any:
+    return paddle.full([], number, "int64")
+
+
+def _choice(condition: Any, one: Any, other: Any) -> Any:
+    return paddle.static.nn.cond(condition, lambda: paddle.assign(one), lambda: paddle.assign(other))
+
+
+def _count(case: Setup, name: str, number: int) -> Any:
+    """Return the number as the size of a selection from five elements."""
+    mask = case.input(name, (5,), lambda random, shape: random.permutation(5) < number, dtype="bool")
+    return paddle.shape(paddle.nonzero(mask))[0].astype("int64")
+
+
+_FORMULAS = {
+    "count": lambda a, b, k: a,
+    "sum": lambda a, b, k: a + b,
+    "difference": lambda a, b, k: a - b,
+    "product": lambda a, b, k: a * b,
+    "signed_product": lambda a, b, k: (a - 2) * (b - 2),
+    "scaled": lambda a, b, k: paddle.scale(a, -2, -3, bias_after_scale=False),
+    "half": lambda a, b, k: (a + 1) // _number(2),
+    "quotient": lambda a, b, k: (a + 3) // (b + 1),
+    "minimum": lambda a, b, k: paddle.minimum(a + 1, b),
+    "maximum": lambda a, b, k: paddle.maximum(a, b - 1),
+    "reduced": lambda a, b, k: paddle.stack([a, b, _number(3)]).max() - paddle.stack([a, b]).min(),
+    "chosen": lambda a, b, k: _choice(a > b, _number(1), a + 3),
+    "chosen_larger": lambda a, b, k: _choice(a > b, a + 3, _number(1)),
+    "free_half": lambda a, b, k: k // _number(2),
+    "free_minimum": lambda a, b, k: paddle.minimum(k, _number(4)),
+    "free_maximum": lambda a, b, k: paddle.maximum(a, k),
+}
+"""Of two counts, and of an integer of either sign whose bounds are not known."""
+
+
+def _followed(case: Setup) -> list[Any]:
+    a, b = (_count(case, name, number) for name, number in zip("ab", case.counts, strict=True))
+    k = case.input("k", (_LENGTH,), integers(0, 1), dtype="int64").sum() + (case.counts[0] - 2 * case.counts[1] + 1)
+    number, x = _FORMULAS[case.formula](a, b, k), case.input("x", (_LENGTH,), integers(-99, 0))
+    conditions = [compare(number, limit) for compare in _COMPARISONS.values() for limit in (0, 1, 3)]
+    answers = paddle.stack([_choice(each, x[0], x[1]) for each in conditions])
+    outputs = [
+        paddle.stack([a, b, k]),
+        answers,
+        x[:number],
+        paddle.strided_slice(x, [0], [number], [-_LENGTH - 1], [-2]),
+    ]
+    return outputs if case.formula.startswith("free") else [*outputs, paddle.arange(-1, paddle.maximum(number, a * 0))]
+
+
+def _flagged(case: Setup) -> Any:
+    """Branch on flags that are partly known beforehand, as those of `break` and `return` are."""
+    count, x = _count(case, "a", case.count), case.input("x", (2,))
+    yes, no, some = paddle.full([], True, "bool"), paddle.full([], False, "bool"), count > 2
+    flags = [
+        _choice(some, *pair) for pair in ((yes, no), (no, yes), (yes, count > 0), (no, count > 0), (count > 3, no))
+    ]
+    flags += [
+        join(some, known) for join in (paddle.logical_and, paddle.logical_or) for known in (count >= 0, count < 0)
+    ]
+    return paddle.stack([_choice(each, x[0], x[1]) for flag in flags for each in (flag, paddle.logical_not(flag))])
+
+
+def _negative_integers(case: Setup) -> list[Any]:
+    x = case.input("x", (_LENGTH,), integers(-99, 0), dtype="int32")
+    picked = x[case.input("mask", (_LENGTH,), dtype="bool")]
+    return [
+        picked.max(),
+        (-picked).min(),
+        picked.argmax(),
+        picked.topk(1)[0],
+        paddle.gather(picked, _number(-1).reshape([1])),
+    ]
+
+
+def _broadcast(case: Setup) -> Any:
+    x, y = (paddle.arange(_count(case, name, count)) for name, count in zip("ab", case.counts, strict=True))
+    return x * 10 - y - 1
+
+
+OF_SELECTIONS = [
+    Variant("broadcast", call=_broadcast, over={"counts": [(1, 4), (4, 1), (3, 3)]}),
+    Variant("counts", call=_followed, over={"formula": list(_FORMULAS), "counts": [(0, 2), (1, 1), (5, 2), (2, 5)]}),
+    Variant("flags", call=_flagged, over={"count": [0, 2, 3, 5]}),
+    Variant("negative_integers", call=_negative_integers),
+]
+
+
+def _counted_loop(case: Setup) -> Any:
+    x, (first, comparison, limit, step) = case.input("x", (2, 3)), case.rounds
+
+    def body(number: Any, rows: Any) -> list[Any]:
+        return [number + step, paddle.concat([rows, rows[-1:] * -0.75 + number.astype(x.dtype)])]
+
+    start = [
+        paddle.full([1], first, "int64"),
+        paddle.slice(x, [0], [0], [paddle.assign(paddle.full([1], 99, "int64"))]),
+    ]
+    return paddle.static.nn.while_loop(lambda number, _: _COMPARISONS[comparison](number, limit), body, start)[1]
+
+
+_ROUNDS = [(0, "lt", 7, 2), (0, "le", 4, 1), (-3, "le", 6, 3), (8, "gt", 0, -3), (4, "ge", 1, -1), (2, "lt", 2, 1)]
+COUNTED_LOOPS = Variant("counted", call=_counted_loop, over={"rounds": _ROUNDS})
