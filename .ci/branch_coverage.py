@@ -15,7 +15,8 @@ from conformance.run.settings import Settings
 from conformance.stages.case_run import CaseRun
 from conformance.targets.base import Source
 
-LEAST_PERCENT = 90
+LEAST_PERCENT = 95
+"""Of statements and branches together."""
 
 
 def main() -> int:

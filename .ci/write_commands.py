@@ -19,7 +19,7 @@ def section(parser: argparse.ArgumentParser, summary: str) -> Iterator[str]:
     for each in arguments:
         value = "" if each.nargs == 0 else each.metavar or " or ".join(each.choices or [each.dest.upper()])
         usage = f"{', '.join(each.option_strings)} {value}".strip()
-        yield f"| `{usage}` | {(each.help or '').replace('%%', '%').replace('*', '`*`')} |"
+        yield f"| `{usage}` | {((each.help or '') % vars(each)).replace('*', '`*`')} |"
     yield from [""] if arguments else ()
     yield from commands(parser)
 

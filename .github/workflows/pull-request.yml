@@ -37,3 +37,13 @@ jobs:
           name: report-${{ matrix.python }}
           path: .conformance
           include-hidden-files: true
+
+  branches:
+    runs-on: ubuntu-latest
+    timeout-minutes: 45
+    steps:
+      - uses: actions/checkout@v6
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.12"
+      - run: pip install tox && tox -e branches

@@ -3,7 +3,7 @@
 import operator
 from typing import Any
 
-from conformance.ops import Setup, Variant, integers, paddle
+from conformance.ops import F, Setup, Variant, integers, paddle, uniform
 
 _COMPARISONS = {"lt": operator.lt, "le": operator.le, "gt": operator.gt, "ge": operator.ge}
 _LENGTH = 20
@@ -97,18 +97,52 @@ OF_SELECTIONS = [
 ]
 
 
+def _any_length(x: Any) -> Any:
+    return paddle.slice(x, [0], [0], [paddle.assign(paddle.full([1], 99, "int64"))])
+
+
 def _counted_loop(case: Setup) -> Any:
     x, (first, comparison, limit, step) = case.input("x", (2, 3)), case.rounds
 
     def body(number: Any, rows: Any) -> list[Any]:
         return [number + step, paddle.concat([rows, rows[-1:] * -0.75 + number.astype(x.dtype)])]
 
-    start = [
-        paddle.full([1], first, "int64"),
-        paddle.slice(x, [0], [0], [paddle.assign(paddle.full([1], 99, "int64"))]),
-    ]
+    start = [paddle.full([1], first, "int64"), _any_length(x)]
     return paddle.static.nn.while_loop(lambda number, _: _COMPARISONS[comparison](number, limit), body, start)[1]
 
 
 _ROUNDS = [(0, "lt", 7, 2), (0, "le", 4, 1), (-3, "le", 6, 3), (8, "gt", 0, -3), (4, "ge", 1, -1), (2, "lt", 2, 1)]
 COUNTED_LOOPS = Variant("counted", call=_counted_loop, over={"rounds": _ROUNDS})
+
+
+def _on_a_crop(case: Setup) -> Any:
+    """Work on an image, or make one, whose size depends on the data, as the mask head of an R-CNN does."""
+    x, rows, columns = case.input("x", (2, 2, 5, 5)), _count(case, "rows", 3), _count(case, "columns", 4)
+    crop = x[:, :, :rows, :columns]
+    if case.crop == "resized":
+        return [F.interpolate(x, [rows + 4, columns], mode=mode) for mode in ("nearest", "bilinear")]
+    if case.crop == "sampled":
+        grid = case.input("grid", (2, 3, 4, 2), uniform(-1.4, 1.4), coordinate=5)
+        return [F.grid_sample(crop, grid, align_corners=corners) for corners in (True, False)]
+    if case.crop == "einsum":
+        return paddle.einsum("ncij,ndkj->cdik", crop, crop.sin())
+    return paddle.static.nn.cond(rows > columns, lambda: crop.sum(3), lambda: crop.max(2))
+
+
+def _left_early(case: Setup) -> Any:
+    """Leave a loop by a flag, as `to_static` writes a `break`."""
+    x, stop = case.input("x", (1, 3)), _count(case, "stop", case.stop)
+
+    def body(number: Any, is_done: Any, rows: Any) -> list[Any]:
+        longer = paddle.concat([rows, rows[-1:].cos()])
+        return [number + 1, _choice(number >= stop, paddle.full([1], True, "bool"), is_done), longer]
+
+    def goes_on(number: Any, is_done: Any, rows: Any) -> Any:
+        return paddle.logical_and(number < 4, paddle.logical_not(is_done))
+
+    start = [paddle.zeros([1], "int64"), paddle.full([1], False, "bool"), _any_length(x)]
+    return paddle.static.nn.while_loop(goes_on, body, start)[2]
+
+
+CROPS = Variant("cropped", call=_on_a_crop, over={"crop": ["resized", "sampled", "einsum", "branched"]})
+EARLY_EXITS = Variant("left_early", call=_left_early, over={"stop": [0, 2, 5]})

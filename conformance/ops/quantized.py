@@ -66,6 +66,15 @@ def _through(x: Any, scale: Any, largest: int, axis: int = -1) -> Any:
     return _linear("dequantize_linear", _linear("quantize_linear", x, scale, largest, axis), scale, largest, axis)
 
 
+def _observed(case: Setup) -> Any:
+    """PaddleSlim leaves such a pair where it only measured a tensor's range. Eagerly, there is nothing to call."""
+    x, scale = case.input("x", (3, 8)), paddle.full([1], 0.5)
+    for kind in () if paddle.in_dynamic_mode() else ("quantize_linear", "dequantize_linear"):
+        unused = paddle.zeros([1], "int32"), paddle.zeros([]), paddle.zeros([])
+        x = getattr(paddle._C_ops, kind)(x, scale, *unused, -1, 8, -128, 127, 0, True, True)[0]
+    return -x
+
+
 def _codes(largest: int) -> Fill:
     return integers(-128, 128) if largest == 127 else _fp8_codes
 
@@ -123,7 +132,11 @@ def _records(name: str) -> list[Op]:
         codes = _linear("quantize_linear", case.weight("weight", (64,), _halfway(largest)), scale, largest)
         return paddle.where(x > 0, codes, -codes)
 
-    @record("dequantize", axes=single, dynamic=["nd"], invalid=_BAD_SCALES, saved_as="dequantize_linear")
+    observers = [Variant("observed", call=_observed)] * (name == "int8")
+
+    @record(
+        "dequantize", axes=single, dynamic=["nd"], invalid=_BAD_SCALES, saved_as="dequantize_linear", variants=observers
+    )
     def dequantize(case: Setup) -> Any:
         x, scale, axis = _tensor_and_scale(case, _codes(largest))
         return _linear("dequantize_linear", x, scale, largest, axis)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from conformance.ops import PAST_UINT16, F, LongAxis, NhwcRegion, ReusedValues, Setup, Variant, integers, op, paddle
-from conformance.ops.counts import OF_SELECTIONS
+from conformance.ops.counts import CROPS, OF_SELECTIONS
 from conformance.ops.families import DYNAMIC, moved, quarters
 from conformance.precision import Array, Shape
 
@@ -101,6 +101,7 @@ def nonzero(case: Setup) -> Any:
     dynamic=["n"],
     require=[lambda then, dynamic: then != "last" or not dynamic],  # the smallest input may have no last row
     deep=True,
+    variants=[CROPS],
 )
 def across_rows(case: Setup) -> Any:
     """Ops across rows whose number depends on the data. Unlike the same variant of `nonzero`, these are built."""
