@@ -25,11 +25,12 @@ def add_examples(project):
 
 
 def test_every_op_of_the_second_release_keeps_its_cases(records):
-    """To add cases to an op, first put its present ones into a list like that of the first release."""
+    """A line gives an op, the number and digest of its cases at 3e60523, and the variants that it had then."""
     for line in (RELEASED.with_name("stored") / "v2/definitions.txt").read_text().splitlines():
-        op = line.split()[0]
-        cases = sorted((each.id, each.tier, each.definition) for each in records.subjects(op).values())
-        assert f"{op} {len(cases)} {hashlib.sha256(repr(cases).encode()).hexdigest()[:12]}" == line
+        op, count, digest, *variants = line.split()
+        released = [each for each in records.subjects(op).values() if not each.variant or each.variant.name in variants]
+        cases = sorted((each.id, each.tier, each.definition) for each in released)
+        assert (len(cases), hashlib.sha256(repr(cases).encode()).hexdigest()[:12]) == (int(count), digest), op
 
 
 def test_every_case_keeps_its_id_tier_routes_and_definition():

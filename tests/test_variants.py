@@ -136,6 +136,11 @@ def test_a_users_record_gets_the_usual_variants(project):
     assert outcomes == {
         "mine-constants-fp32-static": "passed",
         "mine-reused-fp32-static": "passed",
+        "mine-shared_constants-fp32-static": "passed",
+        "mine-foldable-fp32-static": "passed",
+        "mine-edges-fp32-static": "passed",
+        "mine-in_blocks-fp32-dyn_n": "passed",
+        "mine-padded-fp32-dyn_n": "passed",
         "mine-nhwc_region-fp32-static": "passed",  # its bias does not fit equal extents, so it keeps its own
         "mine-excluded-fp32-static-axis1": "passed",
         "mine-excluded-fp32-static-axis3": "not-run",
