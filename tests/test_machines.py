@@ -14,7 +14,7 @@ from conformance.cases.case import Case
 from conformance.checks.registry import perform
 from conformance.errors import NotRun
 from conformance.results.verdict import decide
-from conformance.runtime import driver, edition, install, machine, tactics
+from conformance.runtime import driver, edition, inspector, install, machine, tactics
 from conformance.runtime.bindings import trt
 from conformance.runtime.machine import Machine
 from conformance.stages.case_run import CaseRun
@@ -148,10 +148,10 @@ def test_the_inspector_names_the_tactics(workers, records, tmp_path):
 
 def test_tactics_are_read_from_either_field_and_from_no_bare_name():
     layers = [{"TacticName": "gemm_128", "TacticValue": "0x1"}, {"TacticValue": "0x2"}, {"Name": "reshape"}, "a name"]
-    assert tactics.from_inspector(json.dumps({"Layers": layers})) == ["gemm_128", "0x2"]
-    assert tactics.from_inspector('{"Layers": [{"TacticName": "fused", "Metadata": "[a]\x1f[b]"}]}') == ["fused"]
+    assert inspector.from_inspector(json.dumps({"Layers": layers})) == ["gemm_128", "0x2"]
+    assert inspector.from_inspector('{"Layers": [{"TacticName": "fused", "Metadata": "[a]\x1f[b]"}]}') == ["fused"]
     generated = {"Name": "__myl_FcAddRelu_myl0_0", "LayerType": "runtime_fusion", "TacticName": ""}  # as RTX 1.6 has it
-    assert tactics.from_inspector(json.dumps({"Layers": [generated]})) == ["__myl_FcAddRelu_myl0_0"]
+    assert inspector.from_inspector(json.dumps({"Layers": [generated]})) == ["__myl_FcAddRelu_myl0_0"]
 
 
 def test_each_build_of_a_latency_check_has_a_time_limit_of_its_own(workers, records):

@@ -6,7 +6,7 @@ import pytest
 
 from conformance.run.models.preparing import PreparedModels
 from conformance.run.settings import Settings
-from conformance.runtime.tactics import in_eight_bits
+from conformance.runtime.inspector import in_eight_bits
 from conftest import save_in_both_formats
 
 CONVERTERS = "conformance/convert/ops/quantization.py"

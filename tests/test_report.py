@@ -10,7 +10,7 @@ import pytest
 from runs import result, run, save, timed
 from small_models import save as save_model
 
-from conformance.checks.result import Layer
+from conformance.checks.result import EngineLayer, Layer
 from conformance.cli import main
 
 api = pytest.importorskip("playwright.sync_api", reason="not-run: playwright is not installed")
@@ -250,6 +250,17 @@ def test_thousands_of_layers_sort_and_search(report_of):
     expect(first).to_contain_text("conv2d:4999")
     page.get_by_label("Search ops and layers").fill("block_777")
     expect(page.locator(".layers tbody tr")).to_have_count(1)
+
+
+def test_an_engines_layers_lead_with_the_slowest_and_list_the_ops_that_are_in_none(report_of):
+    layers = [Layer(op, "", "fp16", 0.001, 0.001) for op in ("conv2d:1", "relu:1", "reshape:1", "softmax:1")]
+    engine = [EngineLayer("k0", ["softmax:1"], "fp32", 1), EngineLayer("<k1>", ["conv2d:1", "relu:1"], "fp16", 3)]
+    page = report_of(run(1, result(check="layers", model="m", layers=layers, engine_layers=engine, reason="timed")))
+    section = page.locator(".layers").last
+    expect(section.locator("tbody tr").first.locator("td")).to_have_text(
+        ["2", "conv2d:1 + relu:1", "fp16", "3.0", "75%", "<k1>"]
+    )
+    expect(section.locator("details")).to_have_text("Folded away, and so in no layer: 1 of the opsreshape:1")
 
 
 def test_the_header_and_the_table_count_alike_and_only_ops_that_pass_are_folded(report_of):

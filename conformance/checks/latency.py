@@ -42,6 +42,9 @@ def latency(run: CaseRun, result: Result) -> None:
     if isinstance(run.case.subject, Model) and run.case.route == "plugin" and run.built.payloads:
         lowered = CaseRun(run.workers, run.target, dataclasses.replace(run.case, route=None), run.reference)
         costs.append(_beside(result, lowered, "without plugins"))
+    if run.target.barriers:
+        fused = CaseRun(run.workers, dataclasses.replace(run.target, barriers=()), run.case, run.reference)
+        costs.append(_beside(result, fused, "without the work-around"))
     result.reason = "; ".join(costs) or result.reason
 
 

@@ -83,6 +83,22 @@ class Layer:
     """By how much that is larger than the error of its inputs."""
 
 
+@dataclass(frozen=True)
+class EngineLayer:
+    """One layer of a model's engine, after TensorRT has fused the ops."""
+
+    name: str
+    ops: list[str]
+    """Paddle's ops in it, named as in `Layer`. With no Paddle at hand, they are its ONNX nodes."""
+    precision: str | None
+    microseconds: Measure
+
+    @property
+    def title(self) -> str:
+        """Return what the user knows it by. TensorRT's own name changes from build to build."""
+        return " + ".join(self.ops) or self.name
+
+
 @dataclass
 class Identity:
     __slots__ = ()
@@ -170,6 +186,7 @@ class Engine:
     tactics: list[str] | None = None
     kept_fp32: list[str] | None = None
     eight_bit: str | None = None
+    engine_layers: list[EngineLayer] | None = None
 
 
 @dataclass(kw_only=True)
@@ -254,9 +271,8 @@ class Result(InHistory, Engine, Accuracy, Trouble, Identity):
     def to_json(self) -> dict[str, Any]:
         """Return the fields that are not None."""
         fields = {name: value for name in _FIELDS if (value := getattr(self, name)) is not None}
-        return fields | {
-            name: to_builtins(fields[name]) for name in ("inputs", "agreement", "layers") if name in fields
-        }
+        nested = ("inputs", "agreement", "layers", "engine_layers")
+        return fields | {name: to_builtins(fields[name]) for name in nested if name in fields}
 
 
 _FIELDS = [field.name for field in dataclasses.fields(Result)]

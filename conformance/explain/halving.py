@@ -1,10 +1,13 @@
 """The search that narrows an effect down to the few items that cause it."""
 
+import itertools
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
 T = TypeVar("T")
+
+_MOST_TRIALS = 64
 
 
 def culprits(
@@ -26,3 +29,19 @@ def culprits(
             waiting.extend(halves)
         else:
             waiting.extendleft(reversed(halves))
+
+
+def fewest(kept: list[T], is_enough: Callable[[list[T]], bool]) -> list[T]:
+    """Drop each stretch of items that the rest can do without."""
+    trials = itertools.count(1)
+
+    def is_needed(stretch: Sequence[T]) -> bool:
+        nonlocal kept
+        rest = [item for item in kept if item not in stretch]
+        if next(trials) > _MOST_TRIALS or not (rest and is_enough(rest)):
+            return True
+        kept = rest
+        return False
+
+    list(culprits(kept, is_needed, evenly=True))
+    return kept

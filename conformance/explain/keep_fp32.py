@@ -1,27 +1,21 @@
 """Finds a small set of ops that, kept in fp32, makes a model right in half precision: `--keep-fp32 auto`."""
 
 import dataclasses
-import itertools
 import shlex
 from collections.abc import Callable, Collection, Sequence
-from typing import TypeVar
 
 from conformance.checks.registry import perform
 from conformance.checks.result import Result
 from conformance.explain import file_blame, half_precision
-from conformance.explain.halving import culprits
+from conformance.explain.halving import fewest
 from conformance.program import keeping, listing
 from conformance.program.flow import Flow
 from conformance.reference.store import PaddleStore
 from conformance.stages.case_run import CaseRun
 from conformance.targets.onnx_file import OnnxFile
 
-T = TypeVar("T")
 
-_MOST_TRIALS = 64
-
-
-def search(run: CaseRun, store: PaddleStore, say: Callable[[str], None]) -> tuple[list[str], str]:
+def search(run: CaseRun, say: Callable[[str], None], store: PaddleStore) -> tuple[list[str], str]:
     """Return the names to keep, which may be none, and a sentence for the user."""
     subject, name = run.saved, run.precision.name
     flow = Flow(subject.program)
@@ -60,14 +54,14 @@ def search(run: CaseRun, store: PaddleStore, say: Callable[[str], None]) -> tupl
             [],
             f"is wrong in {name} even with every op in fp32, so no set helps; its inputs and outputs stay in {name}",
         )
-    kept = _fewest(start, is_enough)
+    kept = fewest(start, is_enough)
     names = keeping.flag_names(flow, kept)
     flags = shlex.join(word for each in names for word in ("--keep-fp32", each))
     cause = "".join(f"{line}; " for line in diagnosis.lines)
     return names, f"needs {len(kept)} of its {len(every)} ops in fp32: {cause}use {flags}"
 
 
-def search_file(run: CaseRun, store: PaddleStore, say: Callable[[str], None]) -> tuple[list[str], str]:
+def search_file(run: CaseRun, say: Callable[[str], None], store: PaddleStore) -> tuple[list[str], str]:
     """Return the same for a user's ONNX file, with the names of its nodes."""
     file, name = run.target, run.precision.name
     assert isinstance(file, OnnxFile)
@@ -90,22 +84,6 @@ def search_file(run: CaseRun, store: PaddleStore, say: Callable[[str], None]) ->
     every = file_blame.node_names(plain)
     if not (start := next((kept for kept in (fault.overflowing, every) if kept and is_enough(kept)), None)):
         return given, f"is wrong in {name} even with every node in fp32, so no set helps"
-    kept = _fewest(list(start), is_enough)
+    kept = fewest(list(start), is_enough)
     flags = shlex.join(word for each in kept for word in ("--keep-fp32", each))
     return [*given, *kept], f"needs {len(kept)} of its {len(every)} nodes in fp32: use {flags}"
-
-
-def _fewest(kept: list[T], is_enough: Callable[[list[T]], bool]) -> list[T]:
-    """Drop each stretch of ops that the rest can do without."""
-    trials = itertools.count(1)
-
-    def is_needed(stretch: Sequence[T]) -> bool:
-        nonlocal kept
-        rest = [at for at in kept if at not in stretch]
-        if next(trials) > _MOST_TRIALS or not (rest and is_enough(rest)):
-            return True
-        kept = rest
-        return False
-
-    list(culprits(kept, is_needed, evenly=True))
-    return kept

@@ -61,9 +61,12 @@ class Rule:
             return False
         if not any(fnmatchcase(environment.get("gpu") or "", pattern) for pattern in self.gpus):
             return False
-        pairs = set(map(split_pair, result.op_pairs or ()))
-        present = pairs | {(kind, "") for pair in pairs for kind in pair}
-        return all(not present.isdisjoint(_choices(each)) for each in self.ops) and self._matches_versions(environment)
+        return self._has_ops(result) and self._matches_versions(environment)
+
+    def resembles(self, failure: Result, environment: Mapping[str, str | None], listing: Sequence[str]) -> bool:
+        """Return whether the failure is of the rule's kind, though its case, GPU or size may not be the rule's."""
+        is_alike = failure.check in self.checks and self.describes(failure) and self._has_ops(failure)
+        return is_alike and self.fits(listing) and self._matches_versions(environment)
 
     def fits(self, listing: Sequence[str]) -> bool:
         """Return whether the program with this listing has the line that the rule asks for, if it asks for one."""
@@ -102,6 +105,11 @@ class Rule:
     def demands_failure(self, result: Result) -> bool:
         """Return whether a pass is unexpected. Of the graphs that have a cause's ops, only some meet the fault."""
         return not self.sometimes and (result.case in self.cases or not (self.ops or self.line or result.is_graph))
+
+    def _has_ops(self, result: Result) -> bool:
+        pairs = set(map(split_pair, result.op_pairs or ()))
+        present = pairs | {(kind, "") for pair in pairs for kind in pair}
+        return all(not present.isdisjoint(_choices(each)) for each in self.ops)
 
     def _matches_versions(self, environment: Mapping[str, str | None]) -> bool:
         edition = environment.get("edition")

@@ -10,7 +10,7 @@ from pathlib import Path
 from conformance.checks.registry import perform
 from conformance.checks.result import Result
 from conformance.errors import CheckError, FatalError, Finding
-from conformance.explain import file_blame, half_precision, reproduction
+from conformance.explain import file_blame, half_precision, reproduction, work_around
 from conformance.explain.blame import blame
 from conformance.explain.causes import signature
 from conformance.explain.reducer import Reduction
@@ -18,6 +18,7 @@ from conformance.explain.shrinking import size
 from conformance.program import keeping, listing
 from conformance.program.flow import Flow
 from conformance.reference.store import PaddleStore
+from conformance.results.known_failures import Rule
 from conformance.run.settings import Settings
 from conformance.stages.case_run import CaseRun
 from conformance.system import outputs, paths
@@ -32,8 +33,11 @@ _MOST_REPRODUCTIONS = 3
 
 
 class Explainer:
-    def __init__(self, settings: Settings, folder: Path, progress: Callable[[str], None]) -> None:
+    def __init__(
+        self, settings: Settings, rules: Sequence[Rule], folder: Path, progress: Callable[[str], None]
+    ) -> None:
         self._settings = settings
+        self._rules = rules
         self._folder = folder
         self._say = lambda text: progress(f"  {text}")
         self._counts: Counter[tuple[str, ...]] = Counter()
@@ -44,7 +48,7 @@ class Explainer:
             return
         if not is_model and self._count(result.op, result.target, *signature(result)) > _MOST_REPRODUCTIONS:
             return
-        failure = result
+        failure, whole = result, run
         has_parts = not isinstance(run.target, ExportedFile)  # a file has none that stand for the model's ops
         if result.outcome == "failed" and isinstance(run.target, OnnxFile):
             self._blame_node(run, result)
@@ -56,6 +60,8 @@ class Explainer:
                 run, failure = self._blame(run, result)
             if self._settings.checking.reduce if is_model else is_graph and self._settings.graphs.reduce_graphs:
                 run, failure = self._reduce(run, failure, result)
+        if is_model and result.outcome == "failed" and not result.remedy and work_around.may_help(whole, result):
+            self._point_at_tensorrt(run, failure, result, is_part=run is not whole)
         self.export(run, failure, result)
 
     def warn(self, run: CaseRun, result: Result) -> None:
@@ -106,6 +112,21 @@ class Explainer:
                 result.reproduction, result.script = str(outputs.write_new_folder(folder, files)), failure.script
         except FatalError as error:
             result.reason = f"{result.reason}\nno reproduction could be written: {error}"
+
+    def _point_at_tensorrt(self, run: CaseRun, failure: Result, result: Result, is_part: bool) -> None:
+        """Name the known faults that look like this one, and the way round. A whole model has the ops of too many."""
+        seen = dataclasses.replace(failure, op_pairs=listing.op_pairs(run.source.program))
+        lines = [
+            f"it looks like the known fault {rule.name}: {rule.reason.strip()}"
+            for rule in self._rules
+            if (rule.message or (rule.ops and is_part))
+            and rule.resembles(seen, run.workers.environment, listing.lines(run.source.program))
+        ]
+        if not self._settings.checking.work_around:
+            lines.append("the graph is right on a CPU, so `--work-around` may find a form that TensorRT gets right")
+            command = self._settings.running.command
+            result.remedy = f"{command} --work-around" if command else None
+        result.reason = "\n".join([result.reason or "", *lines])
 
     def _with_kept_ops(self, run: CaseRun) -> str | None:
         command, checking = self._settings.running.command, self._settings.checking

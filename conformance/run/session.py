@@ -55,7 +55,7 @@ class Session:
         self.workers = Workers(store, time_limit, slot, plans, selection.targets, selection.custom_ops, override)
         self._run: CaseRun | None = None
         self._retried: CaseRun | None = None
-        self._explainer = Explainer(selection.settings, folder, progress)
+        self._explainer = Explainer(selection.settings, selection.rules, folder, progress)
         self._small_inputs: dict[FedProgram, tuple[Point, str] | None] = {}
 
     @cached_property

@@ -198,7 +198,8 @@ class Checking:
     min_agreement: float | None = option(
         None, "--min-agreement X", "the least share of inputs with Paddle's answer (default: 0.95)", number(float, 0, 1)
     )
-    layers: bool = option(False, "--layers", "also give the error at each op, and the error that it adds")
+    layers: bool = option(False, "--layers", "also give the error at each op, and the time of each engine layer")
+    work_around: bool = option(False, "--work-around", "if TensorRT is at fault, look for a graph that it gets right")
     in_parts: bool = option(False, "--in-parts", "if some ops do not convert, check the parts between them")
     blame: bool = option(True, "--no-blame", "do not search for the op at fault")
     reduce: bool = option(False, "--reduce", "also shrink what fails, to the fewest ops and the smallest shapes")

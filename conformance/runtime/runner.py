@@ -14,10 +14,12 @@ from conformance.precision import Array, Shape
 from conformance.runtime import cuda, formats, host, plugin_errors, shape_expressions
 from conformance.runtime.bindings import EDITION, LOG, dtype_name, trt
 from conformance.runtime.cuda import Buffer
+from conformance.runtime.inspector import TimedLayer, timed_layers
 from conformance.runtime.plan import EngineStep, Plan, PluginStep, profile_for
 
 _LAUNCHES = 10
 """Launches in one timed graph, so that the gap between replays hardly counts."""
+_PROFILED_RUNS = 15
 
 
 def is_sized_by_data(shape: Any) -> bool:
@@ -45,6 +47,17 @@ class _Allocator(trt.IOutputAllocator):
 
     def read(self) -> Array:
         return np.frombuffer(self._buffers[self._name].read(), self._dtype, math.prod(self._shape)).reshape(self._shape)
+
+
+class _Profiler(trt.IProfiler):
+    """Adds up the time of each layer in one run. A layer in a loop is reported many times."""
+
+    def __init__(self) -> None:
+        trt.IProfiler.__init__(self)
+        self.microseconds: dict[str, float] = {}
+
+    def report_layer_time(self, name: str, milliseconds: float) -> None:
+        self.microseconds[name] = self.microseconds.get(name, 0) + 1000 * milliseconds
 
 
 def _read(buffer: Buffer, shape: Shape, layout: str) -> Array:
@@ -120,6 +133,17 @@ class Engine:
         LOG.require(self._context.execute_async_v3(cuda.stream()), "run the engine")
         plugin_errors.raise_if_any("run the engine")
 
+    def layers(self) -> list[TimedLayer]:
+        """Run the bound engine with a profiler, which stays attached, and return each layer's median time."""
+        self._context.profiler = self._profiler = _Profiler()
+        runs = []
+        for _ in range(_PROFILED_RUNS):
+            self._profiler.microseconds = {}
+            self.enqueue()  # with a profiler, this waits for the GPU
+            runs.append(self._profiler.microseconds)
+        medians = {name: float(np.median([run.get(name, 0) for run in runs])) for name in runs[-1]}
+        return timed_layers(_information(self._engine), medians)
+
     def save(self) -> EngineStep:
         return dataclasses.replace(self._step, engine=bytes(LOG.require(self._engine.serialize(), "save the engine")))
 
@@ -153,6 +177,10 @@ class HostedPlugin:
 
     def enqueue(self) -> None:
         host.enqueue(self.plugin, self._step.tactic, *self._arguments, cuda.stream())
+
+    def layers(self) -> list[TimedLayer]:
+        name = f"the hosted plugin {self._step.payload.name}"
+        return [TimedLayer(name, self._step.outputs, None, cuda.microseconds(self.enqueue))]
 
     def release(self) -> None:
         host.release(self.plugin)
@@ -224,6 +252,11 @@ class Runner:
                 self.run(feeds)  # this raises if more has gone wrong than the capture
         return partial(cuda.microseconds, self.enqueue)
 
+    def layers(self, feeds: Mapping[str, Array]) -> list[TimedLayer]:
+        """Time each layer by itself. Later runs of this runner are slower."""
+        self.run(feeds)
+        return [layer for step in self.steps for layer in step.layers()]
+
     def compiled(self) -> dict[int, bytes]:
         """Return the kernel cache of each engine, by its position in the plan."""
         return {index: step.compiled() for index, step in enumerate(self.steps) if isinstance(step, Engine)}
@@ -254,11 +287,12 @@ def describe(plan: bytes) -> tuple[list[tuple[Any, ...]], list[tuple[Any, ...]]]
 def inspected(plan: Plan) -> list[str]:
     """Return what the engine inspector says of each of the plan's engines, as JSON. That needs the GPU."""
     cuda.stream()  # makes the context current
-    descriptions = []
-    for step in (step for step in plan.steps if isinstance(step, EngineStep)):
-        engine = LOG.require(_runtime().deserialize_cuda_engine(step.engine), "load the plan")
-        descriptions.append(engine.create_engine_inspector().get_engine_information(trt.LayerInformationFormat.JSON))
-    return descriptions
+    plans = (step.engine for step in plan.steps if isinstance(step, EngineStep))
+    return [_information(LOG.require(_runtime().deserialize_cuda_engine(each), "load the plan")) for each in plans]
+
+
+def _information(engine: Any) -> str:
+    return engine.create_engine_inspector().get_engine_information(trt.LayerInformationFormat.JSON)
 
 
 @cache

@@ -6,8 +6,6 @@ show as drift in plan size, memory, accuracy and latency. With a timing cache, a
 
 import contextlib
 import hashlib
-import json
-import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -67,38 +65,3 @@ def digest(*parts: object) -> str:
     for part in parts:
         total.update(hashlib.sha256(part if isinstance(part, bytes) else repr(part).encode()).digest())
     return total.hexdigest()[:32]
-
-
-def in_eight_bits(information: str) -> list[bool]:
-    """Return, for each layer that multiplies matrices, convolves or pools, whether it reads an 8-bit tensor."""
-    answers = []
-    for layer in _layers(information):
-        kind = " ".join(str(layer.get(field)) for field in ("LayerType", "ParameterType", "TacticName"))
-        if re.search("conv|gemm|matmul|correlation|fprop|pool", kind, re.IGNORECASE):
-            types = [
-                str(value) for tensor in layer.get("Inputs", ()) for name, value in tensor.items() if "Datatype" in name
-            ]
-            answers.append(bool(re.search("int8|fp8|e4m3", " ".join(types), re.IGNORECASE)))
-    return answers
-
-
-def _layers(information: str) -> list[dict[str, Any]]:
-    try:  # not strictly, because a raw control character separates the names of fused layers
-        layers = json.loads(information, strict=False).get("Layers", ())
-    except (ValueError, TypeError):  # some releases write invalid JSON, which is no fault of the engine
-        return []
-    return [layer for layer in layers if isinstance(layer, dict)]
-
-
-def from_inspector(information: str) -> list[str]:
-    """Return the tactic of each layer, from the engine inspector's JSON.
-
-    A fused layer that has no tactic's name is a generated kernel, which its own name describes. An engine that was
-    built without detailed profiling has only the layers' names there, and so gives no tactics.
-    """
-    tactics = []
-    for layer in _layers(information):
-        kernel = layer.get("Name") if layer.get("LayerType") == "runtime_fusion" else None
-        if tactic := layer.get("TacticName") or layer.get("TacticValue") or kernel:
-            tactics.append(str(tactic))
-    return tactics

@@ -131,6 +131,8 @@ class Target(ABC):
     """The bound on a loop's rounds, or on a size that depends on the data, where the program has none."""
     io_dtype: str | None = None
     """`fp32` if an engine in half precision should have fp32 inputs and outputs."""
+    barriers: tuple[str, ...] = ()
+    """The tensors of the converted graph that TensorRT should not fuse across."""
     opset: int | None = None
     """The ONNX opset that the user wants of an exporter."""
     plugin_libraries: tuple[Path, ...] = ()

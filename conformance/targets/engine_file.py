@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from conformance.errors import BadInput, Finding
 from conformance.precision import Array
+from conformance.runtime.inspector import TimedLayer
 from conformance.runtime.machine import Machine
 from conformance.runtime.plan import EngineStep, Plan
 from conformance.system import archive
@@ -75,6 +76,9 @@ class _RenamingRunner:
 
     def timer(self, feeds: Feeds) -> Callable[[], float]:
         return self._runner.timer(self._renamed(feeds))
+
+    def layers(self, feeds: Feeds) -> list[TimedLayer]:
+        return self._runner.layers(self._renamed(feeds))
 
     def save(self) -> bytes:
         return self._saved

@@ -8,11 +8,13 @@ from typing import Any
 
 from conformance import __version__
 from conformance.errors import Finding, NotRun
+from conformance.onnx_tools import padded
 from conformance.precision import Array, Precision, Shape, is_float
 from conformance.program import keeping
 from conformance.runtime.cache import EngineCache, platform
+from conformance.runtime.inspector import from_inspector, in_eight_bits
 from conformance.runtime.plan import EngineStep, Plan
-from conformance.runtime.tactics import TimingCache, digest, from_inspector, in_eight_bits
+from conformance.runtime.tactics import TimingCache, digest
 from conformance.system import paths
 from conformance.targets import plugin_loading
 from conformance.targets.base import Built, Feeds, Kernels, Loaded, Source, Target
@@ -67,6 +69,7 @@ class OnnxTarget(Target):
     def build(self, converted: bytes, source: Source) -> Built:
         import onnx
 
+        from conformance.onnx_tools import barriers
         from conformance.runtime import host
         from conformance.runtime.bindings import EDITION
         from conformance.runtime.build import Tuning, build
@@ -86,6 +89,7 @@ class OnnxTarget(Target):
             spans = {
                 name: replace(span, dtype="float32") if span.dtype == half else span for name, span in spans.items()
             }
+        model = barriers.added(model, self.barriers)
         plan, dtypes = build(model, spans, is_tf32, hosted, cache, tuning, detailed=source.inspect)
         if half:
             plan, dtypes = replace(plan, half=half), [half if dtype == "float32" else dtype for dtype in dtypes]
@@ -113,9 +117,12 @@ class OnnxTarget(Target):
         """
         import onnx
 
+        from conformance.onnx_tools import barriers
+
         model = onnx.load_from_string(converted)
         if half := self._half_behind_fp32(precision):
             model = with_ends_in(model, half, "float32")
+        model = barriers.added(model, self.barriers)
         model.producer_name, model.producer_version = "paddle-trt-conformance", __version__
         bodies: dict[str, set[bytes]] = {}
         for function in model.functions:
@@ -187,7 +194,7 @@ class OnnxTarget(Target):
         return TimingCache.open(folder, *key)
 
     def _timed_graph(self, converted: bytes, source: Source) -> str:
-        return digest(converted, dict(source.shapes), self.hosted)
+        return digest(converted, dict(source.shapes), self.hosted, *self.barriers)
 
     def _register(self) -> None:
         plugin_loading.register(self)
@@ -201,7 +208,8 @@ def with_ends_in(model: Any, old: str, new: str) -> Any:
     from conformance.onnx_tools.tensors import onnx_type
 
     graph = model.graph
-    for is_input, info in [*((True, each) for each in graph.input), *((False, each) for each in graph.output)]:
+    outputs = [each for each in graph.output if not each.name.endswith(padded.BARRIER)]
+    for is_input, info in [*((True, each) for each in graph.input), *((False, each) for each in outputs)]:
         if info.type.tensor_type.elem_type == onnx_type(old):
             info.type.tensor_type.elem_type, inner = onnx_type(new), f"{info.name}/{old}"
             outer = info.name

@@ -1,21 +1,58 @@
-// The error along the depth of a model, as a plot and as a table that sorts and searches.
+// The error at each op of a model and the time of each layer of its engine, as plots and as tables that sort and search.
 
-const LAYER_COLUMNS = { depth: "#", op: "op", layer: "layer", precision: "precision", error: "error so far", added: "error added" };
 const LAYERS_SHOWN = 25;
+const seen = (error) => (error === null ? "not seen" : percent(error));
 
+/** A column with `show` holds a measurement, and sorts from the largest. */
+const OP_COLUMNS = {
+  depth: { title: "#" }, op: { title: "op" }, layer: { title: "layer" }, precision: { title: "precision" },
+  error: { title: "error so far", show: seen }, added: { title: "error added", show: seen },
+};
+const ENGINE_COLUMNS = {
+  depth: { title: "#" }, op: { title: "ops" }, precision: { title: "precision" },
+  microseconds: { title: "µs", show: (time) => time.toFixed(1) }, share: { title: "share", show: percent },
+  layer: { title: "TensorRT's name" },
+};
+
+/** Return a section for each kind of row that the result has. */
 function describeLayers(result) {
-  const layers = result.layers.map((layer, index) => ({ ...layer, depth: index + 1 }));
+  const sections = [];
+  const add = (title, columns, rows, sortedBy, label, plotted) => {
+    const numbered = rows.map((row, index) => ({ ...row, depth: index + 1 }));
+    const section = element("section", { className: "layers" }, element("h2", {}, `${title} of ${result.case}`));
+    if (!sections.length) section.append(element("p", { className: "quiet" }, `On ${result.target}: ${result.reason}.`));
+    const points = numbered.map(({ op, layer, depth }) => ({ id: op || layer, label: String(depth), versions: [] }));
+    plot(section, label, points, numbered.map(plotted));
+    section.append(...sortableTable(columns, numbered, sortedBy));
+    sections.push(section);
+  };
+  if (result.layers) {
+    add("Error at each op", OP_COLUMNS, result.layers, "added", "relative L2 error (%)",
+      ({ error }) => (error === null ? null : 100 * error));
+  }
+  if (result.engine_layers) {
+    const total = result.engine_layers.reduce((sum, { microseconds }) => sum + microseconds, 0) || 1;
+    const rows = result.engine_layers.map(({ name, ops, precision, microseconds }) =>
+      ({ op: ops.join(" + "), layer: name, precision: precision ?? "", microseconds, share: microseconds / total }));
+    add("Time of each engine layer", ENGINE_COLUMNS, rows, "microseconds", "time (µs)", (row) => row.microseconds);
+    const held = new Set(result.engine_layers.flatMap(({ ops }) => ops));
+    const folded = (result.layers ?? []).map(({ op }) => op).filter((op) => !held.has(op));
+    if (folded.length) {
+      sections.at(-1).append(element("details", {},
+        element("summary", {}, `Folded away, and so in no layer: ${folded.length} of the ops`), folded.join(", ")));
+    }
+  }
+  return sections;
+}
+
+/** Return the search box, the table and the line that counts its rows. */
+function sortableTable(columns, rows, sortedBy) {
   const search = element("input", { type: "search", placeholder: "Search ops and layers", ariaLabel: "Search ops and layers" });
   const [body, count] = [element("tbody"), element("p", { className: "quiet", role: "status" })];
-  let [column, sign] = ["added", -1];
-
-  const cell = (layer, name) => {
-    if (name !== "error" && name !== "added") return String(layer[name]);
-    return layer[name] === null ? "not seen" : percent(layer[name]);
-  };
-  const headings = Object.entries(LAYER_COLUMNS).map(([name, title]) => {
+  let [column, sign] = [sortedBy, -1];
+  const headings = Object.entries(columns).map(([name, { title, show }]) => {
     const sort = () => {
-      [column, sign] = [name, column === name ? -sign : name === "error" || name === "added" ? -1 : 1];
+      [column, sign] = [name, column === name ? -sign : show ? -1 : 1];
       fill();
     };
     return element("th", {}, element("button", { name, onclick: sort }, title));
@@ -23,24 +60,18 @@ function describeLayers(result) {
 
   function fill() {
     const words = search.value.toLowerCase().split(/\s+/);
-    const key = (layer) => layer[column] ?? -1;
-    const found = layers
+    const key = (row) => row[column] ?? -1;
+    const found = rows
       .filter(({ op, layer, precision }) => words.every((word) => `${op} ${layer} ${precision}`.toLowerCase().includes(word)))
       .sort((a, b) => sign * ((key(a) > key(b)) - (key(a) < key(b))));
-    body.replaceChildren(...found.slice(0, LAYERS_SHOWN).map((layer) =>
-      element("tr", {}, ...Object.keys(LAYER_COLUMNS).map((name) => element("td", {}, cell(layer, name))))));
-    count.textContent = `The first ${Math.min(found.length, LAYERS_SHOWN)} of ${found.length} ops.`;
+    body.replaceChildren(...found.slice(0, LAYERS_SHOWN).map((row) =>
+      element("tr", {}, ...Object.entries(columns).map(([name, { show = String }]) => element("td", {}, show(row[name]))))));
+    count.textContent = `The first ${Math.min(found.length, LAYERS_SHOWN)} of ${found.length} rows.`;
     for (const heading of headings) {
       heading.ariaSort = heading.firstChild.name === column ? (sign > 0 ? "ascending" : "descending") : null;
     }
   }
   search.oninput = fill;
   fill();
-
-  const section = element("section", { className: "layers" },
-    element("h2", {}, `Error at each op of ${result.case}`), element("p", { className: "quiet" }, `On ${result.target}: ${result.reason}.`));
-  const points = layers.map(({ op, depth }) => ({ id: op, label: String(depth), versions: [] }));
-  plot(section, "relative L2 error (%)", points, layers.map(({ error }) => (error === null ? null : 100 * error)));
-  section.append(search, element("div", { className: "scroll" }, element("table", {}, element("thead", {}, element("tr", {}, ...headings)), body)), count);
-  return section;
+  return [search, element("div", { className: "scroll" }, element("table", {}, element("thead", {}, element("tr", {}, ...headings)), body)), count];
 }

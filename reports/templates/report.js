@@ -176,7 +176,7 @@ for (const facet of FACETS) {
 
 loadPast(data).then((loaded) => {
   past = loaded;
-  document.getElementById("layers").append(...data.results.filter((result) => result.layers).map(describeLayers));
+  document.getElementById("layers").append(...data.results.flatMap(describeLayers));
   render();
   form.oninput = changeFilter;
   form.onsubmit = (event) => event.preventDefault();

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from conformance.cases.record import TIERS
-from conformance.checks import old_plan
+from conformance.checks import layers, old_plan
 from conformance.checks.result import EXCUSED_GROWTH, Key, Result
-from conformance.results.history import stats
+from conformance.results.history import layer_changes, stats
 from conformance.results.runs import Run
 
 # A measurement has changed if it differs by at least its RATIO, and by at least its STEP where it has one.
@@ -125,6 +125,10 @@ def changes(old: Run, new: Run) -> list[Change]:
     detected += _latency_changes(timed)
     for change in detected:
         _note_tactics(change, old.results.get(change.key), new.results.get(change.key))
+        of_layers = (*change.key[:2], layers.CHECK.name)
+        if of_layers in old.results and of_layers in new.results:
+            phrases = layer_changes.explain(change.kind, change.worse, old.results[of_layers], new.results[of_layers])
+            change.detail = "; ".join([change.detail, *phrases])
     return detected
 
 

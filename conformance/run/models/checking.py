@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 
-from conformance.checks.result import Layer, Result
+from conformance.checks.result import EngineLayer, Layer, Result
 from conformance.errors import BadInput
 from conformance.oracle.accuracy import percent
 from conformance.oracle.expected import KINDS
@@ -115,8 +115,9 @@ def _describe(result: Result, seconds: float, is_verbose: bool) -> Iterator[str]
     yield f"{result.case} on {result.target}: {result.check} {result.outcome} ({seconds:.1f} s){error}"
     if result.outcome in ("failed", "inconclusive"):
         yield from (f"  {line}" for line in (result.reason or "").splitlines())
-    elif result.layers:
-        yield from _worst_layers(result.layers)
+    elif result.layers or result.engine_layers:
+        yield from _worst_layers(result.layers or ())
+        yield from _slowest_layers(result.engine_layers or ())
         yield f"  {result.reason}"
     elif result.outcome == "passed" and result.expectation:
         yield from [f"  {_what_it_could_see(result)}"] if is_verbose else ()
@@ -129,6 +130,13 @@ def _worst_layers(layers: Sequence[Layer]) -> Iterator[str]:
     for each in worst:
         place = f"{each.op} in {each.layer}" if each.layer else each.op
         yield f"  {place} ({each.precision}) adds {percent(each.added or 0)}, for a total of {percent(each.error or 0)}"
+
+
+def _slowest_layers(layers: Sequence[EngineLayer]) -> Iterator[str]:
+    total = sum(each.microseconds for each in layers)
+    for each in sorted(layers, key=lambda each: -each.microseconds)[:_MOST_LAYERS] if total else ():
+        title = f"{each.title} ({each.precision})" if each.precision else each.title
+        yield f"  {title} takes {each.microseconds:,.1f} µs, or {percent(each.microseconds / total)} of the time"
 
 
 def _what_it_could_see(result: Result) -> str:

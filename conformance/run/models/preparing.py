@@ -1,6 +1,7 @@
 """Reads and prepares the cases of a user's saved models: one for each model, dtype and target."""
 
 import contextlib
+import dataclasses
 import functools
 import itertools
 import shlex
@@ -12,6 +13,7 @@ from conformance.cases.case import Case
 from conformance.cases.models import Model, id_of, safe_name
 from conformance.checks.result import Result
 from conformance.errors import BadInput, FatalError, Finding
+from conformance.explain import work_around
 from conformance.precision import PRECISIONS
 from conformance.program import locating, quantized
 from conformance.reference import saved_model
@@ -20,6 +22,7 @@ from conformance.reference.store import PaddleStore, Store
 from conformance.run.models import exporting
 from conformance.run.models.exporting import Delivery
 from conformance.run.models.plugin_use import PluginUse
+from conformance.run.models.searching import Searcher
 from conformance.run.models.sources import FromBundle, FromFiles, ModelSource
 from conformance.run.select.selection import Selection
 from conformance.run.settings import Settings
@@ -79,6 +82,8 @@ class PreparedModels(Selection):
             raise BadInput(f"{self.targets[0].name} makes no ONNX model, so there is nothing for --export to write")
         if settings.checking.io_dtype and not all(isinstance(target, OnnxTarget) for target in self.targets):
             raise BadInput("--io-dtype is for engines that are built from ONNX here. A given engine has its own ends")
+        if settings.checking.work_around and not all(isinstance(target, OnnxTarget) for target in self.targets):
+            raise BadInput("--work-around changes an ONNX graph, so it needs engines that are built from one here")
         if not settings.checking.keep_fp32 or all(isinstance(target, OnnxFile) for target in self.targets):
             return
         if self.bundle:
@@ -124,7 +129,7 @@ class PreparedModels(Selection):
             for name, model in models:
                 with costing_one_model(name):
                     source = FromFiles(self._free_name(name), model, self, store, self._ports, self._progress)
-                    self._add(source, plugins.route(model))
+                    self._add(source, plugins.route(model), store)
             if errors and not self.jobs:
                 raise errors[0]
         except BaseException:
@@ -157,9 +162,9 @@ class PreparedModels(Selection):
         plugins = PluginUse(self, bundle)
         plugins.require_use(sources)
         for source in sources:
-            self._add(source, plugins.route(source))
+            self._add(source, plugins.route(source), bundle)
 
-    def _add(self, source: ModelSource, route: str | None) -> None:
+    def _add(self, source: ModelSource, route: str | None, store: Store) -> None:
         """Add the model's cases on each target, with the cases in other dtypes that their verdicts rest on."""
         subjects = functools.cache(lambda dtype: source.subjects(dtype, route))
         cases: dict[tuple[Target, str], Case] = {}
@@ -190,7 +195,11 @@ class PreparedModels(Selection):
         if self.settings.checking.write_bundle:
             held.update(["tf32"] if "fp32" in asked else [])  # for --export and --engine on the GPU host
             self.spares += [subject for dtype in sorted(held - asked) for subject in subjects(dtype)]
-        self.jobs += [job for (target, _), case in cases.items() for job in self.jobs_of(target, case)]
+        for (target, _), case in cases.items():
+            if self.settings.checking.work_around:
+                barriers = Searcher(self, store, self._progress).find(work_around.search, target, case)
+                target = dataclasses.replace(target, barriers=tuple(barriers))
+            self.jobs += self.jobs_of(target, case)
         self.deliveries += deliveries
 
     def _dtypes(self, source: ModelSource, target: Target, subjects: Callable[[str], list[Model]]) -> list[str]:

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 from conformance.cases.case import Case
 from conformance.cases.data import FEW
 from conformance.cases.models import Model
-from conformance.errors import BadInput, Finding
+from conformance.errors import BadInput
 from conformance.explain import file_ends, keep_fp32
 from conformance.oracle.accuracy import usual_limit
 from conformance.precision import PRECISIONS
@@ -20,10 +20,10 @@ from conformance.reference.saved_model import SavedModel
 from conformance.reference.store import PaddleStore
 from conformance.run.models import programs
 from conformance.run.models.model_inputs import ModelInputs
+from conformance.run.models.searching import Searcher
 from conformance.run.select.selection import Selection
 from conformance.run.settings import Checking
-from conformance.stages.case_run import CaseRun
-from conformance.stages.workers import Workers, new_worker
+from conformance.stages.workers import new_worker
 from conformance.targets.base import Target
 from conformance.targets.exported import Ports
 from conformance.targets.onnx_file import OnnxFile
@@ -59,7 +59,7 @@ class FromFiles:
     ) -> None:
         self.name, self.program = name, model.program
         self._model, self._selection, self._store, self._progress = model, selection, store, progress
-        self._exported = exported
+        self._exported, self._searcher = exported, Searcher(selection, store, progress)
         self._inputs = ModelInputs(model, selection.settings, selection.seed, list(exported.values()), store)
         selection.unproved += self._inputs.untried
 
@@ -95,7 +95,8 @@ class FromFiles:
         return self._inputs.preprocessing
 
     def mended(self, file: OnnxFile, model: Model) -> OnnxFile:
-        return dataclasses.replace(file, keep_fp32=tuple(self._search(keep_fp32.search_file, file, Case(model))))
+        search = partial(keep_fp32.search_file, store=self._store)
+        return dataclasses.replace(file, keep_fp32=tuple(self._searcher.find(search, file, Case(model))))
 
     def _with_kept_ops(self, model: Model, route: str | None) -> Model:
         selection, settings = self._selection, self._selection.settings
@@ -107,21 +108,8 @@ class FromFiles:
         model = keep([name for name in settings.checking.keep_fp32 if name != "auto"])
         if "auto" not in settings.checking.keep_fp32:
             return model
-        return keep(self._search(keep_fp32.search, selection.targets[0], Case(model, route)))
-
-    def _search(self, search: Callable[..., tuple[list[str], str]], target: Target, case: Case) -> list[str]:
-        selection, name = self._selection, case.subject.id
-        workers = Workers(self._store, selection.settings.running.time_limit, targets=[target], usual_override=None)
-        try:
-            names, outcome = search(
-                CaseRun(workers, target, case), self._store, lambda text: self._progress(f"{name}: {text}")
-            )
-        except Finding as finding:
-            names, outcome = [], f"could not be searched for ops to keep in fp32: {finding.gist}"
-        finally:
-            workers.restart()
-        selection.notes.append(f"{name} {outcome}")
-        return names
+        search = partial(keep_fp32.search, store=self._store)
+        return keep(self._searcher.find(search, selection.targets[0], Case(model, route)))
 
 
 class FromBundle:

@@ -1,0 +1,62 @@
+"""Finds a few barriers to fusion with which TensorRT gets a model right: `--work-around`."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+
+from conformance.checks.registry import perform
+from conformance.checks.result import Result
+from conformance.explain.halving import fewest
+from conformance.stages.case_run import CaseRun
+from conformance.targets import onnx_steps
+from conformance.targets.via_onnx import OnnxTarget
+
+_CHECKS = ("build", "accuracy")
+"""Those that TensorRT can fail though the graph is right."""
+_MOST_TRIED_ALONE = 32
+
+
+def may_help(run: CaseRun, failure: Result) -> bool:
+    """Return whether TensorRT fails on a graph that is right on a CPU."""
+    is_tensorrts = failure.check in _CHECKS and failure.symptom not in ("unexpected-pass", "out-of-memory", "dtype")
+    return is_tensorrts and isinstance(run.target, OnnxTarget) and perform(run, "convert").outcome == "passed"
+
+
+def search(run: CaseRun, say: Callable[[str], None]) -> tuple[list[str], str]:
+    """Return the tensors to make barriers of, which may be none, and a sentence for the user."""
+    case = run.trial(run.saved, keeps_limit=True).case  # of a user's input files, this has only the extreme ones
+
+    def failure(barriers: Sequence[str], checks: Sequence[str] = _CHECKS) -> Result | None:
+        trial = CaseRun(run.workers, dataclasses.replace(run.target, barriers=tuple(barriers)), case, run.reference)
+        results = (perform(trial, check) for check in checks)
+        return next((result for result in results if result.outcome in ("failed", "unsupported")), None)
+
+    def is_enough(barriers: Sequence[str]) -> bool:
+        say(f"trying {len(barriers)} barriers to fusion")
+        return not failure(barriers)
+
+    if not (plain := failure(())):
+        without_gpu = ", as far as a machine with no GPU can tell" if run.workers.machine.no_gpu else ""
+        return [], f"needs no work-around{without_gpu}"
+    if failure((), ["convert"]):
+        return [], "fails on a CPU too, so TensorRT is not at fault and there is nothing to work around"
+    places = run.builder.call(_places, run.converted)
+    # A barrier can bring on a fault of its own, so a part of them may pass where all do not.
+    starts = [places, places[::2], places[1::2], *([each] for each in places if len(places) <= _MOST_TRIED_ALONE)]
+    distinct = (list(each) for each in dict.fromkeys(map(tuple, starts)) if each)
+    if not (start := next(filter(is_enough, distinct), None)):
+        return [], f"fails {plain.check} with each set of barriers to fusion that was tried, so it has no work-around"
+    kept = fewest(start, is_enough)
+    return kept, (
+        f"fails {plain.check} as it is, through a fault of TensorRT. It is checked with these tensors as further "
+        f"outputs, which keeps TensorRT from fusing across them: {', '.join(kept)}"
+    )
+
+
+def _places(converted: bytes) -> list[str]:
+    """In a worker, return the tensors that depend on the data and can be barriers, in the graph's order."""
+    import onnx
+
+    from conformance.onnx_tools import barriers
+
+    possible = barriers.possible(onnx.load_from_string(converted))
+    return [str(name) for step in onnx_steps.steps_of(converted) for name in step.results if name in possible]

@@ -1,0 +1,76 @@
+"""Reads what TensorRT's engine inspector says about the layers of an engine."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+_ONNX_NODE = re.compile(r"\[ONNX Layer: (.*?)\](?=[\x1e\x1f[]|$)")
+_PRECISIONS = {
+    "fp8|e4m3": "fp8",
+    "int8": "int8",
+    "bf(loat)?16": "bf16",
+    "half|fp16|float16": "fp16",
+    "float|fp32": "fp32",
+}
+"""A layer has the first of these that one of its tensors has. Releases spell them differently."""
+
+
+class TimedLayer(NamedTuple):
+    name: str
+    nodes: Sequence[str]
+    """The ONNX nodes that were fused into it. A layer that only changes the layout has none."""
+    precision: str | None
+    microseconds: float
+
+
+def timed_layers(information: str, microseconds: Mapping[str, float]) -> list[TimedLayer]:
+    """Join the profiler's times to the inspector's JSON, by name. Only a detailed build has nodes and dtypes there."""
+    described = {layer.get("Name"): layer for layer in _layers(information)}
+    layers = []
+    for name, time in microseconds.items():
+        layer = described.get(name, {})
+        # A node in a branch or a loop is followed by ` | ` and its parents, of which the last is in the outer graph.
+        paths = _ONNX_NODE.findall(layer.get("Metadata") or "")
+        nodes = (re.sub(r"^.* \| (.*) \(\w+\)$", r"\1", path).removeprefix("node_of_") for path in paths)
+        dtypes = _dtypes(layer, "Inputs") + _dtypes(layer, "Outputs")
+        precision = next((short for pattern, short in _PRECISIONS.items() if re.search(pattern, dtypes)), None)
+        layers.append(TimedLayer(name, list(dict.fromkeys(nodes)), precision, time))
+    return layers
+
+
+def _dtypes(layer: Mapping[str, Any], side: str) -> str:
+    fields = (field for tensor in layer.get(side, ()) for field in tensor.items())
+    return "".join(f"{value} " for name, value in fields if "Datatype" in name).lower()
+
+
+def in_eight_bits(information: str) -> list[bool]:
+    """Return, for each layer that multiplies matrices, convolves or pools, whether it reads an 8-bit tensor."""
+    answers = []
+    for layer in _layers(information):
+        kind = " ".join(str(layer.get(field)) for field in ("LayerType", "ParameterType", "TacticName"))
+        if re.search("conv|gemm|matmul|correlation|fprop|pool", kind, re.IGNORECASE):
+            answers.append(bool(re.search("int8|fp8|e4m3", _dtypes(layer, "Inputs"))))
+    return answers
+
+
+def _layers(information: str) -> list[dict[str, Any]]:
+    try:  # not strictly, because a raw control character separates the names of fused layers
+        layers = json.loads(information, strict=False).get("Layers", ())
+    except (ValueError, TypeError):  # some releases write invalid JSON, which is no fault of the engine
+        return []
+    return [layer for layer in layers if isinstance(layer, dict)]
+
+
+def from_inspector(information: str) -> list[str]:
+    """Return the tactic of each layer, from the engine inspector's JSON.
+
+    A fused layer that has no tactic's name is a generated kernel, which its own name describes. An engine that was
+    built without detailed profiling has only the layers' names there, and so gives no tactics.
+    """
+    tactics = []
+    for layer in _layers(information):
+        kernel = layer.get("Name") if layer.get("LayerType") == "runtime_fusion" else None
+        if tactic := layer.get("TacticName") or layer.get("TacticValue") or kernel:
+            tactics.append(str(tactic))
+    return tactics
