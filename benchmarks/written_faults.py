@@ -39,14 +39,15 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         choice = Choice(Options(kinds=["converter"], jobs=given.jobs, state=Path(folder, "state.jsonl")))
         files = {file.name: file for file in choice.files}
-        names = {
-            mutant_of(fault, files[fault["file"]]): fault["name"] for fault in json.loads(given.faults.read_text())
-        }
+        faults = json.loads(given.faults.read_text())
+        names = {mutant_of(each, files[each["file"]]): each["name"] for each in faults if each["file"] in files}
         choice.candidates = list(names)
         fates = campaign.run(choice, lambda text: print(text, file=sys.stderr)).fates
     for mutant, fate in fates.items():
         print(f"{fate.outcome}: {names[mutant]}: {fate.case or fate.reason}" if fate else f"undecided: {names[mutant]}")
-    print(f"caught {sum(bool(fate and fate.outcome == KILLED) for fate in fates.values())} of {len(names)}")
+    for fault in (each for each in faults if each["file"] not in files):
+        print(f"survived: {fault['name']}: no case of the matrix runs {fault['file']}")
+    print(f"caught {sum(bool(fate and fate.outcome == KILLED) for fate in fates.values())} of {len(faults)}")
 
 
 if __name__ == "__main__":

@@ -33,11 +33,10 @@ def test_the_tutorial_works_and_shows_the_real_output(project):
     assert statuses == [0, 1, 0] and shown[0] in (ROOT / "README.md").read_text()
 
 
-def test_the_page_of_commands_is_the_generated_one():
-    written = subprocess.run(
-        [sys.executable, ROOT / ".ci/write_commands.py"], capture_output=True, text=True, check=True
-    )
-    assert written.stdout == (ROOT / "docs/commands.md").read_text() and "|  |" not in written.stdout
+@pytest.mark.parametrize("name", ["commands", "reference"])
+def test_a_generated_page_is_up_to_date(name):
+    written = subprocess.check_output([sys.executable, ROOT / f".ci/write_{name}.py"], text=True)
+    assert written == (ROOT / f"docs/{name}.md").read_text() and "|  |" not in written
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

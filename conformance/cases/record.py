@@ -83,7 +83,8 @@ class Invalid:
     weights: Mapping[str, float] = field(default_factory=dict)
     """For weights, a new value of the last element. It is not rounded to the case's dtype."""
     raises: type[Exception] | tuple[type[Exception], ...] = (InvalidProgram, Unsupported, Finding)
-    """The types that a refusal may have. `Finding` is an error that TensorRT or an exporter reports."""
+    """The types that a refusal may have. By default, those are `InvalidProgram`, `Unsupported` and `Finding`, which is
+    an error that TensorRT or an exporter reports. Any other exception is a crash."""
 
     def is_refusal(self, error: Exception) -> bool:
         """Return whether `error` has a declared type. Any other exception is a crash, whatever its text says."""
@@ -279,10 +280,16 @@ def op(
 ) -> Callable[[Callable[[Setup], Any]], Op]:
     """Return a decorator that makes a record from a function which declares a case's tensors and calls Paddle on them.
 
+    `axes` has the values of each attribute. An axis named `layout` gives its channels-last cases the marker `nhwc`.
+    `dtypes` are by default the four float ones. `int32`, `int64` and `bool` may be added.
     `dynamic` lists the sets of extents that vary together, with a letter for each extent: `["n", "nhw"]`. Static
     shapes always run too.
     `require` lists constraints. Each takes axis values, by the names of its parameters, and returns whether they are
-    valid together.
+    valid together. Wrap one in `undefined(...)` if Paddle rejects what it excludes, or has no defined result there.
+    Otherwise those values run too, in the variant `Excluded`.
+    `fixed` lists `Fixed` cases for boundaries, regressions and latency. `only_fixed` says that there are no others.
+    `invalid` lists `Invalid` edits of the saved program, which a target must refuse.
+    `routes` holds `lowered`, `plugin` or both, and `marks` further markers.
     `error` names the way in which an engine may err in the op. `exact=True` is short for `error="exact"`: no rounding.
     `jumps` says that the op has a discontinuity, where a rounding error can change a decision.
     `deep` says that the record has many ops in a row, each of which may round.
@@ -293,7 +300,7 @@ def op(
     `constant` lists such functions too. Each returns True for cases whose point is a constant, empty or NaN answer.
     `second_fill` fills every tensor of a case whose own fills keep giving an answer that a constant would pass for.
 
-    The budget of a model reads the last six:
+    The budget of a model reads these:
     `saved_as` is the op's name in a saved program, if that is not `name`.
     `steps` says that an `exact` op is a step function, so that the rounding of earlier ops can make it jump.
     `picks` says that the op picks by value: a `label` as argmax does, any `place` that holds its answer as a median

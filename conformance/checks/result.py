@@ -1,4 +1,4 @@
-"""What one check of one case found. docs/formats.md describes the fields, whose names are the file format."""
+"""What one check of one case found. The names of the fields are the file format, and their docstrings its manual."""
 
 import dataclasses
 import re
@@ -62,11 +62,14 @@ class Agreement:
     """How many got the full budget."""
     summary: str
     worst: list[Example]
+    """An `Example` for each of the files that agreed worst."""
     unread: list[str]
     """Why each of the first files that could not be checked was not."""
     unread_count: Count
     passed_over: Count
+    """How many files were of other kinds."""
     assumed: str | None
+    """What was assumed of the preprocessing."""
 
 
 @dataclass(frozen=True)
@@ -101,9 +104,12 @@ class EngineLayer:
 
 @dataclass
 class Identity:
+    """Which check this is. The fields up to `outcome` are always there, and any other only if it has a value."""
+
     __slots__ = ()
     case: str
     definition: str
+    """A hash of the record's function and the case's axis values."""
     op: str
     """The op's name, or `model` or `graph`."""
     target: str
@@ -128,23 +134,34 @@ class Trouble:
     __slots__ = ()
     symptom: str | None = None
     reason: str | None = None
+    """What went wrong or was noticed."""
     signature: str | None = None
     """The start of an error's message, without the names and numbers that differ from case to case."""
     unproved: str | None = None
+    """Of a check that passed, the part that could not be tried."""
     gpu_lacks_precision: bool | None = None
+    """Whether the check is `not-run` because the GPU cannot compute in its dtype."""
     rule: str | None = None
+    """The known-failure rule that applies."""
     rule_url: str | None = None
     replay: str | None = None
+    """The command that runs the check again."""
     reproduction: str | None = None
+    """The folder of a failure's reproduction."""
     script: str | None = None
+    """The commands of that reproduction."""
     op_pairs: list[str] | None = None
+    """Of a graph or a model, which op reads which."""
     reduced: list[str] | None = None
+    """The listing of the smallest program that fails."""
     diagnosis: list[str] | None = None
+    """What harms half precision."""
     culprit: str | None = None
     """Of a model's failure, the op or node at fault."""
     remedy: str | None = None
     """A command that may mend it."""
     attempts: Count | None = None
+    """How often a failure was run in all."""
     failed_attempts: Count | None = None
 
 
@@ -154,19 +171,33 @@ class Accuracy:
 
     __slots__ = ()
     budget_used: Measure | None = None
+    """The largest share of the budget in any element. Above 1 fails."""
     bias_used: Measure | None = None
+    """The same in any test of a whole output or channel."""
     error_l2: Measure | None = None
+    """The relative L2 error."""
     largest_error: Measure | None = None
+    """The largest absolute error outside the budget."""
     error_map: dict[str, list[int | str | list[float]]] | None = None
+    """Of a failure, the worst share along each axis, and a plane of the cells over budget."""
     sampled: bool | None = None
+    """Whether the reference is a sample of the output."""
     reference_dtype: str | None = None
+    """Its dtype, if that is not float64."""
     expectation: str | None = None
+    """The kinds of expectation that applied, joined by commas."""
     visible_error: Measure | None = None
+    """The smallest relative error that would have failed, had it been in all of an output."""
     visible_channel_error: Measure | None = None
+    """The same for an error in one channel."""
     undecided: Measure | None = None
+    """The share of elements or rows that had several right answers."""
     inputs: list[Coverage] | None = None
+    """A `Coverage` for each input of a model."""
     agreement: Agreement | None = None
+    """An `Agreement`, for a model with input files."""
     layers: list[Layer] | None = None
+    """With `--layers`, a `Layer` for each op."""
 
 
 @dataclass(kw_only=True)
@@ -175,18 +206,26 @@ class Engine:
 
     __slots__ = ()
     execution: str | None = None
+    """How its plugins ran: `in-engine` or `hosted`."""
     plan_bytes: Measure | None = None
     device_bytes: Measure | None = None
+    """The working memory of the engines and the plugins."""
     latency_us: list[Annotated[float, Meta(gt=0, le=sys.float_info.max)]] | None = None
+    """One sample for each engine that was timed."""
     old_plan: str | None = None
+    """`same bits`, `within budget` or `refused`."""
     kernel_dtype: str | None = None
+    """The dtype that the plugins' kernels were compiled for, where they declare one."""
     engine_ops: Count | None = None
     fallback_ops: Count | None = None
     transposes: Count | None = None
     tactics: list[str] | None = None
+    """The kernel of each layer: on full TensorRT, and for graphs and quantized cases."""
     kept_fp32: list[str] | None = None
     eight_bit: str | None = None
+    """How many layers ran in 8 bits."""
     engine_layers: list[EngineLayer] | None = None
+    """With `--layers` and a GPU, an `EngineLayer` for each layer."""
 
 
 @dataclass(kw_only=True)

@@ -33,6 +33,7 @@ class LongAxis(Variant):
     at: Callable[[int], AxisValues] = field(kw_only=True)
     """Takes a length, and returns the axis values that give the op an axis of that length."""
     lengths: Sequence[int] = field(default=(PAST_UINT16,), kw_only=True)
+    """By default 70,001, which is `PAST_UINT16`. There are also `PAST_FP16` and `PAST_FP32`."""
     mark = "long_axis"
 
     def combinations(self, axes: Axes) -> list[AxisValues]:
