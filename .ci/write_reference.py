@@ -9,6 +9,9 @@ from collections.abc import Iterator
 
 from conformance import errors, ops
 from conformance.checks import result
+from conformance.convert.graph import Graph
+from conformance.convert.term import Term
+from conformance.plugin.base import Plugin
 
 
 def described(kind: type) -> Iterator[str]:
@@ -25,8 +28,18 @@ def described(kind: type) -> Iterator[str]:
     yield from [f"- also {', '.join(undescribed)}", ""] if undescribed else [""]
 
 
+def methods(kind: type, *names: str) -> Iterator[str]:
+    yield from (f"### `{kind.__name__}`", "", inspect.cleandoc(kind.__doc__ or ""), "")
+    for name in names:
+        method = getattr(kind, name)
+        parameters = (each for each in inspect.signature(method).parameters.values() if each.name != "self")
+        listed = ", ".join(str(each.replace(annotation=each.empty)) for each in parameters)
+        yield f"- `{name}({listed})`: {' '.join(method.__doc__.split())}"
+    yield ""
+
+
 def page() -> Iterator[str]:
-    yield from ("# Records, variants and results", "", "`.ci/write_reference.py` generates this page.", "")
+    yield from ("# Records, converters, plugins and results", "", "`.ci/write_reference.py` generates this page.", "")
     yield from ("## The arguments of `op`", "", re.sub(r"\n(?=`\w+` )", "\n- ", inspect.getdoc(ops.op) or ""), "")
     for kind in (ops.Fixed, ops.Invalid):
         yield from (f"### `{kind.__name__}`", "", *described(kind))
@@ -35,6 +48,10 @@ def page() -> Iterator[str]:
         if inspect.isclass(kind := vars(ops).get(name)) and ops.Variant in kind.__mro__[1:]:
             yield from (f"### `{name}`", "", *([f"Its marker is `{kind.mark}`."] if kind.mark else []))
             yield from described(kind)
+    yield from ("## Converters and plugins", "")
+    yield from methods(Graph, "term", "wide", "constant", "op", "multi", "cast", "extent", "extents", "loop", "plugin")
+    yield from methods(Term, "then", "to", "like", "where", "reshape")
+    yield from methods(Plugin, "output_shapes", "launch", "check_shapes", "workspace_bytes", "migrate")
     yield from ("## Symptoms", "", *(f"- `{name}`: {text}" for name, text in errors.SYMPTOMS.items()), "")
     yield from ("## The fields of a result", "")
     for kind in reversed(result.Result.__bases__):

@@ -91,10 +91,25 @@ def test_a_plugin_folder_that_would_not_be_used_is_refused(cli, lerp):
     [
         ("c_float(self.settings.share))", "takes 5 arguments, and is given 4"),
         ("c_float(self.settings.share), c_void_p(count))", "argument 5 of lerp_float32 in lerp.cu takes 4 bytes"),
+        ("c_float(self.settings.shear), c_int(count))", "'Settings' object has no attribute 'shear'"),
     ],
 )
 def test_a_launch_with_wrong_arguments_fails_the_build(cli, lerp, arguments, cause):
     edit(lerp / "plugin.py", "c_float(self.settings.share), c_int(count))", arguments)
+    status, output = cli("check", "mixing", "--plugins=mine", "--checks=build", "--no-blame")
+    assert status == 1 and cause in output
+
+
+@pytest.mark.parametrize(
+    "file, old, new, cause",
+    [
+        ("plugin.py", "return [shapes[0]]", "return shapes[0]", "Lerp.output_shapes must return a list of shapes"),
+        ("plugin.py", 'name = "Lerp"', 'name = "LERP"', "plugin.py have: DCNv2, LERP"),
+        ("convert.py", '{"share":', '{"part":', "has the setting share, which its converter does not pass"),
+    ],
+)
+def test_a_mistake_in_a_plugin_is_named(cli, lerp, file, old, new, cause):
+    edit(lerp / file, old, new)
     status, output = cli("check", "mixing", "--plugins=mine", "--checks=build", "--no-blame")
     assert status == 1 and cause in output
 

@@ -128,8 +128,9 @@ def test_a_bundle_holds_the_files_and_finds_a_fault_in_an_input_with_no_budget(c
 def test_a_file_that_cannot_be_read_is_named_and_the_others_are_checked(check):
     Path("photos/05.png").write_bytes(Path("photos/05.png").read_bytes()[:200])
     Path("photos/06.png").write_text("not an image")
-    status, text, _ = check("--inputs=photos")
+    status, text, _ = check("--inputs=photos", "--export=out")
     assert status == 1 and "Inconclusive" in text and "28 of 28 images" in text
+    assert "mend or remove those files" in text and not Path("out/model.onnx").exists()
     assert "cannot read the image photos/05.png" in text and "cannot read the image photos/06.png" in text
 
 

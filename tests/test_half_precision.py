@@ -73,4 +73,4 @@ def test_a_converters_fault_is_not_put_down_to_fp16_and_no_set_helps(models, pro
         "check", models / "sound", wrong, "--dtype=fp16", "--checks=convert", "--keep-fp32=auto"
     )
     assert checked.status == 1 and "no set helps" in checked.output
-    assert "a fault of builtin, not of fp16" in checked.output
+    assert "a fault of a converter or a plugin, not of fp16" in checked.output

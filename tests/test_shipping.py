@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -43,6 +44,18 @@ def test_a_large_error_fails_whatever_rounding_explains(cli, body, dtype):
     assert "This needs the suite" in Path(results()[0].reproduction, "reproduce.sh").read_text()
     assert cli(*words, "--max-error=0.9")[0] == 0
     assert cli(*words, "--keep-fp32=auto")[0] == 0 and results()[0].error_l2 < 0.01
+
+
+@pytest.mark.parametrize(
+    "body, cause",
+    [(lambda x: (x * 5).exp(), "more than fp16 can hold"), (lambda x: x.tanh() * 1e-4 * 1e-3, "too small for fp16")],
+)
+def test_an_output_outside_the_range_fails_with_advice_that_works(cli, body, cause):
+    words = "check", save("wide/model", body, (16, 64)), "--dtype=fp16", "--checks=convert", "--results=run.jsonl"
+    for more in ([], ["--keep-fp32=auto", "--io-dtype=fp32"]):
+        status, output = cli(*words, *more)
+        assert status == 1 and cause in output and "keep these ops" not in output
+    assert cli(*shlex.split(results()[0].remedy)[1:])[0] == 0
 
 
 def test_an_answer_near_zero_is_measured_against_the_models_other_answers():

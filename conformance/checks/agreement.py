@@ -27,6 +27,8 @@ from conformance.stages.streaming import Streamed
 _WORST = 2
 """So many inputs get the full budget for their error, and so many for their answer."""
 _MOST_EXAMPLES, _MOST_NAMED, _MOST_UNREAD, _MOST_SHAPES = 4, 5, 20, 1000
+_NEAR = 0.1
+"""If it took a larger relative error to change an answer, that was no near-tie."""
 _LEEWAY = 2.0
 """An error up to this many times one that passed the full budget is taken for rounding too."""
 
@@ -161,13 +163,17 @@ def _summary(
     run: CaseRun, data: Data, streamed: Streamed, inputs: Sequence[_Input], unexplained: Sequence[_Input]
 ) -> Agreement:
     kind, differing = data.task.kind, [each for each in inputs if not each.match.is_same]
-    near_ties = [each for each in differing if each not in unexplained]
+    by_rounding = [each for each in differing if each not in unexplained]
+    # The rows of two right lists of boxes may be in another order, so their error says nothing.
+    near_ties = [each for each in by_rounding if each.error <= _NEAR or data.task.name == "detection"]
     agreed, nouns = len(inputs) - len(differing), f"{len(inputs)} {data.noun}{'s' * (len(inputs) != 1)}"
     parts = [
         f"{agreed} of {nouns} give{'s' * (len(inputs) == 1)} the same {kind.noun}" if kind.noun else f"{nouns} ran"
     ]
     parts += filter(None, [kind.figure([each.match for each in inputs])])
     parts += [f"{len(near_ties)} at a near-tie went the other way"] if near_ties else []
+    if far := len(by_rounding) - len(near_ties):
+        parts.append(f"{far} changed through rounding errors of over {percent(_NEAR)}")
     shown = list({each.name: each for each in (*unexplained, *differing, *inputs)}.values())[:_MOST_EXAMPLES]
     examples = [_example(data, streamed, each, is_explained=each not in unexplained) for each in shown]
     budgeted = sum(point.file in data.names for point in run.reference.points)

@@ -4,10 +4,13 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+import numpy as np
+
 from conformance.cases.point import FedProgram
 from conformance.checks.result import Result
 from conformance.errors import VALUE_SYMPTOMS, Finding
 from conformance.explain.harms import Harm, Survey, largest_values, survey
+from conformance.oracle import budget
 from conformance.oracle.compare import compare
 from conformance.precision import Precision
 from conformance.program import listing
@@ -79,6 +82,21 @@ def _in_blocks(
                     yield at, harm, _describe(inner, harm, precision, where)
 
 
+def unfit_output(run: CaseRun) -> str | None:
+    """Say which output the precision's range cannot hold. It is rounded whichever ops are kept, so no set helps."""
+    precision = run.precision
+    for index, in_runs in enumerate(zip(*(point.outputs for point in run.reference.points), strict=True)):
+        values = np.concatenate([budget.finite(each.values) for each in in_runs])
+        if in_runs[0].dtype != precision.storage or not values.any():
+            continue
+        if (largest := float(np.abs(values).max())) > precision.largest:
+            return f"output {index} reaches {_figure(largest)}, which is more than {precision.name} can hold"
+        size = budget.rms(values)
+        if budget.rms(values.astype(precision.storage) - values) > _LARGE_ERROR * precision.unit * size:
+            return f"output {index} is only about {_figure(size)}, which is too small for {precision.name}"
+    return None
+
+
 def of_failure(run: CaseRun, diagnosis: Diagnosis) -> list[str]:
     """Return the lines that explain a failure."""
     name = run.precision.name
@@ -86,7 +104,8 @@ def of_failure(run: CaseRun, diagnosis: Diagnosis) -> list[str]:
         return diagnosis.lines or [
             f"digits are lost in {name} all through the model: no one op's rounding is the cause"
         ]
-    line = f"this is a fault of {run.target.name}, not of {name}: rounding each op's exact result gives a right answer"
+    owner = "a converter or a plugin" if any(each.is_users for each in run.target.folders) else run.target.name
+    line = f"this is a fault of {owner}, not of {name}: rounding each op's exact result gives a right answer"
     if any(node.kind == "while" for node in Flow(run.source.program).nodes):
         line += ", though inside a loop only the first round was tried"
     return [line]
@@ -110,7 +129,8 @@ def warnings(subject: FedProgram, precision: Precision, store: PaddleStore) -> l
             else:
                 headroom = precision.largest / near[number]
                 lines.append(f"{place} reaches {size}, so fp16 has a headroom of only {headroom:.2g}x")
-    return lines[:_MOST_WARNINGS]
+    advice = "other inputs may overflow there: check your largest, or keep that op and its readers in fp32"
+    return [*lines[:_MOST_WARNINGS], advice] if lines else []
 
 
 def _fails_when_ideal(run: CaseRun, found: Survey) -> bool:

@@ -33,12 +33,14 @@ def search(run: CaseRun, say: Callable[[str], None], store: PaddleStore) -> tupl
     is_right = all(result.outcome == "passed" for result in plain)
     if is_right and not any(half_precision.has_large_error(result, run.precision) for result in plain):
         return [], f"passes in {name} with nothing kept in fp32"
+    if not is_right and (unfit := half_precision.unfit_output(run)):
+        return [], f"gains nothing from ops in fp32: {unfit}"
     diagnosis = half_precision.diagnose(run, store)
     if is_right and not diagnosis.kinds:
         return [], f"passes in {name} with nothing kept in fp32"
 
     def is_enough(kept: Collection[int]) -> bool:
-        say(f"trying {len(kept)} of {len(every)} ops in fp32")
+        say(f"trying it with {len(kept)} of its ops in fp32")
         for result in results(kept):
             is_inexact = "lost digits" in diagnosis.kinds and half_precision.has_large_error(result, run.precision)
             # The first reference's budget is wide where digits are lost, so it may be `inconclusive`.
@@ -50,10 +52,7 @@ def search(run: CaseRun, say: Callable[[str], None], store: PaddleStore) -> tupl
         return [], f"is not harmed by {name}, so keeping ops in fp32 would not help"
     start = next((kept for kept in (sorted(diagnosis.region), every) if kept and is_enough(kept)), None)
     if start is None:
-        return (
-            [],
-            f"is wrong in {name} even with every op in fp32, so no set helps; its inputs and outputs stay in {name}",
-        )
+        return [], f"is wrong in {name} even with every op in fp32, so no set helps: its ends are rounded to {name}"
     kept = fewest(start, is_enough)
     names = keeping.flag_names(flow, kept)
     flags = shlex.join(word for each in names for word in ("--keep-fp32", each))

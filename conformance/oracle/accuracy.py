@@ -3,6 +3,8 @@
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 MAX_ERROR = {"fp32": 0.001, "tf32": 0.02, "fp16": 0.02, "bf16": 0.05}
 """The default limits on an output's relative L2 error. docs/measurements.md has the models that they come from."""
 _LEAST_SCALE = 0.1
@@ -44,4 +46,4 @@ def too_large(where: str, error: float, limit: float, dtype: str) -> str:
 
 
 def percent(share: float) -> str:
-    return f"{float(f'{100 * share:.2g}'):g}%"
+    return f"{np.format_float_positional(100 * share, 2, fractional=False, trim='-')}%"

@@ -64,7 +64,7 @@ def compare_elements(
         lost = int((~np.isfinite(actual) & np.isfinite(wanted) & (used > 1)).sum())
         if lost:
             kind = "NaN" if np.isnan(actual[used > 1]).any() else "infinite"
-            what = f"{where} is {kind} at {lost} of {places.size} elements, where Paddle has finite values"
+            what = _not_finite(where, kind, lost, places.size)
         elif expected.spread is None or not np.isfinite(wanted[worst]):
             what = f"{where} differs from Paddle's, where it must be the same"
         else:
@@ -94,8 +94,14 @@ def compare_elements(
         allowed = allowed.copy()
         np.maximum.at(allowed, choices.at, np.abs(choices.values - wanted[choices.at]) + choices.radius)
     compare_whole(comparison, error, allowed, expected, arithmetic, where, decided)
+    if arithmetic.max_error < np.inf and (lost := int((np.isinf(actual) & np.isfinite(wanted)).sum())):
+        comparison.flag("inaccurate", _not_finite(where, "infinite", lost, places.size))  # faithful, and of no use
     if was_right and comparison.finding:
         comparison.error_map = _error_map(shares.reshape(output.shape))
+
+
+def _not_finite(where: str, kind: str, count: int, size: int) -> str:
+    return f"{where} is {kind} at {count} of {size} elements, where Paddle has finite values"
 
 
 def _compare_blocks(comparison: Comparison, output: Array, checksums: Blocks, where: str) -> None:

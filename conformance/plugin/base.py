@@ -1,6 +1,7 @@
 """An IPluginV3 base class that keeps the contract, so that a subclass supplies only shapes and a launch."""
 
 import dataclasses
+import inspect
 import types
 import typing
 from collections.abc import Sequence
@@ -59,6 +60,7 @@ class Plugin(trt.IPluginV3, trt.IPluginV3OneCore, trt.IPluginV3OneBuild, trt.IPl
         raise NotImplementedError
 
     def launch(self, inputs: list[DeviceTensor], outputs: list[DeviceTensor], workspace: int, stream: int) -> None:
+        """Launch the kernels on `stream`. A tensor has a `pointer`, a `shape` and a `dtype`."""
         raise NotImplementedError
 
     def check_shapes(self, shapes: Sequence[Shape]) -> None:
@@ -94,7 +96,8 @@ class Plugin(trt.IPluginV3, trt.IPluginV3OneCore, trt.IPluginV3OneBuild, trt.IPl
 
     def get_output_shapes(self, inputs: Sequence[Any], shape_inputs: Any, builder: Any) -> list[Any]:
         results = []
-        for shape in self.output_shapes([[_Extent(builder, each[i]) for i in range(len(each))] for each in inputs]):
+        shapes = [[_Extent(builder, each[i]) for i in range(len(each))] for each in inputs]
+        for shape in plugin_errors.output_shapes(self, shapes):
             results.append(trt.DimsExprs(len(shape)))
             for axis, extent in enumerate(shape):
                 results[-1][axis] = _Extent(builder, extent).expression
@@ -151,6 +154,9 @@ class Creator(trt.IPluginCreatorV3One):
         given = {field.name: np.asarray(field.data) for field in fields}
         if phase == trt.TensorRTPhase.BUILD:
             values = {key: self._types[key].decode(array) for key, array in given.items() if key in self._types}
+            for parameter in inspect.signature(self._plugin.Settings).parameters.values():
+                if parameter.default is parameter.empty and parameter.name not in values:
+                    raise TypeError(f"{self.name} has the setting {parameter.name}, which its converter does not pass")
         elif _PAYLOAD in given:
             values = self._plugin.migrate(*payload.unseal(given[_PAYLOAD].tobytes(), self._plugin.settings_version))
         else:

@@ -5,6 +5,8 @@ records its kernel and launches nothing.
 """
 
 import contextlib
+import sysconfig
+import traceback
 from collections.abc import Mapping
 from typing import Any
 
@@ -19,6 +21,7 @@ from conformance.runtime.plugin_interface import InterfaceError
 
 _POINTER = 1 << 20
 """It is aligned, as TensorRT's buffers are."""
+_MISTAKES = (AttributeError, LookupError, NameError, NotImplementedError, TypeError)
 _NEWER_ARCHITECTURES = ("sm_90a", "sm_100a", "sm_120a")
 
 
@@ -31,7 +34,7 @@ def compile_kernels(converted: bytes, inputs: Mapping[str, Span]) -> list[str]:
     for launch in dict.fromkeys(launched):
         _compile(launch)
     if stopped_by:
-        raise NotRun(f"not every kernel could be compiled without a GPU: {stopped_by}")
+        raise NotRun(f"not every kernel could be compiled on this machine: {stopped_by}")
     return sorted({kernel.dtype for kernel, _ in launched if kernel.dtype})
 
 
@@ -56,8 +59,17 @@ def launched_kernels(
             except (BadInput, InterfaceError):
                 raise
             except Exception as error:
+                if _is_a_mistake(error):
+                    raise
                 stopped_by = f"{node.op_type} stopped at {type(error).__name__}: {str(error)[:200]}"
     return launched, stopped_by
+
+
+def _is_a_mistake(error: Exception) -> bool:
+    """Return whether the plugin's own code would raise this on a GPU too. CUDA's bindings answer None without one."""
+    place = traceback.extract_tb(error.__traceback__)[-1].filename
+    is_own = place.endswith(".py") and not place.startswith(sysconfig.get_path("purelib"))
+    return is_own and isinstance(error, _MISTAKES) and "NoneType" not in str(error)
 
 
 def _enqueue(plugin: Any, tactic: int, inputs: list[Span], outputs: list[Span]) -> None:

@@ -12,7 +12,7 @@ from conformance.results.history.assess import Assessment
 
 _STATES = {
     "failed": "Do not ship it",
-    "inconclusive": "It could not be checked",
+    "inconclusive": "It could not be fully checked",
     "partial": "No fault was found, but not all is proved",
     "passed": "It can be shipped, for inputs like those that were checked",
 }
@@ -50,10 +50,13 @@ def _answer(found: Assessment, results: Sequence[Result]) -> Answer:
         script = (
             failure.reproduction and failure.script and f"sh {quote(str(Path(failure.reproduction, 'reproduce.sh')))}"
         )
-        return Answer(case, target, "failed", list(_of_failure(failure)), failure.remedy or script or failure.replay)
+        return Answer(case, target, "failed", list(_of_failure(failure)), failure.remedy or script or None)
     if slower := [change.detail for change in found.regressions if change.key[:2] == (case, name)]:
         return Answer(case, target, "failed", [("Worse than the baseline", "; ".join(slower))], found.run.command)
     unclear = [each.reason or each.outcome for each in results if each.outcome in ("inconclusive", "unsupported")]
+    unclear += [
+        f"an input was not checked: {why}" for each in results if each.agreement for why in each.agreement.unread
+    ]
     if unclear or not any(each.budget_used is not None for each in results):
         return Answer(
             case, target, "inconclusive", [("Why", next(iter(unclear), "no output was compared with Paddle's"))]
@@ -73,5 +76,6 @@ def _of_failure(failure: Result) -> Iterator[tuple[str, str]]:
     lines = (failure.reason or "").splitlines()
     yield from [("At fault", failure.culprit)] if failure.culprit else ()
     told = {*(failure.diagnosis or ()), failure.culprit}
-    plain = (line for line in lines if line not in told and "--keep-fp32" not in line)
+    plain = (line for line in lines if line not in told and "--keep-fp32" not in line and "--dtype" not in line)
     yield f"Found by {failure.check}", next(plain, failure.symptom or "")
+    yield from (("What to do", line) for line in lines if "--dtype" in line and line not in told)

@@ -55,7 +55,8 @@ def describe(run: Run) -> str:
     else:
         tensorrt = "no TensorRT"
     gpu = f"{run.gpu} (driver {environment.get('driver')})" if run.gpu else "no GPU"
-    return f"{tensorrt}, {gpu}, Paddle {environment.get('paddle')}; tier {run.tier}, seed {run.seed}"
+    tier = "" if any(result.model for result in run.results.values()) else f"tier {run.tier}, "
+    return f"{tensorrt}, {gpu}, Paddle {environment.get('paddle')}; {tier}seed {run.seed}"
 
 
 def table(found: Assessment) -> list[list[str]]:
@@ -102,6 +103,8 @@ def remarks(run: Run) -> Iterator[str]:
     executions = Counter(execution for _, execution in built)
     if executions:
         yield "plugin cases were built as: " + ", ".join(f"{mode} ({cases})" for mode, cases in executions.items())
+    if executions and not run.gpu:
+        yield "no plugin's kernel has run: without a GPU, `convert` checks only the lowered form that stands in for it"
 
     old_plans = Counter(result.old_plan for result in results if result.old_plan)
     if old_plans:

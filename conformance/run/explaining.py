@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import re
 import shlex
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -97,8 +98,9 @@ class Explainer:
             diagnosis = dataclasses.replace(diagnosis, is_the_precision=True)
         result.diagnosis = half_precision.of_failure(run, diagnosis)
         if diagnosis.is_the_precision and result.model:
-            result.culprit, result.remedy = next(iter(diagnosis.lines), None), self._with_kept_ops(run)
-            result.reason = "\n".join([*result.diagnosis, _remedy(run, diagnosis), result.reason or ""])
+            advice, result.remedy = self._way_out(run, diagnosis)
+            result.culprit = next(iter(diagnosis.lines), None)
+            result.reason = "\n".join([*result.diagnosis, advice, result.reason or ""])
         else:
             result.reason = "\n".join([result.reason or "", *result.diagnosis])
         return diagnosis.is_the_precision
@@ -127,6 +129,18 @@ class Explainer:
             command = self._settings.running.command
             result.remedy = f"{command} --work-around" if command else None
         result.reason = "\n".join([result.reason or "", *lines])
+
+    def _way_out(self, run: CaseRun, diagnosis: half_precision.Diagnosis) -> tuple[str, str | None]:
+        """Return the advice for a model that half precision harms, and the command that follows it."""
+        if unfit := half_precision.unfit_output(run):
+            command, changes = re.subn(r"(?<= --dtype[ =])fp16\b", "bf16", self._settings.running.command)
+            advice = f"{unfit}, whichever ops are in fp32: scale it in the model, or pass --dtype bf16 or --dtype tf32"
+            return advice, command if changes else None
+        if "auto" in self._settings.checking.keep_fp32:
+            return "no ops were found whose fp32 would mend it: check it with --dtype tf32", None
+        is_few = len(diagnosis.region) <= _MOST_NAMED_OPS
+        names = keeping.flag_names(Flow(run.source.program), sorted(diagnosis.region)) if is_few else ()
+        return _flags(names), self._with_kept_ops(run)
 
     def _with_kept_ops(self, run: CaseRun) -> str | None:
         command, checking = self._settings.running.command, self._settings.checking
@@ -206,11 +220,6 @@ class Explainer:
         return smallest, dataclasses.replace(
             reduction.result, case=result.case, reason=result.reason, replay=result.replay
         )
-
-
-def _remedy(run: CaseRun, diagnosis: half_precision.Diagnosis) -> str:
-    is_few = len(diagnosis.region) <= _MOST_NAMED_OPS
-    return _flags(keeping.flag_names(Flow(run.source.program), sorted(diagnosis.region)) if is_few else ())
 
 
 def _flags(names: Sequence[str]) -> str:

@@ -16,6 +16,7 @@ from conformance.checks.result import Result
 from conformance.errors import BadInput, CheckError, FatalError, Finding, NotRun
 from conformance.explain import fixed_cases, inner_values
 from conformance.explain.stand_in import StandIn
+from conformance.oracle.accuracy import percent
 from conformance.program import listing
 from conformance.reference.store import PaddleStore, cannot_run
 from conformance.results import known_failures
@@ -157,7 +158,8 @@ class Session:
             subject = job.case.subject
             is_new = self._run is None or self._run.case.subject is not subject
             if subject.saved and is_new and not self._selection.bundle:
-                self._progress(f"{subject.id}: checking at {subject.saved.input_shapes}")
+                shapes = (point.input_shapes for point in subject.saved.points)
+                self._progress(f"{subject.id}: checking at {'; '.join(dict.fromkeys(shapes))}")
             self._run = CaseRun(self.workers, job.target, job.case)
             self._run.has_accuracy = "accuracy" in job.target.checks and "accuracy" in (
                 self._settings.checking.checks or ["accuracy"]
@@ -223,6 +225,8 @@ class Session:
             result.reason = f"{result.reason}. Pass --in-parts to check the rest of the model"
         if result.outcome != "failed":
             return
+        if result.symptom in ("bias", "noise") and (error := result.error_l2 or 0) > model.max_error:
+            result.reason = f"an output differs from Paddle's by {percent(error)} (relative L2)\n{result.reason}"
         store, may_be_too_small = self.workers.store, result.symptom in ("error", "shape")
         if may_be_too_small and isinstance(store, PaddleStore) and (small := self._too_small(store, model.saved)):
             result.fail("reference", cannot_run(model, f"at {small[0].input_shapes}: {small[1]}").message)

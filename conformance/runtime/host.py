@@ -204,7 +204,7 @@ def output_shapes(plugin: Any, shapes: Sequence[Shape]) -> list[Shape]:
     if not hasattr(plugin, "output_shapes"):
         raise Unsupported(f"{type(plugin).__name__} has no output_shapes(shapes) method, so it cannot be hosted")
     with plugin_errors.refusals_reported(plugin, "output_shapes"):
-        returned = plugin.output_shapes(list(shapes))
+        returned = plugin_errors.output_shapes(plugin, list(shapes))
     return [tuple(map(int, shape)) for shape in returned]
 
 
@@ -352,6 +352,7 @@ def _creator(name: str, version: str, namespace: str) -> Any:
     creator = CREATORS.get(key) or trt.get_plugin_registry().get_creator(*key)
     if creator is None:
         found = f". The libraries have: {listed_creators()}" if listed_creators() else ""
+        found += f". The `CREATORS` of the folders' plugin.py have: {', '.join(sorted(key[0] for key in CREATORS))}"
         where = f", in the namespace {namespace}" if namespace else ""
         raise NoCreator("error", f"no creator is registered for the plugin {name}, version {version}{where}{found}")
     return creator

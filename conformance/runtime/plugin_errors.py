@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from conformance.errors import BadInput, Crash, Finding, InvalidProgram, Unsupported
@@ -53,6 +53,14 @@ def refusals_reported(owner: Any, method: str) -> Iterator[None]:
         raise
     except getattr(owner, "refusals", REFUSALS) as error:
         raise PluginRefusal(f"{type(owner).__name__}.{method} refused: {error}") from error
+
+
+def output_shapes(plugin: Any, shapes: Sequence[Any]) -> Sequence[Any]:
+    """Call the plugin's `output_shapes`, and name the commonest mistake in it."""
+    returned = list(plugin.output_shapes(shapes))
+    if not all(isinstance(shape, Iterable) for shape in returned):
+        raise TypeError(f"{type(plugin).__name__}.output_shapes must return a list of shapes, one for each output")
+    return returned
 
 
 def raise_if_any(action: str) -> None:

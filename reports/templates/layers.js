@@ -66,7 +66,7 @@ function sortableTable(columns, rows, sortedBy) {
       .sort((a, b) => sign * ((key(a) > key(b)) - (key(a) < key(b))));
     body.replaceChildren(...found.slice(0, LAYERS_SHOWN).map((row) =>
       element("tr", {}, ...Object.entries(columns).map(([name, { show = String }]) => element("td", {}, show(row[name]))))));
-    count.textContent = `The first ${Math.min(found.length, LAYERS_SHOWN)} of ${found.length} rows.`;
+    count.textContent = found.length > LAYERS_SHOWN ? `The first ${LAYERS_SHOWN} of ${found.length} rows.` : "";
     for (const heading of headings) {
       heading.ariaSort = heading.firstChild.name === column ? (sign > 0 ? "ascending" : "descending") : null;
     }

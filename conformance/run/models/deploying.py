@@ -79,8 +79,9 @@ def _build_command(run: CaseRun, ports: Ports, has_plugins: bool) -> Iterator[st
     yield from ("tensorrt_rtx" if is_rtx else "trtexec", f"--onnx={ONNX}", f"--saveEngine={ENGINE}")
     yield from ["--stronglyTyped"] if (environment.get("tensorrt") or "").startswith("10.") else ()
     yield from ["--noTF32"] if not is_rtx and run.precision.name != "tf32" else ()
-    if dynamic := [port.name for port in ports.inputs if -1 in (port.shape or ())]:
+    names = [port.name for port in ports.inputs if -1 in (port.shape or ())]
+    if dynamic := {name: f"'{name}'" if ":" in name else name for name in names}:
         for at, end in enumerate(("min", "opt", "max")):
-            listed = (f"'{name}':{'x'.join(map(str, shapes[name][at]))}" for name in dynamic)
+            listed = (f"{spelled}:{'x'.join(map(str, shapes[name][at]))}" for name, spelled in dynamic.items())
             yield f"--{end}Shapes={','.join(listed)}"
     yield from (f"--dynamicPlugins={path.name}" for path in run.target.plugin_libraries if has_plugins)

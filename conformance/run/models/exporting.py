@@ -77,6 +77,8 @@ def _objections(vouching: Sequence[Sequence[Result]]) -> Iterator[str]:
             if result.outcome in ("failed", "inconclusive", "unsupported"):
                 state = "failed" if result.outcome == "failed" else f"is {result.outcome}"
                 yield f"{result.check} of {result.case} {state}"
+            if result.agreement and result.agreement.unread_count:
+                yield "some of its inputs could not be checked: mend or remove those files"
         if not any(result.ran and result.budget_used is not None for result in results):
             yield f"no output of {results[0].case} was compared with Paddle's"
 

@@ -79,7 +79,8 @@ class ModelInputs:
         if self._script:
             return {"script": self._script.name}
         steps = [{"step": name, "settings": settings} for name, settings in self._deployment.steps or ()]
-        return {"toolkit": self._deployment.toolkit, "steps": steps} if steps else None
+        assumed = {"assumed": self._files.assumed} if self._settings.models.inputs and self._files.assumed else None
+        return {"toolkit": self._deployment.toolkit, "steps": steps} if steps else assumed
 
     def data(self, precision: Precision) -> Data | None:
         if not self._settings.models.inputs:

@@ -79,6 +79,11 @@ class FromFiles:
                 subjects = programs.in_parts(subjects[0], precision, selection.targets, route, self._store, worker)
         limit = settings.checking.max_error or usual_limit(dtype, bool(quantized.formats(self.program)))
         data = self._inputs.data(precision)
+        no_task = (
+            f"the task of {self.name} is not clear, so only its errors are judged. --task compares its answers too"
+        )
+        if data and data.task.name == "none" and not settings.models.task and no_task not in selection.notes:
+            selection.notes.append(no_task)
         models = [
             Model(self.name, dtype, each, n if each.left_out else None, limit, None if each.left_out else data)
             for n, each in enumerate(subjects, 1)

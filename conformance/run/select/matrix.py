@@ -115,7 +115,9 @@ class MatrixSelection(Selection):
         ops = [op for op in self._named_ops(patterns) if self._may_select(records[op])]
         for op in ops:
             if not covering.is_current(records[op], self.catalog.locks[op]):
-                self.notes.append(f"{self.catalog.locks[op]} is out of date: run `conformance lock`")
+                folder = self.catalog.folder_of(records[op])
+                command = shlex.join(["conformance", "lock", *(["--plugins", str(folder)] if folder else [])])
+                self.notes.append(f"{self.catalog.locks[op]} is missing or out of date: run `{command}`")
             if self.bundle:
                 self.bundle.check_dependencies(op, self.catalog.folder_of(records[op]))
         for pattern in patterns:
