@@ -16,6 +16,7 @@ from conformance.cases.variants import (
     Excluded,
     FoldableValues,
     InBlocks,
+    KeptInFp32,
     LongBatch,
     NhwcRegion,
     PaddedAxes,
@@ -43,7 +44,7 @@ MARKS = {
     "padded_axes": "inputs whose extents depend on the data",
     "reused_values": "results that are returned twice and used, and weights that two ops share",
     "special_values": "operands and attributes at and next to 0 and 1, infinities, and inputs that equal a threshold",
-    "surroundings": "ops inside branches and loops, and constants that other ops read too",
+    "surroundings": "ops inside branches and loops or kept in fp32, and constants that other ops read too",
     "tensor_attributes": "attributes that are given as tensors",
 }
 """The markers that a record or a variant can give its cases, beside the record's name."""
@@ -194,7 +195,7 @@ class Op:
         return [*self.variants, *(variant for variant in usual if type(variant) not in stated)]
 
     def _for_converters(self) -> Iterator[Variant]:
-        yield from (InBlocks(), SharedConstants(), FoldableValues(), PaddedAxes(batch_only=True))
+        yield from (InBlocks(), SharedConstants(), KeptInFp32(), FoldableValues(), PaddedAxes(batch_only=True))
         # The kernels of the other kinds may multiply by padding or by a weight of 0, and work on whole images.
         is_plain = self.error in ("exact", "rounded", "sum", "running_sum", "norm")
         if is_plain:

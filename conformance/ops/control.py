@@ -3,6 +3,7 @@
 from typing import Any
 
 from conformance.ops import FLOATS, F, Setup, Variant, integers, normal, op, paddle
+from conformance.ops.counts import BY_EXTENT
 
 
 def _layer(case: Setup, name: str) -> Any:
@@ -24,7 +25,7 @@ def _guarded(case: Setup) -> Any:
     dynamic=["n"],
     deep=True,
     saved_as="if",
-    variants=[Variant("guarded", call=_guarded, values={"dynamic": "n"})],
+    variants=[Variant("guarded", call=_guarded, values={"dynamic": "n"}), BY_EXTENT],
 )
 def cond(case: Setup) -> Any:
     x = case.input("x", (case.extent("n", 3), 2, 2, 6))

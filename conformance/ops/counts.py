@@ -105,14 +105,40 @@ def _counted_loop(case: Setup) -> Any:
     x, (first, comparison, limit, step) = case.input("x", (2, 3)), case.rounds
 
     def body(number: Any, rows: Any) -> list[Any]:
-        return [number + step, paddle.concat([rows, rows[-1:] * -0.75 + number.astype(x.dtype)])]
+        row = rows[-1:] * _choice(number >= 0, x[0], _choice(number < -1, x[1], x[1].sin()))
+        return [number + step, paddle.concat([rows, row + number.astype(x.dtype)])]
 
     start = [paddle.full([1], first, "int64"), _any_length(x)]
     return paddle.static.nn.while_loop(lambda number, _: _COMPARISONS[comparison](number, limit), body, start)[1]
 
 
 _ROUNDS = [(0, "lt", 7, 2), (0, "le", 4, 1), (-3, "le", 6, 3), (8, "gt", 0, -3), (4, "ge", 1, -1), (2, "lt", 2, 1)]
+_ROUNDS += [(0, "lt", 6, 2), (0, "lt", 5, 3), (2, "gt", -4, -1), (-1, "ge", -5, -2)]
 COUNTED_LOOPS = Variant("counted", call=_counted_loop, over={"rounds": _ROUNDS})
+
+
+def _chosen_rows(case: Setup) -> Any:
+    """Choose, in each round, between two tensors whose lengths depend on the data."""
+
+    def body(number: Any, rows: Any) -> list[Any]:
+        return [number + 1, paddle.concat([rows, _choice(number >= 1, rows[-1:] * -0.75, rows[-1:].sin())])]
+
+    start = [paddle.zeros([1], "int64"), _any_length(case.input("x", (2, 3)))]
+    return paddle.static.nn.while_loop(lambda number, _: number < 3, body, start)[1]
+
+
+CHOSEN_ROWS = Variant("chosen_rows", call=_chosen_rows)
+
+
+def _by_extent(case: Setup) -> Any:
+    """Branch on an extent. One of 1 is its own smallest, so only the largest shape shows that it varies."""
+    x = case.input("x", (case.extent("n", case.size), 2))
+    extent, first = paddle.shape(x)[0], x[0]
+    conditions = [compare(extent, limit) for compare in _COMPARISONS.values() for limit in (1, 2, 4)]
+    return paddle.stack([_choice(each, first[0], first[1]) for each in conditions])
+
+
+BY_EXTENT = Variant("by_extent", call=_by_extent, values={"dynamic": "n"}, over={"size": [1, 3]})
 
 
 def _on_a_crop(case: Setup) -> Any:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from conformance.ops import FLOATS, F, Setup, normal, op, paddle
-from conformance.ops.counts import COUNTED_LOOPS, EARLY_EXITS
+from conformance.ops.counts import CHOSEN_ROWS, COUNTED_LOOPS, EARLY_EXITS
 
 _ROUNDS = 4
 
@@ -24,7 +24,7 @@ def _any_length(x: Any, axis: int) -> Any:
     dynamic=["n"],
     deep=True,
     saved_as="while",
-    variants=[COUNTED_LOOPS, EARLY_EXITS],
+    variants=[COUNTED_LOOPS, EARLY_EXITS, CHOSEN_ROWS],
 )
 def growing_loop(case: Setup) -> Any:
     x, axis = case.input("x", (case.extent("n", 2), 2, 3)), case.axis

@@ -280,6 +280,16 @@ def _frozen_and_transposed(case: Setup) -> Any:
     return paddle._C_ops.fake_channel_wise_dequantize_max_abs(y, [steps, scale], [8, 8], 0, 1)
 
 
+def _frozen_sequence(case: Setup) -> Any:
+    """The channels of a sequence are on its last axis. The other extents are equal to it, so a wrong axis runs too."""
+    x, scale = _fp32(case.input("x", (8, 8, 8)), case.weight("scale", (1,), uniform(2, 3)))
+    codes, steps = _fp32(
+        case.weight("weight", (8, 8), integers(-127, 128)), case.weight("steps", (8,), uniform(0.2, 2))
+    )
+    y = paddle._C_ops.fake_quantize_range_abs_max(x, scale, None, 1, 8, True, 1)[0]
+    return paddle._C_ops.fake_channel_wise_dequantize_max_abs(paddle.matmul(y, codes), [steps, scale], [8, 8], 0, 2)
+
+
 def _frozen(kind: str) -> Op:
     """Return the record of an older dequantize op, alone and after a layer that works on codes."""
 
@@ -297,7 +307,7 @@ def _frozen(kind: str) -> Op:
 
     axes = {"after": ["conv2d", "matmul", "nothing"]}
     transposed = Variant("transposed", call=_frozen_and_transposed, over={"after": ["conv2d", "matmul"]})
-    variants = [transposed] * ("channel_wise" in kind)
+    variants = [transposed, Variant("sequence", call=_frozen_sequence)] * ("channel_wise" in kind)
     return op(kind, axes=axes, dynamic=["nd"], deep=True, marks=["int8"], variants=variants, **_PLAIN)(call)
 
 

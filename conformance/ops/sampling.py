@@ -79,6 +79,7 @@ def _resize_variants(mode: str, modes: list[int]) -> list[Variant]:
         resize("scales", {"target": [(3.0, 2.5), (2.0, 4.0)]}, dynamic="nd"),
         # 10 times 0.7 is 7 in float32, and just under 7 if the same factor is widened.
         resize("inexact_scale", {"dynamic": ["", "nd"]}, size=(10, 20), target=(0.7, 0.7)),
+        resize("to_one_row", {"align": modes, "target": [(0.5, 0.5), (0.5, 2.0), (0.5, 0.25)]}, size=(2, 8)),
         resize("scales", {"target": [(1.5, 2.0)]}, given="constant"),
         resize("scales", {"target": [(1.5, 2.0)]}, given="tensor", may_refuse=True),
         Variant("one_scale", call=_resize_by_one_scale, values={"mode": mode}),

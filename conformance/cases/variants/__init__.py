@@ -1,8 +1,9 @@
-"""Variants run a record's op in other surroundings than its own cases do. docs/extending.md describes each."""
+"""Variants run a record's op in other surroundings than its own cases do."""
 
 from conformance.cases.variants.base import Variant
 from conformance.cases.variants.excluded import Excluded, undefined
 from conformance.cases.variants.hidden_shapes import HiddenShapes
+from conformance.cases.variants.kept import KeptInFp32
 from conformance.cases.variants.operands import ComputedWeights, ConstantOperands, ReusedValues
 from conformance.cases.variants.padded_axes import PaddedAxes
 from conformance.cases.variants.region import NhwcRegion
@@ -19,6 +20,7 @@ __all__ = [
     "FoldableValues",
     "HiddenShapes",
     "InBlocks",
+    "KeptInFp32",
     "LongAxis",
     "LongBatch",
     "NhwcRegion",

@@ -7,6 +7,7 @@ from conformance.convert.ops.movement import cut
 from conformance.convert.registry import converter
 from conformance.convert.term import Term
 from conformance.errors import Unsupported
+from conformance.program import keeping
 from conformance.program.model import Node, Value
 
 
@@ -49,7 +50,7 @@ def rnn(graph: Graph, node: Node) -> list[Term]:
     weights, biases = parameters[: len(parameters) // 2], parameters[len(parameters) // 2 :]
     # TensorRT-RTX cannot build a layer that steps through a cast, or through a constant unless it is given lengths.
     output = graph.wide(x)
-    output = output if graph.dtype(x) == "float32" else output.at_least(output)
+    output = output if graph.dtype(x) == "float32" and not keeping.is_kept(node) else output.at_least(output)
     steps = lengths and graph.cast(lengths, "int32")
     if x.constant is not None and not steps:
         steps = graph.constant([x.shape[0]] * x.shape[1], "int32")

@@ -12,7 +12,9 @@ from conformance.cases.lazy import paddle
 from conformance.cases.ops import OpSubject
 from conformance.cases.record import Op
 from conformance.cases.setup import Declared, Setup
+from conformance.cases.variants import kept
 from conformance.precision import PRECISIONS, Shape, is_float
+from conformance.program import keeping
 from conformance.program.traces import Trace, Traces
 
 Traced = OpSubject | DrawnGraph
@@ -68,7 +70,8 @@ def save(traced: Traced, points: Sequence[Mapping[str, Declared]]) -> bytes:
         executor.run(startup)
         paddle.static.save_inference_model(f"{folder}/model", inputs, outputs, executor, program=main)
         # With FLAGS_enable_pir_api=0, Paddle writes the format of 2.x.
-        return next(path for path in Path(folder).iterdir() if path.suffix in (".json", ".pdmodel")).read_bytes()
+        saved = next(path for path in Path(folder).iterdir() if path.suffix in (".json", ".pdmodel")).read_bytes()
+    return keeping.marked(saved, [kept.LAYER]) if f"/{kept.LAYER}/".encode() in saved else saved
 
 
 def pattern_of(record: Op, subjects: Iterable[OpSubject]) -> Traces:
