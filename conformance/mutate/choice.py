@@ -98,7 +98,7 @@ class Choice:
         return sorted(candidates, key=lambda mutant: hashlib.sha256(f"{options.seed} {mutant.id}".encode()).digest())
 
     def _ops(self, records: catalog.Catalog, users_folders: Sequence[Path]) -> list[str]:
-        """Return the ops that were named, or else those of the user's records, or else all but the whole models.
+        """Return the ops that were named, or else those of the user's records, or else all but the large models.
 
         The fixed graphs count as one more op.
         """
@@ -112,7 +112,7 @@ class Choice:
         homes = {name: records.folder_of(op) for name, op in records.ops.items()}
         if users_folders and set(users_folders) <= set(homes.values()):
             return [name for name, home in homes.items() if home in users_folders]
-        return [*(name for name, op in records.ops.items() if "model" not in op.marks), Graph.name]
+        return [*(name for name, op in records.ops.items() if not ("model" in op.marks and op.only_fixed)), Graph.name]
 
     def _cases(self, ops: Sequence[str]) -> dict[Case, list[str]]:
         needs_plugin = all(mutant.file.kind != "converter" for mutant in self.candidates)

@@ -17,9 +17,9 @@ def _choice(condition: Any, one: Any, other: Any) -> Any:
     return paddle.static.nn.cond(condition, lambda: paddle.assign(one), lambda: paddle.assign(other))
 
 
-def _count(case: Setup, name: str, number: int) -> Any:
-    """Return the number as the size of a selection from five elements."""
-    mask = case.input(name, (5,), lambda random, shape: random.permutation(5) < number, dtype="bool")
+def _count(case: Setup, name: str, number: int, most: int = 5) -> Any:
+    """Return the number as the size of a selection from `most` elements."""
+    mask = case.input(name, (most,), lambda random, shape: random.permutation(most) < number, dtype="bool")
     return paddle.shape(paddle.nonzero(mask))[0].astype("int64")
 
 
@@ -48,7 +48,7 @@ def _followed(case: Setup) -> list[Any]:
     a, b = (_count(case, name, number) for name, number in zip("ab", case.counts, strict=True))
     k = case.input("k", (_LENGTH,), integers(0, 1), dtype="int64").sum() + (case.counts[0] - 2 * case.counts[1] + 1)
     number, x = _FORMULAS[case.formula](a, b, k), case.input("x", (_LENGTH,), integers(-99, 0))
-    conditions = [compare(number, limit) for compare in _COMPARISONS.values() for limit in (0, 1, 3)]
+    conditions = [compare(number, limit) for compare in _COMPARISONS.values() for limit in (0, 1, 3, 5)]
     answers = paddle.stack([_choice(each, x[0], x[1]) for each in conditions])
     outputs = [
         paddle.stack([a, b, k]),
@@ -85,14 +85,30 @@ def _negative_integers(case: Setup) -> list[Any]:
 
 
 def _broadcast(case: Setup) -> Any:
-    x, y = (paddle.arange(_count(case, name, count)) for name, count in zip("ab", case.counts, strict=True))
+    """Each operand has room for just one more element than it holds."""
+    x, y = (paddle.arange(_count(case, name, count, count + 1)) for name, count in zip("ab", case.counts, strict=True))
     return x * 10 - y - 1
+
+
+def _narrowed(case: Setup) -> list[Any]:
+    """Each side of a branch on a length may take its own condition for granted, and no more."""
+    count = _count(case, "a", case.count)
+    x = case.input("x", (_LENGTH,))[:count]
+    conditions = [compare(count, 3) for compare in _COMPARISONS.values()]
+    return [paddle.static.nn.cond(each, lambda: x * 2, lambda: x.sin()) for each in conditions]
+
+
+def _regrouped(case: Setup) -> Any:
+    """Reshape so that the static extents after the padded one change from 6 to another number."""
+    return case.input("x", (2, 5, 6))[:, : _count(case, "a", 4)].reshape([-1, case.row])
 
 
 OF_SELECTIONS = [
     Variant("broadcast", call=_broadcast, over={"counts": [(1, 4), (4, 1), (3, 3)]}),
     Variant("counts", call=_followed, over={"formula": list(_FORMULAS), "counts": [(0, 2), (1, 1), (5, 2), (2, 5)]}),
     Variant("flags", call=_flagged, over={"count": [0, 2, 3, 5]}),
+    Variant("narrowed", call=_narrowed, over={"count": [1, 3, 5]}),
+    Variant("regrouped", call=_regrouped, over={"row": [2, 4, 8, 12]}),
     Variant("negative_integers", call=_negative_integers),
 ]
 
@@ -109,7 +125,8 @@ def _counted_loop(case: Setup) -> Any:
         return [number + step, paddle.concat([rows, row + number.astype(x.dtype)])]
 
     start = [paddle.full([1], first, "int64"), _any_length(x)]
-    return paddle.static.nn.while_loop(lambda number, _: _COMPARISONS[comparison](number, limit), body, start)[1]
+    last, rows = paddle.static.nn.while_loop(lambda number, _: _COMPARISONS[comparison](number, limit), body, start)
+    return [rows, case.input("y", (_LENGTH,))[: last[0]]]
 
 
 _ROUNDS = [(0, "lt", 7, 2), (0, "le", 4, 1), (-3, "le", 6, 3), (8, "gt", 0, -3), (4, "ge", 1, -1), (2, "lt", 2, 1)]

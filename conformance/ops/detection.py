@@ -162,6 +162,7 @@ def roi_align(case: Setup) -> Any:
     dtypes=["fp32", "fp16"],
     dynamic=DYNAMIC,
     deep=True,  # Paddle can run it only in a saved program
+    variants=[Variant("half_way", values={"stride": (32.0, 32.0)})],  # a base height of 22.5 is rounded up
 )
 def anchor_generator(case: Setup) -> Any:
     x = case.input("x", image(case, 2, (3, 4)))
