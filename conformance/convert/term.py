@@ -74,6 +74,8 @@ class Term:
         """Select this term where `condition` is true, and `otherwise` elsewhere."""
         if isinstance(otherwise, int | float):
             otherwise = self.like(otherwise)
+        if self.dtype == "bool":  # ONNX Runtime cannot select booleans
+            return self.to("int32").where(condition, self.graph.cast(otherwise, "int32")).to("bool")
         return condition.then("Where", self, otherwise)
 
     def reshape(self, *extents: Any) -> "Term":

@@ -273,6 +273,10 @@ def per_class_nms(case: Setup) -> Any:
     dynamic=["n"],
     deep=True,  # it decodes boxes, and rounding may change which of them survive
     picks="set",
+    variants=[
+        Variant("far", fills={"deltas": uniform(-40, 40)}),  # a box may grow only so much
+        Variant("too_small", values={"least": 100.0}, constant=True),
+    ],
 )
 def generate_proposals(case: Setup) -> Any:
     images = case.extent("n", 2)

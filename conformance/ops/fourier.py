@@ -50,6 +50,10 @@ _FORMS = {
     "stacked": lambda x, y: paddle.stack([y, x]).reshape([-1, 2]) * 3,
     "pairs": lambda x, y: paddle.as_complex(paddle.as_real(x).flip(-1)),
     "broadcast": lambda x, y: paddle.complex(x.real()[:, :1], y.imag()[:1]),
+    "averaged": lambda x, y: x.mean(0) - y.roll(1, 1).flip(0).sum(0),
+    "spread": lambda x, y: x[:, :1].expand([-1, 4]).tile([1, 2]).unsqueeze(1),
+    "picked": lambda x, y: paddle.gather(x, paddle.to_tensor([3, 0]), 1) - y[:, 1::2],
+    "measured": lambda x, y: x.real() * paddle.shape(y)[0].astype(x.real().dtype),
     "cast": lambda x, y: x.astype(x.real().dtype).conj(),
 }
 

@@ -148,6 +148,9 @@ def prelu(case: Setup) -> Any:
     fixed=[Fixed("sum4608", {"depth": 4608})],
     invalid=[past_fp16("y", constant=True)],
     variants=[
+        Variant(
+            "vector", over={"ranks": [(1, 3), (1, 4), (4, 1)], "transpose_y": [False, True], "dynamic": ["", "nd"]}
+        ),
         ConstantOperands(
             over={"ranks": [(2, 2), (4, 3), (1, 2)], "transpose_x": [False, True], "transpose_y": [False, True]}
         ),

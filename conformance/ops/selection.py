@@ -7,6 +7,7 @@ import numpy as np
 from conformance.ops import PAST_UINT16, F, LongAxis, NhwcRegion, ReusedValues, Setup, Variant, integers, op, paddle
 from conformance.ops.counts import CROPS, OF_SELECTIONS
 from conformance.ops.families import DYNAMIC, moved, quarters
+from conformance.ops.padded_forms import PADDED_FORMS
 from conformance.precision import Array, Shape
 
 NO_STACKING = [ReusedValues, NhwcRegion]
@@ -101,7 +102,7 @@ def nonzero(case: Setup) -> Any:
     dynamic=["n"],
     require=[lambda then, dynamic: then != "last" or not dynamic],  # the smallest input may have no last row
     deep=True,
-    variants=[CROPS],
+    variants=[CROPS, PADDED_FORMS],
 )
 def across_rows(case: Setup) -> Any:
     """Ops across rows whose number depends on the data. Unlike the same variant of `nonzero`, these are built."""

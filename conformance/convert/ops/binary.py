@@ -104,13 +104,14 @@ def division(graph: Graph, node: Node) -> Term:
 
 @converter("where")
 def where(graph: Graph, node: Node) -> Term:
-    return graph.op("Where", *node.inputs)
+    condition, x, y = map(graph.term, node.inputs)
+    return x.where(condition, y)
 
 
 @converter("masked_fill")
 def masked_fill(graph: Graph, node: Node) -> Term:
     x, mask, value = node.inputs
-    return graph.op("Where", mask, graph.cast(value, graph.dtype(x)), x)
+    return graph.cast(value, graph.dtype(x)).where(graph.term(mask), x)
 
 
 @converter("add_n")

@@ -105,7 +105,10 @@ def matmul(graph: Graph, node: Node) -> Term:
             return graph.constant(value.constant.swapaxes(-1, -2), graph.dtype(value))
         return graph.op("Transpose", value, perm=[*range(value.rank - 2), value.rank - 1, value.rank - 2])
 
-    return graph.op("MatMul", operand(node.inputs[0], "transpose_x"), operand(node.inputs[1], "transpose_y"))
+    x, y = operand(node.inputs[0], "transpose_x"), operand(node.inputs[1], "transpose_y")
+    if node.inputs[0].rank == 1 and node.inputs[1].rank > 2:  # TensorRT's parser would drop the batch, not the row
+        return x.then("Unsqueeze", [0]).then("MatMul", y).then("Squeeze", [-2])
+    return x.then("MatMul", y)
 
 
 @converter("einsum")
