@@ -29,15 +29,16 @@ def search(run: CaseRun, say: Callable[[str], None], store: PaddleStore) -> tupl
         checked = [perform(trial, check) for check in ("convert", "accuracy")]
         return [result for result in checked if result.outcome != "not-run"]
 
+    needs_nothing = f"passes in {name} with nothing{' more' * bool(keeping.kept_names(subject.program))} kept in fp32"
     plain = results(())
     is_right = all(result.outcome == "passed" for result in plain)
     if is_right and not any(half_precision.has_large_error(result, run.precision) for result in plain):
-        return [], f"passes in {name} with nothing kept in fp32"
+        return [], needs_nothing
     if not is_right and (unfit := half_precision.unfit_output(run)):
         return [], f"gains nothing from ops in fp32: {unfit}"
     diagnosis = half_precision.diagnose(run, store)
     if is_right and not diagnosis.kinds:
-        return [], f"passes in {name} with nothing kept in fp32"
+        return [], needs_nothing
 
     def is_enough(kept: Collection[int]) -> bool:
         say(f"trying it with {len(kept)} of its ops in fp32")
