@@ -60,7 +60,8 @@ def test_a_result_file_opens_whole_and_gets_a_verdict(cli, name, verdict):
 @pytest.mark.no_gpu
 def test_a_history_goes_on_without_a_break(project):
     add_examples(project)
-    history = shutil.copy(RELEASED / "history.sqlite", project.path)
+    history = project.path / "history.sqlite"
+    history.write_bytes(lzma.decompress((RELEASED / "history.sqlite.xz").read_bytes()))
     first = files.read(RELEASED / "night-1.jsonl")
     assert "already in" in project.conformance("history", "add", RELEASED / "night-1.jsonl", "--db", history).output
     second = project.pytest(*shlex.split(first.selection), "--plugins=examples", f"--baseline={history}")

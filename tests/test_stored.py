@@ -1,6 +1,7 @@
 """Files that each format version wrote must open, whole, for good. Never regenerate them: add a folder."""
 
 import json
+import lzma
 from pathlib import Path
 
 import pytest
@@ -21,12 +22,13 @@ def each_version_of(name):
 
 
 @each_version_of("results.jsonl")
-def test_results_and_history(folder):
+def test_results_and_history(folder, tmp_path):
     lines = [json.loads(line) for line in (folder / "results.jsonl").read_text().splitlines()]
     run = files.read(folder / "results.jsonl")
     opened = [each.to_json() for each in run.results.values()]
     assert [{name: each[name] for name in each.keys() - ADDED} for each in opened] == lines[1:-1] and not run.gaps
-    kept = sources.gather([folder / "history.sqlite"], []).load("stored")
+    (history := tmp_path / "history.sqlite").write_bytes(lzma.decompress((folder / "history.sqlite.xz").read_bytes()))
+    kept = sources.gather([history], []).load("stored")
     assert (kept.results, kept.environment, kept.passed) == (run.results, run.environment, True)
 
 
