@@ -105,7 +105,10 @@ def test_a_launch_with_wrong_arguments_fails_the_build(cli, lerp, arguments, cau
     [
         ("plugin.py", "return [shapes[0]]", "return shapes[0]", "Lerp.output_shapes must return a list of shapes"),
         ("plugin.py", 'name = "Lerp"', 'name = "LERP"', "plugin.py have: DCNv2, LERP"),
-        ("convert.py", '{"share":', '{"part":', "has the setting share, which its converter does not pass"),
+        ("convert.py", '{"share":', '{"part":', "Lerp has no field part. It has: share"),
+        ("convert.py", '{"share": share}', "{}", "has the setting share, which its converter does not pass"),
+        ("plugin.py", "return [shapes[0]]", "return [shapes[0][:-1]]", "the shapes that the plugin gives its outputs"),
+        ("plugin.py", "share: float", "share: int", "declared as int"),
     ],
 )
 def test_a_mistake_in_a_plugin_is_named(cli, lerp, file, old, new, cause):

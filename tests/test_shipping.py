@@ -12,7 +12,7 @@ import onnx
 import pytest
 import small_models
 from onnx import TensorProto
-from small_models import WEIGHT, save, save_onnx
+from small_models import WEIGHT, linear, save, save_onnx
 
 from conformance.errors import Finding
 from conformance.inputs import ranges
@@ -56,6 +56,21 @@ def test_an_output_outside_the_range_fails_with_advice_that_works(cli, body, cau
         status, output = cli(*words, *more)
         assert status == 1 and cause in output and "keep these ops" not in output
     assert cli(*shlex.split(results()[0].remedy)[1:])[0] == 0
+
+
+def test_an_export_with_fp32_ends_passes_as_a_users_file(cli):
+    assert cli("check", linear(), "--dtype=fp16", "--io-dtype=fp32", "--export=out")[0] == 0
+    assert cli("check", "linear", "--onnx=out/model.onnx")[0] == 0
+
+
+def test_auto_keeps_the_ops_that_only_some_of_the_inputs_need(cli):
+    model, inputs = save("norm/model", lambda x: x / (x * x).sum(1, keepdim=True).sqrt(), (1, 64)), Path("inputs")
+    inputs.mkdir()
+    for number in range(8):
+        drawn = np.random.default_rng(number).standard_normal((1, 64))
+        np.save(inputs / f"{number}.npy", (drawn * (100 if number == 5 else 1)).astype("float32"))
+    status, output = cli("check", model, "--dtype=fp16", "--inputs=inputs", "--checks=convert", "--keep-fp32=auto")
+    assert status == 0 and "sum number 1 overflows fp16" in output
 
 
 def test_an_answer_near_zero_is_measured_against_the_models_other_answers():

@@ -68,7 +68,10 @@ class OpSubject(Subject):
 
     def runs_on(self, route: str | None) -> bool:
         variant = self.variant or Variant("plain")
-        return route in variant.routes if variant.routes else route != "plugin" or variant.is_for_plugins
+        if variant.routes:
+            return route in variant.routes
+        is_asked_for = variant in self.op.variants and list(self.op.routes) == ["plugin"]  # it has no other route
+        return route != "plugin" or variant.is_for_plugins or is_asked_for
 
     def portable(self) -> dict[str, Any]:
         """Return the fields from which the reference worker rebuilds the subject. It looks the record up by name."""

@@ -129,7 +129,7 @@ def warnings(subject: FedProgram, precision: Precision, store: PaddleStore) -> l
             else:
                 headroom = precision.largest / near[number]
                 lines.append(f"{place} reaches {size}, so fp16 has a headroom of only {headroom:.2g}x")
-    advice = "other inputs may overflow there: check your largest, or keep that op and its readers in fp32"
+    advice = "other inputs may overflow there: check your largest, or keep the whole layer in fp32"
     return [*lines[:_MOST_WARNINGS], advice] if lines else []
 
 

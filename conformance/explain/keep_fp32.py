@@ -4,6 +4,7 @@ import dataclasses
 import shlex
 from collections.abc import Callable, Collection, Sequence
 
+from conformance.cases.models import Model
 from conformance.checks.registry import perform
 from conformance.checks.result import Result
 from conformance.explain import file_blame, half_precision
@@ -14,9 +15,30 @@ from conformance.reference.store import PaddleStore
 from conformance.stages.case_run import CaseRun
 from conformance.targets.onnx_file import OnnxFile
 
+_MOST_SEARCHES = 3
+
 
 def search(run: CaseRun, say: Callable[[str], None], store: PaddleStore) -> tuple[list[str], str]:
-    """Return the names to keep, which may be none, and a sentence for the user."""
+    """Return the names to keep, which may be none, and a sentence for the user.
+
+    The search uses few of a user's input files. Its set is then tried on all, and those that fail join the next search.
+    """
+    has_files = isinstance(model := run.case.subject, Model) and model.data
+    for _ in range(_MOST_SEARCHES):
+        names, outcome = _search_once(run, say, store)
+        if names is None or not has_files:
+            break
+        say("trying that on all the inputs")
+        marked = dataclasses.replace(run.reference, program=keeping.marked(run.saved.program, names))
+        on_all = CaseRun(run.workers, run.target, run.case, marked)
+        if perform(on_all, "convert").outcome != "failed" or not on_all.reference.points[len(marked.points) :]:
+            break
+        run.add_points(on_all.reference.points[len(marked.points) :])
+    return names or [], outcome
+
+
+def _search_once(run: CaseRun, say: Callable[[str], None], store: PaddleStore) -> tuple[list[str] | None, str]:
+    """The names are None if no set helps."""
     subject, name = run.saved, run.precision.name
     flow = Flow(subject.program)
     every = listing.computing_ops(flow)
@@ -35,7 +57,7 @@ def search(run: CaseRun, say: Callable[[str], None], store: PaddleStore) -> tupl
     if is_right and not any(half_precision.has_large_error(result, run.precision) for result in plain):
         return [], needs_nothing
     if not is_right and (unfit := half_precision.unfit_output(run)):
-        return [], f"gains nothing from ops in fp32: {unfit}"
+        return None, f"gains nothing from ops in fp32: {unfit}"
     diagnosis = half_precision.diagnose(run, store)
     if is_right and not diagnosis.kinds:
         return [], needs_nothing
@@ -53,7 +75,7 @@ def search(run: CaseRun, say: Callable[[str], None], store: PaddleStore) -> tupl
         return [], f"is not harmed by {name}, so keeping ops in fp32 would not help"
     start = next((kept for kept in (sorted(diagnosis.region), every) if kept and is_enough(kept)), None)
     if start is None:
-        return [], f"is wrong in {name} even with every op in fp32, so no set helps: its ends are rounded to {name}"
+        return None, f"is wrong in {name} even with every op in fp32, so no set helps: its ends are rounded to {name}"
     kept = fewest(start, is_enough)
     names = keeping.flag_names(flow, kept)
     flags = shlex.join(word for each in names for word in ("--keep-fp32", each))

@@ -21,7 +21,10 @@ from conformance.inputs.deployment import Deployment
 from conformance.precision import Array
 from conformance.system import limits
 
-_IMAGES = (".bmp", ".gif", ".jfif", ".jpe", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
+_IMAGES = (
+    *(".bmp", ".gif", ".jfif", ".jpe", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"),
+    *(".avif", ".heic", ".heif"),  # Pillow may lack their decoders. Such a photo is then named, and not passed over.
+)
 _ARRAYS = (".npy", ".npz")
 _MOST_FILES = 10**6
 _DAMAGED_NPZ = (zipfile.BadZipFile, zlib.error, tokenize.TokenError, ValueError, EOFError, MemoryError, RuntimeError)

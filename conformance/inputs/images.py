@@ -44,7 +44,7 @@ def _pixels(path: Path, name: str, mode: str) -> Array:
             image = Image.fromarray(_eight_bits(np.asarray(file))) if file.mode[0] in "IF" else file
             return np.atleast_3d(np.asarray(image if image.mode == mode else image.convert(mode)))
     except _UNREADABLE as error:
-        cause = "it is not an image" if isinstance(error, Image.UnidentifiedImageError) else error
+        cause = "it is not an image that Pillow can read" if isinstance(error, Image.UnidentifiedImageError) else error
         raise BadInput(f"cannot read the image {name}: {getattr(error, 'strerror', None) or cause}") from None
 
 

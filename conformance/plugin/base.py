@@ -174,6 +174,8 @@ class _SettingType:
         """Return the setting's value, from the data of its `PluginField`."""
         if self.element is str:
             return array.tobytes().rstrip(b"\0").decode()
+        if self.element is int and (array % 1).any():
+            raise TypeError(f"a setting is declared as int, and its converter passes {array.tolist()}")
         return [self.element(item) for item in array.tolist()] if self.is_tuple else self.element(array.item())
 
 

@@ -16,7 +16,10 @@ from cuda.pathfinder import find_nvidia_header_directory
 
 from conformance.errors import Finding
 from conformance.runtime import cuda
+from conformance.runtime.plugin_interface import InterfaceError
 from conformance.system import outputs, paths
+
+_MOST_THREADS = 1024
 
 Defines = tuple[tuple[str, int | str], ...]
 
@@ -151,6 +154,8 @@ class Kernel:
 
         With `overlap`, from sm_90 on, it may start before the kernel ahead of it ends, and must `griddepcontrol.wait`.
         """
+        if min(grid) < 1 or not 1 <= threads <= _MOST_THREADS:
+            raise InterfaceError(f"no GPU can launch {self.name} with a grid of {list(grid)} and {threads} threads")
         LAUNCHED.add(self)
         launch = Launch(self, tuple(map(type, arguments)))
         if _recorded is not None:

@@ -75,7 +75,8 @@ class Explainer:
             lines = []
             if result.outcome == "inconclusive" or half_precision.has_large_error(result, run.precision):
                 lines = half_precision.diagnose(run, store).lines
-            warnings = lines or half_precision.warnings(subject, run.precision, store)
+            is_ours = not isinstance(run.target, ExportedFile)  # which of a file's values are in fp32 is not known
+            warnings = lines or (half_precision.warnings(subject, run.precision, store) if is_ours else [])
             result.diagnosis = [*(result.diagnosis or ()), *warnings] or None
             if lines and result.outcome == "inconclusive":
                 result.reason = "\n".join([*lines, _REMEDY, result.reason or ""])

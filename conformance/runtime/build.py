@@ -39,8 +39,8 @@ def build(
     cache: EngineCache | None = None,
     tuning: Tuning | None = None,
     detailed: bool = False,
-) -> tuple[Plan, list[str]]:
-    """Return the plan, and the dtypes of its outputs. With `detailed`, the engine inspector can describe its layers."""
+) -> tuple[Plan, list[Span]]:
+    """Return the plan, and the spans of its results. With `detailed`, the engine inspector can describe its layers."""
     if hosted:
         model = cutting.arranged(model)
     walk = Walk(model, inputs)
@@ -59,8 +59,8 @@ def build(
         else:
             steps.append(host.configure(part, walk.spans)[1])
     outputs = [output.name for output in model.graph.output]
-    dtypes = [walk.spans[name].dtype for name in padded.results(outputs)]
-    return Plan(steps, outputs, dict(sorted(walk.constants.items()))), dtypes
+    results = [walk.spans[name] for name in padded.results(outputs)]
+    return Plan(steps, outputs, dict(sorted(walk.constants.items()))), results
 
 
 class Walk:

@@ -118,10 +118,7 @@ def from_node(node: onnx.NodeProto) -> Any:
     """Create a plugin in its build phase from a node's attributes, as the ONNX parser does."""
     attributes = {attribute.name: attribute for attribute in node.attribute}
     creator = _creator_of(node)
-    if isinstance(creator, Compiled):
-        declared = _declared_fields(creator, attributes)
-    else:
-        declared = [field.name for field in creator.field_names]
+    declared = _declared_fields(creator, attributes)
     fields = [_field(attributes[name]) for name in declared if name in attributes]
     return _create(creator, node.name or creator.name, fields, trt.TensorRTPhase.BUILD)
 
@@ -334,8 +331,9 @@ def _field(attribute: onnx.AttributeProto) -> Field:
 
 
 def _declared_fields(creator: Any, attributes: Iterable[str]) -> list[str]:
-    """Return the names of a compiled creator's fields. The parser would silently drop any other attribute."""
-    declared = creator.declared_fields
+    """Return the names of a creator's fields. The parser would silently drop any other attribute."""
+    is_compiled = isinstance(creator, Compiled)
+    declared = creator.declared_fields if is_compiled else [field.name for field in creator.field_names]
     if unknown := sorted(set(attributes) - {*declared, "plugin_version", "plugin_namespace"}):
         raise Finding("error", f"{creator.name} has no field {unknown[0]}. It has: {', '.join(declared) or 'none'}")
     return declared

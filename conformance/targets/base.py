@@ -72,6 +72,8 @@ class Built:
     """The kernel that the builder chose for each layer, where it chooses by timing."""
     in_eight_bits: Sequence[bool] = ()
     """For each layer that multiplies or pools, whether the engine inspector shows it to read an 8-bit tensor."""
+    output_shapes: Sequence[Shape] = ()
+    """At the optimal shape, as TensorRT infers them, with -1 for an extent that it cannot. Empty if they are padded."""
 
 
 class Offer(NamedTuple):

@@ -90,7 +90,9 @@ class OnnxTarget(Target):
                 name: replace(span, dtype="float32") if span.dtype == half else span for name, span in spans.items()
             }
         model = barriers.added(model, self.barriers)
-        plan, dtypes = build(model, spans, is_tf32, hosted, cache, tuning, detailed=source.inspect)
+        plan, results = build(model, spans, is_tf32, hosted, cache, tuning, detailed=source.inspect)
+        dtypes = [span.dtype for span in results]
+        is_padded = any(name.endswith(padded.COUNT) for name in plan.outputs)
         if half:
             plan, dtypes = replace(plan, half=half), [half if dtype == "float32" else dtype for dtype in dtypes]
         hits = cache.hits if cache else 0
@@ -101,6 +103,7 @@ class OnnxTarget(Target):
             plan.pack(),
             plan.size,
             dtypes,
+            output_shapes=() if is_padded else [span.shapes[1] for span in results],
             execution=("hosted" if hosted else "in-engine") if plugins else None,
             payloads=_payloads(model, plugins, spans),
             engines=[hashlib.sha256(step.engine).hexdigest() for step in plan.steps if isinstance(step, EngineStep)],
@@ -208,10 +211,13 @@ def with_ends_in(model: Any, old: str, new: str) -> Any:
     from conformance.onnx_tools.tensors import onnx_type
 
     graph = model.graph
+    taken = {name for each in subgraphs.every_graph(graph) for node in each.node for name in node.output}
     outputs = [each for each in graph.output if not each.name.endswith(padded.BARRIER)]
     for is_input, info in [*((True, each) for each in graph.input), *((False, each) for each in outputs)]:
         if info.type.tensor_type.elem_type == onnx_type(old):
             info.type.tensor_type.elem_type, inner = onnx_type(new), f"{info.name}/{old}"
+            while inner in taken:  # the graph may come from a file that was given such casts before
+                inner += "'"
             outer = info.name
             subgraphs.rename(graph, {outer: inner})
             info.name = outer
