@@ -371,7 +371,10 @@ def test_an_operand_that_a_pattern_reads_twice_must_be_one_tensor(library, proje
     project.write("mix/op.py", PATTERN)
     project.write("mix/compiled.py", ITS_MAPPING)
     specs = [paddle.static.InputSpec([2, 2, 9], name=name) for name in "xyz"]
-    function = paddle.jit.to_static(lambda x, y, z: z + (y - x) * 0.7, specs, full_graph=True)
-    paddle.jit.save(function, str(project.path / "model/model"))
+
+    def function(x, y, z):
+        return z + (y - x) * 0.7
+
+    paddle.jit.save(paddle.jit.to_static(function, specs, full_graph=True), str(project.path / "model/model"))
     outcome = project.conformance("check", "model", "--plugins=mix", f"--plugin-library={library}", "--checks=convert")
     assert outcome.status == 2 and "reads another tensor" in outcome.output

@@ -26,7 +26,8 @@ def add_examples(project):
 
 def test_every_op_of_the_second_release_keeps_its_cases(records):
     """A line gives an op, the number and digest of its cases at 3e60523, and the variants that it had then."""
-    for line in (RELEASED.with_name("stored") / "v2/definitions.txt").read_text().splitlines():
+    packed = (RELEASED.with_name("stored") / "v2/definitions.txt.xz").read_bytes()
+    for line in lzma.decompress(packed).decode().splitlines():
         op, count, digest, *variants = line.split()
         released = [each for each in records.subjects(op).values() if not each.variant or each.variant.name in variants]
         cases = sorted((each.id, each.tier, each.definition) for each in released)

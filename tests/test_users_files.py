@@ -129,7 +129,7 @@ def test_an_export_with_fp32_ends_says_how_to_run_and_rebuild_it(cli):
     assert [each["dtype"] for each in deploy["outputs"]] == ["float32"] and deploy["precision"] == "fp16"
     assert graph.initializer[0].data_type == onnx.TensorProto.FLOAT16
     assert deploy["preprocessing"]["steps"] == [{"step": "NormalizeImage", "settings": {"scale": 0.5}}]
-    assert "--maxShapes='x':2x8" in shlex.split(deploy["build"])
+    assert "--maxShapes=x:2x8" in shlex.split(deploy["build"])
 
 
 @pytest.mark.gpu
