@@ -12,7 +12,7 @@ from typing import Any
 from conformance.convert import kinds, padded_moves
 from conformance.convert.counting import axes_of, axis_of, sizes_in
 from conformance.convert.graph import Graph, fixed
-from conformance.convert.padding import ACROSS, Labels, along, fitted, lined_up, mark, taken, with_room
+from conformance.convert.padding import ACROSS, Labels, along, fitted, lined_up, mark, masked, taken, with_room
 from conformance.convert.sizes import Axis, Size, larger
 from conformance.convert.term import Term
 from conformance.errors import Unsupported
@@ -92,10 +92,15 @@ def _broadcasting(op: _Op) -> Sequence[Term]:
 
 
 def _selecting(op: _Op) -> Sequence[Term]:
-    """These mark their own results."""
-    operands = [(value, _from_end(value)) for value in op.node.operands]
-    fills = {label: 0 for _, labels in operands for label in labels}
-    return op.convert(dataclasses.replace(op.node, inputs=lined_up(op.graph, operands, fills, broadcasts=True)[0]))
+    """These mark their own results. The last operand selects, also on the padded axes along which it is broadcast."""
+    (*others, mask), axes = lined_up(
+        op.graph, [(value, _from_end(value)) for value in op.node.operands], broadcasts=True
+    )
+    rank, selects = max(value.rank for value in (*others, mask)), op.graph.term(mask)
+    for label, axis in axes.items():
+        selects = masked(selects, rank + label, rank, axis, 0)
+    whole = op.graph.holding(selects, mask.dtype, [-1] * rank if others else mask.shape)
+    return op.convert(dataclasses.replace(op.node, inputs=[*others, whole]))
 
 
 def _by_leading_axes(op: _Op) -> Sequence[Term]:
