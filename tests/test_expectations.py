@@ -104,6 +104,20 @@ def test_large_columns_do_not_hide_an_error_in_a_small_one(check, dtype, gain):
         assert model.objection(with_column(answer, column, lambda each: each * gain))
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, mask: F.softmax(x + (1 - mask) * -1e4),
+        lambda x, mask: x.take_along_axis((mask.cumsum(1) - 1).astype("int64"), 1),
+        lambda x, mask: x.take_along_axis((paddle.arange(8.0)[None] * 0.5).astype("int64").tile([16, 1]), 1) * mask,
+    ],
+)
+def test_masks_and_positions_in_floats_do_not_widen_the_budget(check, function):
+    model = check(function, normal(16, 8), np.tile(np.float32([1, 1, 1, 1, 1, 1, 0, 0]), (16, 1)))
+    assert model.result.outcome == "passed" and model.result.visible_error < 0.01
+    assert model.result.expectation == "budget" and not model.result.undecided
+
+
 def test_a_result_is_true_to_the_error_that_it_says_it_could_see(check):
     first, second = linear(512, 512), linear(512, 8, seed=1)
     model = check(lambda x: second(F.gelu(first(x))), normal(6, 512))

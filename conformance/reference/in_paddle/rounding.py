@@ -34,6 +34,8 @@ _ROUNDINGS_PER_RADIAN = 4
 """Values that a few roundings have moved apart still share most of their error."""
 _LARGEST_CANCELLED = 16
 """Past this, an activation is its input or a constant, to the last bit."""
+_FINEST = 256
+"""A number that is exact is a whole multiple of one in so many. A measured one hardly ever is."""
 _FEW = 16
 """An input of at most so many whole numbers, each at least this large, is taken for the size of an image."""
 
@@ -115,6 +117,9 @@ class Rounding:
             precision, call = FP32 if keeping.is_kept(node) else self._precision, (node, next(calls[node]))
             op = _Op(node, operands, compute, precision, noise, self._product_loss, call, sums or PartialSums())
             with np.errstate(all="ignore"):
+                may_be_exact = not (traits(node).picks or traits(node).quantizes) and _is_exact(operands, precision)
+                if may_be_exact and _is_exact(plain := compute(operands), precision):
+                    return plain
                 self._move_operands(op)
                 results = zip(node.outputs, compute(op.operands), strict=True)
                 return [self._rounded(op, value, result) for value, result in results]
@@ -127,6 +132,8 @@ class Rounding:
             for at, value in enumerate(node.inputs):  # the order of equal scores is not specified, so it must vary too
                 if value and self._flow.is_float_data(value):
                     op.operands[at] = noise.moved(op.operands[at], unit / 2) + noise.like(op.operands[at], _TIE_BREAK)
+        if of_op.quantizes and _is_exact(op.operands[0], op.precision):  # its division by the scale is rounded
+            op.operands[0] = noise.moved(op.operands[0], unit)
         if of_op.error == "norm":  # its mean is off by a random walk of fp32 roundings, even if all terms are equal
             op.operands[0] = noise.moved(op.operands[0], math.sqrt(_summed(node)) * FP32.unit / 2)
         if _reduces(node) and self._flow.is_float_data(node.inputs[0]) and not keeping.is_kept(node):
@@ -156,6 +163,19 @@ class Rounding:
         if keeping.is_kept(node) and value in self._narrow:
             rounded = op.noise.moved(rounded, self._precision.unit)
         return np.asarray(rounded)
+
+
+def _is_exact(data: Data | None, precision: Precision) -> bool:
+    """Return whether these are numbers of so few digits that nothing rounds them, as masks and positions are.
+
+    Noise in them would change an index that is cast from them, or be multiplied by a mask's -1e4.
+    """
+    if isinstance(data, list):
+        return all(_is_exact(each, precision) for each in data)
+    if data is None or data.dtype.kind != "f":
+        return data is None or data.dtype.kind != "c"
+    parts = data.flat[:1], data  # the first element settles it for most tensors
+    return not any((part * _FINEST % 1).any() or (np.frexp(part)[0] / precision.unit % 1).any() for part in parts)
 
 
 def _sum(op: _Op, result: Array) -> Array:
