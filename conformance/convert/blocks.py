@@ -24,7 +24,7 @@ _MOVES = ("assign", "reshape", "transpose", "unsqueeze")
 _READ_NO_ELEMENTS = (*SHAPE_READERS, "array_length")
 
 
-def convert_block(graph: Graph, program: Program, route: str = "lowered") -> None:
+def convert_block(graph: Graph, program: Program, route: str = "lowered", is_outermost: bool = False) -> None:
     """Convert the ops of a program, or of a block in it. Those that cannot be are added to `graph.refusals`."""
     by_kind = converters(route)
     join_branches(program)
@@ -32,6 +32,9 @@ def convert_block(graph: Graph, program: Program, route: str = "lowered") -> Non
     program.prune()
     lost: set[Value] = set()  # the lists and complex tensors that refused ops would have given
     for node in program.nodes:
+        values = (value for op in (node.body.nodes if isinstance(node, Fused) else [node]) for value in op.outputs)
+        if is_outermost:
+            graph.origin = " ".join(dict.fromkeys(filter(None, (graph.op_names.get(each.name) for each in values))))
         try:
             if node.kind not in by_kind:
                 raise Unsupported(registry.why_no_converter(node.kind, route))

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import itertools
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -78,6 +78,10 @@ class Graph:
         """What the user should know about the engine, even if it passes."""
         self.depth = 0
         """The number of loops and branches around the nodes that are being written."""
+        self.op_names: Mapping[str, str] = {}
+        """For each value of a model's outermost block, by its name, the op that computes it."""
+        self.origin = ""
+        """The ops that the nodes which are being written come from."""
         self.inputs: Sequence[Value] = ()
         self.refusals = Counter[str]()
         """The ops that could not be converted, each with the reason."""
@@ -195,6 +199,8 @@ class Graph:
         input_names = [operand.name for operand in operands]
         output_names = [output.name for output in outputs]
         self._nodes.append(helper.make_node(kind, input_names, output_names, name, **attributes))
+        if self.origin:
+            self._nodes[-1].metadata_props.add(key=subgraphs.ORIGIN, value=self.origin)
         return outputs
 
     def cast(self, operand: Operand, dtype: str) -> Term:

@@ -36,7 +36,7 @@ def to_onnx(
     graph.inputs, graph.round_counts = program.inputs, counting.round_counts(program)
     for value in program.inputs:
         _declare(graph, value, (shapes or {}).get(value.name, ()))
-    convert_block(graph, program, route)
+    convert_block(graph, program, route, is_outermost=True)
     if graph.refusals:
         counted = (f"{what} ({count} ops)" if count > 1 else what for what, count in graph.refusals.items())
         raise Unsupported("; ".join(counted))

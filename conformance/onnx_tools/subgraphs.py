@@ -6,6 +6,9 @@ from collections.abc import Iterable, Iterator, Mapping
 
 import onnx
 
+ORIGIN = "paddle_ops"
+"""The key of a node's metadata that names the Paddle ops which it comes from, with spaces between."""
+
 
 def bodies(node: onnx.NodeProto) -> list[onnx.GraphProto]:
     return [attribute.g for attribute in node.attribute if attribute.HasField("g")]

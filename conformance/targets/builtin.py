@@ -7,7 +7,8 @@ from conformance.cases import catalog
 from conformance.cases.record import Op
 from conformance.errors import FatalError, Unsupported
 from conformance.precision import PRECISIONS, Precision
-from conformance.program import model
+from conformance.program import keeping, model
+from conformance.program.flow import Flow
 from conformance.system.folders import Folder
 from conformance.targets.base import Offer, Source
 from conformance.targets.via_onnx import OnnxTarget
@@ -47,6 +48,9 @@ class Builtin(OnnxTarget):
         is_model = "model" in source.marks
         graph = Graph(source.precision, is_model, is_model and bool(self.for_export or self.plugin_libraries))
         graph.max_length = self.max_length
+        if is_model:
+            flow = Flow(source.program)
+            graph.op_names = {each.name: name for op, name in keeping.own_names(flow).items() for each in op.outputs}
         if source.samples:
             graph.evaluate = lambda part: [run[0] for run in self.evaluate(part.SerializeToString(), source.samples)[0]]
         matches = fusing.fuse(program, source.patterns) if source.patterns else {}
