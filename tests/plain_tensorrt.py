@@ -1,6 +1,6 @@
 """Builds or runs an engine as a user would, with TensorRT's defaults and nothing of the suite.
 
-python plain_tensorrt.py build MODEL.onnx MODEL.engine
+python plain_tensorrt.py build MODEL.onnx MODEL.engine [FORMAT [MIN,OPT,MAX ...]]   with each profile's batches
 python plain_tensorrt.py run MODEL.engine INPUT.npy OUTPUT.npy
 """
 
@@ -15,14 +15,18 @@ trt = importlib.import_module("tensorrt" if importlib.util.find_spec("tensorrt")
 LOG = trt.Logger(trt.Logger.ERROR)
 
 
-def build(source, engine):
+def build(source, engine, layout="LINEAR", *profiles):
     builder = trt.Builder(LOG)
     network, config = builder.create_network(0), builder.create_builder_config()
     parser = trt.OnnxParser(network, LOG)
     assert parser.parse(Path(source).read_bytes())
-    profile, x = builder.create_optimization_profile(), network.get_input(0)
-    profile.set_shape(x.name, *([batch, *tuple(x.shape)[1:]] for batch in (1, 1, 2)))
-    config.add_optimization_profile(profile)
+    x = network.get_input(0)
+    if layout != "LINEAR":
+        x.allowed_formats = 1 << int(getattr(trt.TensorFormat, layout))
+    for batches in profiles or ["1,1,2"]:
+        profile = builder.create_optimization_profile()
+        profile.set_shape(x.name, *([int(batch), *tuple(x.shape)[1:]] for batch in batches.split(",")))
+        config.add_optimization_profile(profile)
     Path(engine).write_bytes(builder.build_serialized_network(network, config))
 
 

@@ -14,16 +14,19 @@ import small_models
 from onnx import TensorProto
 from small_models import WEIGHT, linear, save, save_onnx
 
-from conformance.errors import Finding
+from conformance.errors import BadInput, Finding
 from conformance.inputs import ranges
+from conformance.onnx_tools import subgraphs
 from conformance.oracle import blocks
 from conformance.oracle.budget import FP32, Arithmetic
 from conformance.oracle.compare import compare
 from conformance.oracle.expected import Choices, Expected
 from conformance.reference.bundle import Bundle
 from conformance.results import files
+from conformance.run.models.file_shapes import unused_profiles
 from conformance.runtime import edition
 from conformance.targets import onnx_cpu, onnx_precision
+from conformance.targets.exported import Port, Ports
 
 NETWORK = Path(__file__).parent / "stored/v3/network.zip"
 """A bundle of a small convolutional network, in fp32 and fp16."""
@@ -133,6 +136,50 @@ def test_an_engine_with_default_settings_passes_as_tf32_and_a_wrong_one_fails(cl
         plain_tensorrt("build", source, "mine.engine")
         assert cli("check", NETWORK, "--engine=mine.engine", "--require-gpu", "--results=run.jsonl")[0] == status
         assert [each.dtype for each in results("accuracy")] == ["tf32"]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    "ends, built", [(["--io-dtype=fp32"], []), ([], ["HWC8"]), ([], ["LINEAR", "1,1,1", "2,2,2"])], ids=str
+)
+def test_an_engine_passes_with_fp32_ends_a_vectorized_input_or_two_profiles(cli, ends, built):
+    assert cli("check", NETWORK, "--dtype=fp16", "--export=deploy", "--checks=convert", *ends)[0] == 0
+    plain_tensorrt("build", "deploy/model.onnx", "mine.engine", *built)
+    assert cli("check", NETWORK, "--dtype=fp16", "--engine=mine.engine", "--require-gpu")[0] == 0
+
+
+@pytest.mark.gpu
+def test_an_engine_that_is_wrong_only_in_its_second_profile_fails(cli):
+    assert cli("check", NETWORK, "--dtype=fp16", "--export=deploy", "--checks=convert")[0] == 0
+    model = onnx.load("deploy/model.onnx")
+    output = model.graph.output[0].name
+    subgraphs.rename(model.graph, {output: "right"})
+    model.graph.output[0].name = output
+    model.graph.node.extend(
+        [
+            onnx.helper.make_node("Shape", ["right"], ["batch"], end=1),
+            onnx.helper.make_node("Cast", ["batch"], ["factor"], to=TensorProto.FLOAT16),
+            onnx.helper.make_node("Mul", ["right", "factor"], [output]),
+        ]
+    )
+    onnx.save(model, "wrong.onnx")
+    plain_tensorrt("build", "wrong.onnx", "mine.engine", "LINEAR", "1,1,1", "2,2,2")
+    status, said = cli("check", NETWORK, "--engine=mine.engine", "--checks=accuracy")
+    assert status == 1 and "x=2x" in said.partition("accuracy failed")[2].partition("FAILED")[0]
+
+
+def test_a_profile_that_no_shape_uses_is_unproved_and_a_shape_that_none_takes_is_refused():
+    saved = Bundle(NETWORK).reference("model-network-fp16").saved
+    rest = saved.points[0].inputs[0].shape[1:]
+
+    def unused(*profiles):
+        shapes = [[(batch, *rest) for batch in profile] for profile in profiles]
+        return unused_profiles(Ports([Port("x", "float16", (-1, *rest), shapes)], []), saved)
+
+    assert not unused((1, 1, 1), (2, 2, 4))
+    assert [line[:9] for line in unused((1, 1, 2), (3, 4, 8))] == ["profile 2"]
+    with pytest.raises(BadInput, match="no profile of the engine takes x=2x"):
+        unused((1, 1, 1))
 
 
 def plain_tensorrt(*arguments):

@@ -79,14 +79,20 @@ class Plan:
             return cls(**{**fields, "steps": steps})
 
 
+def takes(profile: Mapping[str, Sequence[Shape]], shapes: Mapping[str, Shape]) -> bool:
+    axes = (zip(profile[name][0], shape, profile[name][2], strict=True) for name, shape in shapes.items())
+    return all(low <= at <= high for each in axes for low, at, high in each)
+
+
 def profile_for(shapes: Mapping[str, Shape], profiles: Sequence[Mapping[str, Sequence[Shape]]]) -> int:
     """Return the number of a profile that takes these shapes. Of several, one that lists them is chosen."""
 
     def fitness(number: int) -> tuple[bool, int, int]:
         own = [(shape, *profiles[number][name]) for name, shape in shapes.items()]
-        takes = all(
-            low <= at <= high for x, least, _, most in own for at, low, high in zip(x, least, most, strict=True)
+        return (
+            takes(profiles[number], shapes),
+            sum(x == optimal for x, _, optimal, _ in own),
+            sum(x in ends for x, *ends in own),
         )
-        return takes, sum(x == optimal for x, _, optimal, _ in own), sum(x in ends for x, *ends in own)
 
     return max(range(len(profiles)), key=fitness)

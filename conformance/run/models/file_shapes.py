@@ -4,10 +4,13 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 
+from conformance.cases.point import FedProgram
+from conformance.errors import FatalError
 from conformance.inputs import arrays
 from conformance.precision import Shape
 from conformance.program.model import parse
 from conformance.reference.saved_model import SavedModel
+from conformance.runtime.plan import profile_for, takes
 from conformance.targets.exported import Port, Ports, pair
 
 Profiles = Mapping[str, Sequence[Shape]]
@@ -23,12 +26,7 @@ class FileShapes:
         """`runs_at` says whether Paddle can run the model at some shapes."""
         self._declared = {name: shape for name, (_, shape) in model.inputs.items()}
         self._defaults, self._runs_at = defaults, runs_at
-        values = parse(model.program).inputs if exported else []
-        self._ports: dict[str, Port] = {}
-        for ports in exported:
-            for own, at in (pair(ports.inputs, values, list(self._declared)) or {}).items():
-                if len(ports.inputs[own].shape or ()) == values[at].rank > 0:
-                    self._ports[values[at].name] = ports.inputs[own]
+        self._ports = {name: port for ports in exported for name, port in _by_input(ports, model.program).items()}
 
     @cached_property
     def usual(self) -> Profiles:
@@ -98,6 +96,28 @@ class FileShapes:
 
     def _of_profile(self, number: int) -> Profiles:
         return {name: _affordable(port.profiles[number]) for name, port in self._ports.items() if port.profiles}
+
+
+def unused_profiles(engine: Ports, saved: FedProgram) -> list[str]:
+    """Describe the engine's profiles that none of the runs would use. Raise if it has none for one of the runs."""
+    ports = {name: port.profiles for name, port in _by_input(engine, saved.program).items() if port.profiles}
+    profiles = [dict(zip(ports, each, strict=True)) for each in zip(*ports.values(), strict=True)]
+    unused = dict(enumerate(profiles))
+    for point in saved.points if profiles else ():
+        shapes = {name: point.feeds[name].shape for name in ports}
+        number = profile_for(shapes, profiles)
+        if not takes(profiles[number], shapes):
+            raise FatalError(f"no profile of the engine takes {point.input_shapes}: choose other shapes with --shape")
+        unused.pop(number, None)
+    return [f"profile {number + 1} of the engine, which none of the shapes would use" for number in unused]
+
+
+def _by_input(ports: Ports, program: bytes) -> dict[str, Port]:
+    """Return the file's inputs that have axes, by Paddle's names."""
+    values = parse(program).inputs
+    pairs = pair(ports.inputs, values, [value.name for value in values]) or {}
+    paired = ((values[at], ports.inputs[own]) for own, at in pairs.items())
+    return {value.name: port for value, port in paired if len(port.shape or ()) == value.rank > 0}
 
 
 def _role(shape: Shape, axis: int) -> tuple[int, int]:

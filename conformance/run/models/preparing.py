@@ -21,6 +21,7 @@ from conformance.reference.bundle import Bundle
 from conformance.reference.store import PaddleStore, Store
 from conformance.run.models import exporting
 from conformance.run.models.exporting import Delivery
+from conformance.run.models.file_shapes import unused_profiles
 from conformance.run.models.plugin_use import PluginUse
 from conformance.run.models.searching import Searcher
 from conformance.run.models.sources import FromBundle, FromFiles, ModelSource
@@ -196,6 +197,8 @@ class PreparedModels(Selection):
             held.update(["tf32"] if "fp32" in asked else [])  # for --export and --engine on the GPU host
             self.spares += [subject for dtype in sorted(held - asked) for subject in subjects(dtype)]
         for (target, _), case in cases.items():
+            if (ports := self._ports.get(target)) and case.subject.saved:
+                self.unproved += unused_profiles(ports, case.subject.saved)
             if self.settings.checking.work_around:
                 barriers = Searcher(self, store, self._progress).find(work_around.search, target, case)
                 target = dataclasses.replace(target, barriers=tuple(barriers))
