@@ -117,8 +117,8 @@ class Rounding:
             precision, call = FP32 if keeping.is_kept(node) else self._precision, (node, next(calls[node]))
             op = _Op(node, operands, compute, precision, noise, self._product_loss, call, sums or PartialSums())
             with np.errstate(all="ignore"):
-                may_be_exact = not (traits(node).picks or traits(node).quantizes) and _is_exact(operands, precision)
-                if may_be_exact and _is_exact(plain := compute(operands), precision):
+                may_be_exact = not (node.blocks or traits(node).picks or traits(node).quantizes)
+                if may_be_exact and _is_exact(operands, precision) and _is_exact(plain := compute(operands), precision):
                     return plain
                 self._move_operands(op)
                 results = zip(node.outputs, compute(op.operands), strict=True)
