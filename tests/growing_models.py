@@ -57,6 +57,16 @@ def tied(x):
     return tokens
 
 
+def from_zeros(scorer, x):
+    """As in a table's decoder, nothing that the loop starts from is rounded."""
+    state, token, i = paddle.zeros([1, 8]), paddle.zeros([1], "int64"), paddle.zeros([], "int64")
+    while i < 4:
+        state = paddle.sin(3 * scorer(state + F.one_hot(token, 8) + x))
+        token = state.argmax(1)
+        i += 1
+    return token
+
+
 def endless(x):
     rows = x * 1
     while rows.abs().sum() < 30:
@@ -94,6 +104,7 @@ def regions(conv, x):
 
 save("decoder", decoder, [None, 3, 8], nn.Embedding(20, 8), nn.Linear(8, 20))
 save("tied", tied, [3])
+save("from_zeros", from_zeros, [1, 8], nn.Linear(8, 8))
 save("endless", endless, [1, 4])
 save("listed", listed, [None, 4])
 save("regions", regions, [None, 3, 8, 8], nn.Conv2D(3, 5, 2, 2))

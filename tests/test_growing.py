@@ -23,7 +23,7 @@ def check(models, project):
     return run
 
 
-@pytest.mark.parametrize("name", ["decoder", "listed", "regions", "spectrum"])
+@pytest.mark.parametrize("name", ["decoder", "from_zeros", "listed", "regions", "spectrum"])
 def test_it_converts_whole_and_builds(check, name):
     outcome = check(name, checks="convert,build")
     assert outcome.status == 0 and "Passed: 2 passed" in outcome.output

@@ -3,15 +3,19 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import onnx
+import onnx.parser
 import pytest
 from runs import result, run, timed
 from small_models import save
 
 from conformance.checks.result import EngineLayer, Layer
+from conformance.onnx_tools import barriers
 from conformance.results import files
 from conformance.results.history import gates
-from conformance.runtime.inspector import TimedLayer, timed_layers
+from conformance.runtime.inspector import fused_layers
+from conformance.targets import onnx_cpu
 
 SCRIPTED = f"--target={Path(__file__).with_name('scripted_engine.py')}"
 
@@ -53,18 +57,23 @@ def test_a_model_that_tensorrt_cannot_build_is_worked_around_and_exported(cli, w
     assert status == 0 and "fails build as it is, through a fault of TensorRT" in output
     deploy, exported = json.loads(Path("out/deploy.json").read_text()), onnx.load("out/model.onnx")
     onnx.checker.check_model(exported, full_check=True)
-    assert deploy["engine"] and deploy["barriers"] == [info.name for info in exported.graph.output[2:]]
-    assert len(deploy["barriers"]) == 1 and "ignore it" in deploy["outputs"][2]["meaning"]
+    assert deploy["engine"] and len(deploy["barriers"]) == 1 and len(exported.graph.output) == 2
     assert cli(*words, "--onnx=out/model.onnx")[0] == 0
 
 
 @pytest.mark.new_process
-def test_a_silent_fault_of_fusion_gets_one_barrier_also_from_a_bundle(project, monkeypatch):
+def test_a_silent_fault_of_fusion_is_placed_and_gets_one_barrier_also_from_a_bundle(project, monkeypatch):
     monkeypatch.chdir(project.path)
     project.environment["LOSES_RELU"] = "1"
     words = SCRIPTED, "--checks=convert,accuracy"
     plain = project.conformance("check", chain(), *words, "--no-blame", "--write-bundle=b.zip")
     assert plain.status == 1 and "`--work-around` may find" in plain.output
+    blamed = project.conformance("check", "b.zip", *words, "--layers", "--results=run.jsonl")
+    assert results()["accuracy"].culprit == (
+        "the engine's layer at fault is matmul:2 + relu:2, "
+        "or one before it whose result is not seen, with matmul:1, relu:1"
+    )
+    assert "matmul:2 + relu:2 (fp32) adds " in blamed.output
     mended = project.conformance("check", "b.zip", *words, "--work-around")
     assert mended.status == 0, mended.output
     [note] = [line for line in mended.output.splitlines() if "fails accuracy as it is" in line]
@@ -89,6 +98,7 @@ def test_each_op_is_in_a_layer_and_compare_names_the_layer_that_became_slower(pr
         *([f"matmul:{n}", f"relu:{n}"] for n in (1, 2, 3)),
         ["tanh:1"],
     ]
+    assert [layer.error for layer in found.engine_layers] == [None, 0, 0, 0] and found.folded_ops == []
     assert "the layers take 40.0 µs in all, and the engine 40.0 µs" in found.reason
     project.environment["SLOWER"] = "30"
     slower = project.conformance(*words, "--results=new.jsonl")
@@ -119,10 +129,21 @@ def test_a_change_is_explained_by_a_lost_fusion_and_by_the_op_that_adds_error():
 def test_the_inspectors_names_lead_to_nodes_of_the_outer_graph():
     metadata = "[ONNX Layer: a[0]]\x1e[ONNX Layer: node_of_y]\x1f[ONNX Layer: inner | t (then_branch) | choice (If)]"
     layer = {"Name": "fused", "Metadata": metadata, "Inputs": [{"Datatype": "BFloat16"}, {"Datatype": "Float"}]}
-    assert timed_layers(json.dumps({"Layers": [layer, "bare"]}), {"fused": 1.0, "bare": 2.0}) == [
-        TimedLayer("fused", ["a[0]", "y", "choice"], "bf16", 1.0),
-        TimedLayer("bare", [], None, 2.0),
+    found = fused_layers(json.dumps({"Layers": [layer, "bare"]}), {"fused": 1.0, "bare": 2.0}, {})
+    assert [(*each[:3], each.microseconds) for each in found] == [
+        ("fused", ["a[0]", "y", "choice"], "bf16", 1.0),
+        ("bare", [], None, 2.0),
     ]
+
+
+@pytest.mark.parametrize(("dtype", "opset"), [("float32", 9), ("int64", 17), ("bool", 22)])
+def test_a_barrier_changes_no_value(dtype, opset):
+    kind = {"float32": "float"}.get(dtype, dtype)
+    text = f'<ir_version: 8, opset_import: ["": {opset}]> g ({kind}[4] x) => ({kind}[4] y) {{ y = Identity(x) }}'
+    model = barriers.added(onnx.parser.parse_model(text), ["y"])
+    x = np.array([np.nan, -np.inf, 0, 1e-40] if dtype == "float32" else [0, 2**62 + 1, -3, 0]).astype(dtype)
+    assert "CumSum" in [node.op_type for node in model.graph.node]
+    np.testing.assert_array_equal(onnx_cpu.opened(model.SerializeToString())[0]({"x": x})[0], x, strict=True)
 
 
 @pytest.mark.gpu
@@ -131,4 +152,4 @@ def test_tensorrts_own_layers_are_timed_from_a_bundle(cli):
     assert cli("check", bundle, "--dtype=fp16", "--checks=accuracy", "--layers", "--results=run.jsonl")[0] == 0
     layers = results()["layers"].engine_layers
     assert sum(layer.microseconds for layer in layers) > 0
-    assert any(layer.precision == "fp16" and "Conv" in layer.title for layer in layers)
+    assert any(layer.precision == "fp16" and "conv2d:1" in layer.ops and 0 < layer.error < 0.01 for layer in layers)

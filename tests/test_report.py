@@ -254,11 +254,21 @@ def test_thousands_of_layers_sort_and_search(report_of):
 
 def test_an_engines_layers_lead_with_the_slowest_and_list_the_ops_that_are_in_none(report_of):
     layers = [Layer(op, "", "fp16", 0.001, 0.001) for op in ("conv2d:1", "relu:1", "reshape:1", "softmax:1")]
-    engine = [EngineLayer("k0", ["softmax:1"], "fp32", 1), EngineLayer("<k1>", ["conv2d:1", "relu:1"], "fp16", 3)]
-    page = report_of(run(1, result(check="layers", model="m", layers=layers, engine_layers=engine, reason="timed")))
-    section = page.locator(".layers").last
+    engine = [
+        EngineLayer("k0", ["softmax:1"], "fp32", 1),
+        EngineLayer("<k1>", ["conv2d:1", "relu:1"], "fp16", 3, 0.02, 0.01),
+    ]
+    page = report_of(
+        run(
+            1,
+            result(
+                check="layers", model="m", layers=layers, engine_layers=engine, folded_ops=["reshape:1"], reason="timed"
+            ),
+        )
+    )
+    section = page.locator(".layers").first
     expect(section.locator("tbody tr").first.locator("td")).to_have_text(
-        ["2", "conv2d:1 + relu:1", "fp16", "3.0", "75%", "<k1>"]
+        ["2", "conv2d:1 + relu:1", "fp16", "3.0", "75%", "2%", "1%", "<k1>"]
     )
     expect(section.locator("details")).to_have_text("Folded away, and so in no layer: 1 of the opsreshape:1")
 

@@ -165,7 +165,7 @@ def test_an_engine_that_is_wrong_only_in_its_second_profile_fails(cli):
     onnx.save(model, "wrong.onnx")
     plain_tensorrt("build", "wrong.onnx", "mine.engine", "LINEAR", "1,1,1", "2,2,2")
     status, said = cli("check", NETWORK, "--engine=mine.engine", "--checks=accuracy")
-    assert status == 1 and "x=2x" in said.partition("accuracy failed")[2].partition("FAILED")[0]
+    assert status == 1 and "(the max shape) is off" in said and "(the min shape)" not in said
 
 
 def test_a_profile_that_no_shape_uses_is_unproved_and_a_shape_that_none_takes_is_refused():

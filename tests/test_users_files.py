@@ -134,7 +134,7 @@ def test_an_export_with_fp32_ends_says_how_to_run_and_rebuild_it(cli):
 
 @pytest.mark.gpu
 def test_the_example_runs_an_export_with_nothing_of_ours(project):
-    bundle = Path(__file__).with_name("released") / "model.zip"
+    bundle = Path(__file__).parent / "stored/v3/network.zip"
     assert project.conformance("check", bundle, "--dtype=fp16", "--io-dtype=fp32", "--export=out").status == 0
     [port] = json.loads((project.path / "out/deploy.json").read_text())["inputs"]
     np.savez(project.path / "in.npz", **{port["name"]: np.ones(port["opt"])})

@@ -1,20 +1,21 @@
-"""The `layers` check: how far each op's result is from Paddle's on a CPU, and the time of each layer of the engine."""
+"""The `layers` check: the error at each op on a CPU, and the ops, time and error of each layer of the engine."""
 
 import dataclasses
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from conformance.cases.models import Model
 from conformance.cases.point import Point
 from conformance.checks.base import Check
 from conformance.checks.result import EngineLayer, Layer, Result
 from conformance.errors import NotRun
-from conformance.oracle.sketch import Sketches
+from conformance.oracle.sketch import UNRELATED, Sketches
 from conformance.program import keeping, listing
 from conformance.program.flow import Flow
 from conformance.reference.in_paddle import observing
 from conformance.reference.store import PaddleStore
-from conformance.runtime.inspector import TimedLayer
+from conformance.runtime.inspector import FusedLayer
+from conformance.stages import inside
 from conformance.stages.case_run import CaseRun
 from conformance.targets import onnx_steps
 from conformance.targets.base import Feeds, Target
@@ -22,8 +23,6 @@ from conformance.targets.engine_file import EngineFile
 from conformance.targets.onnx_file import INNER
 from conformance.targets.via_onnx import OnnxTarget
 
-_SAME = 0.5
-"""A tensor that is nearer than this to one of Paddle's is meant to be that one. Unrelated ones are 1 or more apart."""
 _ADDS_UP = 0.15
 """The layers' times explain the engine's if their sum is within this share of it."""
 
@@ -34,27 +33,25 @@ OpsByNode = Mapping[Hashable, Sequence[str]]
 def layers(run: CaseRun, result: Result) -> None:
     point = next(point for point in run.saved.points if point.name == "opt")
     ops: OpsByNode = {}
-    lacks = []
+    remarks = []
     try:
-        ops = _measure_errors(run, point, result)
+        ops = _measure_ops(run, point, result)
+        remarks += ["the errors of ops are those of the converted graph on a CPU"] * bool(result.layers)
     except NotRun as lack:
-        lacks.append(f"no error is shown, since {lack}")
+        remarks.append(f"no op's error is shown, since {lack}")
     try:
-        _measure_times(run, point, ops, result)
+        remarks += _measure_engine(run, point, ops, result)
     except NotRun as lack:
-        lacks.append(f"TensorRT's own layers are not shown: {lack}")
-    if not (result.layers or result.engine_layers):
-        raise NotRun("; ".join(lacks))
-    of_errors = result.layers and "the errors are those of the converted graph on a CPU"
-    result.reason = "; ".join(filter(None, [of_errors or None, result.reason, *lacks]))
+        if not result.layers:
+            raise
+        remarks.append(f"TensorRT's own layers are not shown: {lack}")
+    result.reason = "; ".join(remarks)
 
 
-def _measure_errors(run: CaseRun, point: Point, result: Result) -> OpsByNode:
+def _measure_ops(run: CaseRun, point: Point, result: Result) -> OpsByNode:
     store = run.workers.store
-    if not isinstance(run.target, OnnxTarget):
-        raise NotRun("an engine keeps its inner tensors to itself")
-    if not isinstance(store, PaddleStore):
-        raise NotRun("that needs Paddle, and the model in place of a bundle")
+    if not (isinstance(run.target, OnnxTarget) and isinstance(store, PaddleStore)):
+        return {}
     steps, converted = run.builder.call(onnx_steps.sketched, run.converted, point.feeds, True)
     in_paddle = store.call(observing.sketches, *dataclasses.replace(run.saved, points=[point]).for_paddle())
     flow, index = Flow(run.saved.program), Sketches(converted)
@@ -68,13 +65,12 @@ def _measure_errors(run: CaseRun, point: Point, result: Result) -> OpsByNode:
         node = flow.nodes[int(op.name)]
         distances = [index.distances(in_paddle[number]) for number in op.results if number in in_paddle]
         nearest = [min(each.items(), key=lambda pair: (pair[1], pair[0] in ops)) for each in distances if each]
-        matches = {tensor: distance for tensor, distance in nearest if distance < _SAME}
+        matches = {tensor: distance for tensor, distance in nearest if distance < UNRELATED}
         error = max(matches.values(), default=None)
         before = max((so_far.get(number, 0.0) for number in op.reads), default=0.0)
         so_far.update(dict.fromkeys(op.results, before if error is None else error))
-        figures = (None, None) if error is None else (float(f"{error:.2g}"), float(f"{max(error - before, 0):.2g}"))
         precision = "fp32" if keeping.is_kept(node) else run.precision.name
-        result.layers.append(Layer(names[node], listing.layer_of(node), precision, *figures))
+        result.layers.append(Layer(names[node], listing.layer_of(node), precision, *_figures(error, before)))
         # An op whose result is not seen shares its nodes with the next one that is.
         together = [*(name for number in op.reads for name in unseen.pop(number, ())), names[node]]
         unseen.update({} if matches else dict.fromkeys(op.results, together))
@@ -86,29 +82,73 @@ def _measure_errors(run: CaseRun, point: Point, result: Result) -> OpsByNode:
     return ops
 
 
-def _measure_times(run: CaseRun, point: Point, ops: OpsByNode, result: Result) -> None:
-    run.need_gpu()
-    with run.building():
-        built = run.builder.call(run.target.build, run.converted, dataclasses.replace(run.source, inspect=True))
+def _measure_engine(run: CaseRun, point: Point, ops: OpsByNode, result: Result) -> list[str]:
+    """Return what should be said about the figures. `ops` serves a graph that does not name its own."""
+    saved = inside.plan(run)
     with run.workers.gpu(alone=True):
-        whole, timed = run.builder.call(_profile, run.target, built.saved, point.feeds)
+        whole, timed, watched, keeps_bits = run.builder.call(_profile, run.target, run.built.saved, saved, point.feeds)
     if not timed:
         raise NotRun("its profiler reported none")
+    total = sum(layer.microseconds for layer in timed)
+    remarks = [f"the layers take {total:,.1f} µs in all, and the engine {whole:,.1f} µs"]
+    if abs(total - whole) > _ADDS_UP * whole:
+        remarks[0] += ", since the profiler launches and times each layer alone, which takes some µs for each"
+    seen: dict[str, inside.Seen] = {}
+    try:
+        if isinstance(watched, NotRun):
+            raise watched
+        seen = {each.layer.name: each for each in inside.compared(run, watched, point.feeds)}
+        remarks += ["the outputs changed when the layers were watched, so the errors may be another engine's"] * (
+            not keeps_bits
+        )
+    except NotRun as lack:
+        remarks.append(f"no layer's error is shown, since {lack}")
+    steps = run.builder.call(onnx_steps.steps_of, run.converted) if isinstance(run.target, OnnxTarget) else []
+    ops = {name: step.ops for step in steps for name in (step.name, *step.results) if step.ops} or ops
+    order = {op: at for at, op in enumerate(_op_names(run))}
     result.engine_layers = []
     for layer in timed:
         nodes = [node.removeprefix(INNER) for node in layer.nodes]
-        held = dict.fromkeys(op for node in nodes for op in ops.get(node, ops.get(INNER + node, ()))) if ops else nodes
-        result.engine_layers.append(EngineLayer(layer.name, list(held), layer.precision, round(layer.microseconds, 2)))
-    total = sum(layer.microseconds for layer in timed)
-    result.reason = f"the layers take {total:,.1f} µs in all, and the engine {whole:,.1f} µs"
-    if abs(total - whole) > _ADDS_UP * whole:
-        result.reason += ", since a profiled layer is launched alone and not in one CUDA graph with the others"
+        named = {op for node in nodes for op in ops.get(node, ops.get(INNER + node, ()))}
+        held = sorted(named & order.keys(), key=order.__getitem__) if ops else nodes
+        figures = _figures(seen[layer.name].error, seen[layer.name].before) if layer.name in seen else ()
+        result.engine_layers.append(
+            EngineLayer(layer.name, held, layer.precision, round(layer.microseconds, 2), *figures)
+        )
+    in_layers = {op for layer in result.engine_layers for op in layer.ops}
+    result.folded_ops = [op for op in order if op not in in_layers] if ops else None
+    return remarks
 
 
-def _profile(target: Target, saved: bytes, feeds: Feeds) -> tuple[float, list[TimedLayer]]:
-    """In a worker, return the engine's own time, and then its layers'."""
-    loaded: Any = target.load(saved)
-    return loaded.timer(feeds)(), loaded.layers(feeds)
+def _op_names(run: CaseRun) -> list[str]:
+    flow = Flow(run.saved.program)
+    names = keeping.own_names(flow)
+    return [names[flow.nodes[at]] for at in listing.computing_ops(flow)]
+
+
+def _figures(error: float | None, before: float) -> tuple[float | None, float | None]:
+    """Return the error so far and the error added."""
+    return (None, None) if error is None else (float(f"{error:.2g}"), float(f"{max(error - before, 0):.2g}"))
+
+
+class _Profile(NamedTuple):
+    microseconds: float
+    timed: list[FusedLayer]
+    watched: list[FusedLayer] | NotRun
+    keeps_bits: bool = True
+
+
+def _profile(target: Target, plain: bytes, detailed: bytes, feeds: Feeds) -> _Profile:
+    """In a worker, time the engine that was checked, and then look into the one that tells more."""
+    checked = target.load(plain)
+    loaded: Any = checked if detailed == plain else target.load(detailed)
+    whole = checked.timer(feeds)()
+    try:
+        watched, outputs = loaded.watched(feeds)
+    except NotRun as lack:
+        return _Profile(whole, loaded.layers(feeds), lack)
+    keeps_bits = [each.tobytes() for each in outputs] == [each.tobytes() for each in checked.run(feeds)]
+    return _Profile(whole, loaded.layers(feeds), watched, keeps_bits)
 
 
 CHECK = Check(

@@ -85,6 +85,10 @@ class Layer:
     added: Measure | None
     """By how much that is larger than the error of its inputs."""
 
+    @property
+    def title(self) -> str:
+        return f"{self.op} in {self.layer}" if self.layer else self.op
+
 
 @dataclass(frozen=True)
 class EngineLayer:
@@ -92,9 +96,12 @@ class EngineLayer:
 
     name: str
     ops: list[str]
-    """Paddle's ops in it, named as in `Layer`. With no Paddle at hand, they are its ONNX nodes."""
+    """Paddle's ops in it, named as in `Layer`. For a user's file with no Paddle at hand, they are its ONNX nodes."""
     precision: str | None
     microseconds: Measure
+    error: Measure | None = None
+    """The relative L2 error of its results on the GPU, if they can be seen."""
+    added: Measure | None = None
 
     @property
     def title(self) -> str:
@@ -226,6 +233,8 @@ class Engine:
     """How many layers ran in 8 bits."""
     engine_layers: list[EngineLayer] | None = None
     """With `--layers` and a GPU, an `EngineLayer` for each layer."""
+    folded_ops: list[str] | None = None
+    """The ops that are in none of those."""
 
 
 @dataclass(kw_only=True)

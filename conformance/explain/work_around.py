@@ -1,11 +1,15 @@
 """Finds a few barriers to fusion with which TensorRT gets a model right: `--work-around`."""
 
+import contextlib
 import dataclasses
 from collections.abc import Callable, Sequence
 
 from conformance.checks.registry import perform
 from conformance.checks.result import Result
+from conformance.errors import CheckError
+from conformance.explain.half_precision import WRONG_VALUES
 from conformance.explain.halving import fewest
+from conformance.stages import inside
 from conformance.stages.case_run import CaseRun
 from conformance.targets import onnx_steps
 from conformance.targets.via_onnx import OnnxTarget
@@ -19,6 +23,14 @@ def may_help(run: CaseRun, failure: Result) -> bool:
     """Return whether TensorRT fails on a graph that is right on a CPU."""
     is_tensorrts = failure.check in _CHECKS and failure.symptom not in ("unexpected-pass", "out-of-memory", "dtype")
     return is_tensorrts and isinstance(run.target, OnnxTarget) and perform(run, "convert").outcome == "passed"
+
+
+def layer_at_fault(run: CaseRun, failure: Result) -> inside.Seen | None:
+    """Return the engine's layer in which a wrong answer begins, if TensorRT shows that."""
+    if failure.check == "accuracy" and failure.symptom in WRONG_VALUES:
+        with contextlib.suppress(CheckError):
+            return inside.at_fault(run)
+    return None
 
 
 def search(run: CaseRun, say: Callable[[str], None]) -> tuple[list[str], str]:
@@ -40,15 +52,18 @@ def search(run: CaseRun, say: Callable[[str], None]) -> tuple[list[str], str]:
     if failure((), ["convert"]):
         return [], "fails on a CPU too, so TensorRT is not at fault and there is nothing to work around"
     places = run.builder.call(_places, run.converted)
+    layer = layer_at_fault(CaseRun(run.workers, run.target, case, run.reference), plain)
+    near = {name for step in (*layer.unseen, *layer.steps) for name in (*step.reads, *step.results)} if layer else set()
     # A barrier can bring on a fault of its own, so a part of them may pass where all do not.
-    starts = [places, places[::2], places[1::2], *([each] for each in places if len(places) <= _MOST_TRIED_ALONE)]
+    starts = [[each for each in places if each in near], places, places[::2], places[1::2]]
+    starts += [[each] for each in places if len(places) <= _MOST_TRIED_ALONE]
     distinct = (list(each) for each in dict.fromkeys(map(tuple, starts)) if each)
     if not (start := next(filter(is_enough, distinct), None)):
         return [], f"fails {plain.check} with each set of barriers to fusion that was tried, so it has no work-around"
     kept = fewest(start, is_enough)
     return kept, (
-        f"fails {plain.check} as it is, through a fault of TensorRT. It is checked with these tensors as further "
-        f"outputs, which keeps TensorRT from fusing across them: {', '.join(kept)}"
+        f"fails {plain.check} as it is, through a fault of TensorRT. It is checked with a barrier to fusion "
+        f"after each of these tensors: {', '.join(kept)}"
     )
 
 

@@ -12,15 +12,13 @@ from conformance.precision import Array
 COUNT = "/count"
 EXCEEDED = "/exceeded"
 """An engine has this output if it assumes a bound on some size. It is 0, or else the bound that the data went past."""
-BARRIER = "/barrier"
-"""The end of the name of an output that is only there as a barrier to fusion. Nothing reads it."""
 
 
 def results(names: Iterable[str]) -> list[str]:
     """Return the names of the outputs that are the model's own."""
     every = list(names)
     further = {EXCEEDED, *(name + COUNT for name in every)}
-    return [name for name in every if name not in further and not name.endswith(BARRIER)]
+    return [name for name in every if name not in further]
 
 
 def trimmed(outputs: Mapping[str, Array]) -> list[Array]:

@@ -14,6 +14,8 @@ from conformance.precision import Array, Shape
 
 K = TypeVar("K")
 
+UNRELATED = 0.5
+"""Tensors that are nearer than this are meant to be the same one. Unrelated ones are 1 or more apart."""
 _WIDTH = 251
 """It gives a distance to about 5%. A prime never lines up with a tensor's own rows."""
 _HUGE = 6e4
@@ -25,6 +27,7 @@ class Sketch(NamedTuple):
     sums: Array
     largest: float
     """The largest magnitude. It is infinite if there is a NaN."""
+    norm: float
 
     @classmethod
     def of(cls, array: Array) -> "Sketch":
@@ -34,7 +37,11 @@ class Sketch(NamedTuple):
         largest = float(np.nan_to_num(np.abs(flat).max(initial=0), nan=np.inf, posinf=np.inf))
         rows = np.maximum(flat, -_HUGE, out=flat).reshape(-1, _WIDTH)
         rows = rows if largest < np.inf else np.nan_to_num(rows, posinf=_HUGE)
-        return cls(array.shape, (_signs(len(rows)) @ rows).astype(np.float64), largest)
+        return cls(array.shape, (_signs(len(rows)) @ rows).astype(np.float64), largest, float(np.linalg.norm(rows)))
+
+    def may_be_rearranged(self, other: "Sketch") -> bool:
+        """Return whether the two seem to have the same elements, in whatever order."""
+        return bool(np.allclose([self.largest, self.norm], [other.largest, other.norm], rtol=0.01, atol=0))
 
     @property
     def size(self) -> int:

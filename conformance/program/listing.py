@@ -1,6 +1,6 @@
 """Describes a saved program in words: its ops by name, the pairs that they form, and a line for each."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from conformance.program.flow import Flow
 from conformance.program.model import Node, Value
@@ -30,8 +30,11 @@ def layer_of(node: Node) -> str:
     return node.attributes.get("struct_name", "").strip("/")
 
 
-def op_pairs(program: bytes) -> list[str]:
-    """Return each pair of ops in which the second reads the first. An op that is in no pair stands alone."""
+def op_pairs(program: bytes, around: Collection[int] | None = None) -> list[str]:
+    """Return each pair of ops in which the second reads the first. An op that is in no pair stands alone.
+
+    With `around`, only those are returned that have an op at one of these positions.
+    """
     flow = Flow(program)
     ops = computing_ops(flow)
     makers = {value: at for at in ops for value in flow.tensors_from(at)}
@@ -40,6 +43,7 @@ def op_pairs(program: bytes) -> list[str]:
     ]
     paired = {at for edge in edges for at in edge}
     groups = [*edges, *((at,) for at in ops if at not in paired)]
+    groups = [group for group in groups if around is None or any(at in around for at in group)]
     return sorted({" > ".join(flow.nodes[at].kind.rstrip("_") for at in group) for group in groups})
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import math
 import re
 import shlex
 from collections import Counter
@@ -16,11 +17,13 @@ from conformance.explain.blame import blame
 from conformance.explain.causes import signature
 from conformance.explain.reducer import Reduction
 from conformance.explain.shrinking import size
+from conformance.oracle.accuracy import percent
 from conformance.program import keeping, listing
 from conformance.program.flow import Flow
 from conformance.reference.store import PaddleStore
 from conformance.results.known_failures import Rule
 from conformance.run.settings import Settings
+from conformance.stages import inside
 from conformance.stages.case_run import CaseRun
 from conformance.system import outputs, paths
 from conformance.targets.builtin import Builtin
@@ -50,8 +53,14 @@ class Explainer:
         if not is_model and self._count(result.op, result.target, *signature(result)) > _MOST_REPRODUCTIONS:
             return
         failure, whole = result, run
+        is_tensorrts = is_model and result.outcome == "failed" and work_around.may_help(run, result)
+        layer = work_around.layer_at_fault(run, result) if is_tensorrts and self._settings.checking.blame else None
         has_parts = not isinstance(run.target, ExportedFile)  # a file has none that stand for the model's ops
-        if result.outcome == "failed" and isinstance(run.target, OnnxFile):
+        if layer:
+            self._blame_layer(layer, result)
+            if self._settings.checking.reduce and has_parts:
+                run, failure = self._reduce(run, failure, result)
+        elif result.outcome == "failed" and isinstance(run.target, OnnxFile):
             self._blame_node(run, result)
         elif result.outcome == "failed" and result.symptom == "inaccurate":  # no part of it is wrong by itself
             self._diagnose_failure(run, result)
@@ -61,8 +70,9 @@ class Explainer:
                 run, failure = self._blame(run, result)
             if self._settings.checking.reduce if is_model else is_graph and self._settings.graphs.reduce_graphs:
                 run, failure = self._reduce(run, failure, result)
-        if is_model and result.outcome == "failed" and not result.remedy and work_around.may_help(whole, result):
-            self._point_at_tensorrt(run, failure, result, is_part=run is not whole)
+        if is_tensorrts and not result.remedy:
+            ops = inside.ops_of([*layer.unseen, *layer.steps]) if layer and run is whole else ()
+            self._point_at_tensorrt(run, failure, result, run is not whole, ops)
         self.export(run, failure, result)
 
     def warn(self, run: CaseRun, result: Result) -> None:
@@ -116,13 +126,20 @@ class Explainer:
         except FatalError as error:
             result.reason = f"{result.reason}\nno reproduction could be written: {error}"
 
-    def _point_at_tensorrt(self, run: CaseRun, failure: Result, result: Result, is_part: bool) -> None:
-        """Name the known faults that look like this one, and the way round. A whole model has the ops of too many."""
-        seen = dataclasses.replace(failure, op_pairs=listing.op_pairs(run.source.program))
+    def _point_at_tensorrt(
+        self, run: CaseRun, failure: Result, result: Result, is_part: bool, ops: Sequence[str]
+    ) -> None:
+        """Name the known faults that look like this one, and the way round.
+
+        A whole model has the ops of too many. So a rule's ops count only in a part, or around the `ops` at fault.
+        """
+        flow = Flow(run.source.program)
+        around = {flow.nodes.index(op) for op, name in keeping.own_names(flow).items() if name in ops}
+        seen = dataclasses.replace(failure, op_pairs=listing.op_pairs(run.source.program, around or None))
         lines = [
             f"it looks like the known fault {rule.name}: {rule.reason.strip()}"
             for rule in self._rules
-            if (rule.message or (rule.ops and is_part))
+            if (rule.message or (rule.ops and (is_part or around)))
             and rule.resembles(seen, run.workers.environment, listing.lines(run.source.program))
         ]
         if not self._settings.checking.work_around:
@@ -175,6 +192,21 @@ class Explainer:
         return blamed.run, dataclasses.replace(
             blamed.result, case=result.case, reason=result.reason, replay=result.replay
         )
+
+    def _blame_layer(self, layer: inside.Seen, result: Result) -> None:
+        ops = " + ".join(inside.ops_of(layer.steps)) or "a change of layout"
+        if earlier := [op for op in inside.ops_of(layer.unseen) if op not in inside.ops_of(layer.steps)]:
+            ops += f", or one before it whose result is not seen, with {', '.join(earlier[-_MOST_NAMED_OPS:])}"
+        is_nan = any(sketch.largest == math.inf for sketch in layer.layer.sketches)
+        harm = "has a NaN or an infinity" if is_nan else f"is off by {percent(layer.error or 0)}"
+        result.culprit = f"the engine's layer at fault is {ops}"
+        detail = f"its result {harm}, from inputs that are off by {percent(layer.before)}"
+        lines = (
+            result.culprit,
+            f"{detail}; TensorRT calls it {layer.layer.name}",
+            f"in the whole model: {result.reason}",
+        )
+        result.reason = "\n".join(lines)
 
     def _blame_node(self, run: CaseRun, result: Result) -> None:
         """Lead the reason with the node at fault in the user's file."""

@@ -5,7 +5,7 @@ import itertools
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import onnx
 from onnx import helper
@@ -20,6 +20,9 @@ from conformance.runtime.cache import EngineCache, Key, platform
 from conformance.runtime.host import Span
 from conformance.runtime.plan import EngineStep, Plan, PluginStep
 from conformance.runtime.tactics import TimingCache
+
+Detail = Literal["layers", "tensors"] | None
+"""Whether the inspector can describe an engine's layers, and whether the engine also hands over their results."""
 
 
 @dataclass(frozen=True)
@@ -38,9 +41,9 @@ def build(
     hosted: bool,
     cache: EngineCache | None = None,
     tuning: Tuning | None = None,
-    detailed: bool = False,
+    detail: Detail = None,
 ) -> tuple[Plan, list[Span]]:
-    """Return the plan, and the spans of its results. With `detailed`, the engine inspector can describe its layers."""
+    """Return the plan, and the spans of its results."""
     if hosted:
         model = cutting.arranged(model)
     walk = Walk(model, inputs)
@@ -55,7 +58,7 @@ def build(
     steps: list[EngineStep | PluginStep] = []
     for part in walk.parts(hosted):
         if isinstance(part, Piece):
-            steps.append(build_engine(part, walk.spans, tf32, cache, tuning, detailed))
+            steps.append(build_engine(part, walk.spans, tf32, cache, tuning, detail))
         else:
             steps.append(host.configure(part, walk.spans)[1])
     outputs = [output.name for output in model.graph.output]
@@ -166,7 +169,7 @@ def build_engine(
     tf32: bool,
     cache: EngineCache | None = None,
     tuning: Tuning | None = None,
-    detailed: bool = False,
+    detail: Detail = None,
 ) -> EngineStep:
     graph = piece.as_onnx(spans)
     shapes = {name: spans[name].shapes for name in piece.dynamic(spans)}
@@ -174,14 +177,14 @@ def build_engine(
     plugins = sum(map(host.is_plugin, piece.nodes))
 
     def build_now() -> bytes:
-        return _engine(graph, shapes, values, tf32, plugins, tuning, detailed)
+        return _engine(graph, shapes, values, tf32, plugins, tuning, detail)
 
     if cache is None or plugins:  # no key covers a plugin's code
         return EngineStep(build_now(), list(piece.outputs))
     settings: dict[str, Any] = {"tf32": tf32} | ({"workspace": tuning.workspace_bytes} if tuning else {})
     settings[edition.TF32_VARIABLE] = os.environ.get(edition.TF32_VARIABLE)
-    if detailed:
-        settings["detailed"] = True
+    if detail:
+        settings["detail"] = detail
     if values:
         settings["values"] = repr(values)
     key = Key(graph, shapes, settings, platform())
@@ -195,7 +198,7 @@ def _engine(
     tf32: bool,
     plugins: int,
     tuning: Tuning | None,
-    detailed: bool = False,
+    detail: Detail = None,
 ) -> bytes:
     network, _parser = _parse(graph)
     kinds = [network.get_layer(index).type.name for index in range(network.num_layers)]
@@ -218,7 +221,9 @@ def _engine(
         for name, span in shapes.items():
             profile.set_shape(name, *span)
         config.add_optimization_profile(profile)
-    if tuning or detailed:
+    if detail == "tensors" and hasattr(network, "mark_unfused_tensors_as_debug_tensors"):
+        network.mark_unfused_tensors_as_debug_tensors()
+    if tuning or detail:
         config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED  # keeps the tactics' names in the plan
     if tuning:
         config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, tuning.workspace_bytes)

@@ -100,15 +100,15 @@ class Buffer:
         call("cuMemsetD8Async", self.pointer, byte, self.size, stream())
 
     def read(self) -> Array:
-        return _download(self.pointer, self.size).view(self.dtype).reshape(self.shape)
+        return download(self.pointer, self.size).view(self.dtype).reshape(self.shape)
 
     def check_guards(self, name: str) -> None:
         for side, start in (("before", self._base), ("after", self.pointer + self.size)):
-            if changed := np.count_nonzero(_download(start, _GUARD_BYTES) != _GUARD_VALUE):
+            if changed := np.count_nonzero(download(start, _GUARD_BYTES) != _GUARD_VALUE):
                 raise Finding("overrun", f"{changed} guard bytes {side} {name} were overwritten")
 
 
-def _download(pointer: int, size: int) -> Array:
+def download(pointer: int, size: int) -> Array:
     data = np.empty(size, np.uint8)
     call("cuMemcpyDtoHAsync", data.ctypes.data, pointer, size, stream())
     call("cuStreamSynchronize", stream())

@@ -5,6 +5,8 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from conformance.oracle.sketch import Sketch
+
 _ONNX_NODE = re.compile(r"\[ONNX Layer: (.*?)\](?=[\x1e\x1f[]|$)")
 _PRECISIONS = {
     "fp8|e4m3": "fp8",
@@ -16,26 +18,34 @@ _PRECISIONS = {
 """A layer has the first of these that one of its tensors has. Releases spell them differently."""
 
 
-class TimedLayer(NamedTuple):
+class FusedLayer(NamedTuple):
     name: str
-    nodes: Sequence[str]
+    nodes: Sequence[str] = ()
     """The ONNX nodes that were fused into it. A layer that only changes the layout has none."""
-    precision: str | None
-    microseconds: float
+    precision: str | None = None
+    reads: Sequence[str] = ()
+    results: Sequence[str] = ()
+    """These and `reads` are TensorRT's own names."""
+    microseconds: float = 0.0
+    sketches: Sequence[Sketch] = ()
+    """Of those results that hold floats, and were handed over."""
 
 
-def timed_layers(information: str, microseconds: Mapping[str, float]) -> list[TimedLayer]:
-    """Join the profiler's times to the inspector's JSON, by name. Only a detailed build has nodes and dtypes there."""
-    described = {layer.get("Name"): layer for layer in _layers(information)}
+def fused_layers(information: str, microseconds: Mapping[str, float], seen: Mapping[str, Sketch]) -> list[FusedLayer]:
+    """Join the profiler's times and the debug tensors to the inspector's JSON, which needs a detailed build."""
+    described = {layer.get("Name", ""): layer for layer in _layers(information)}
     layers = []
-    for name, time in microseconds.items():
+    for name in microseconds or described:
         layer = described.get(name, {})
         # A node in a branch or a loop is followed by ` | ` and its parents, of which the last is in the outer graph.
         paths = _ONNX_NODE.findall(layer.get("Metadata") or "")
         nodes = (re.sub(r"^.* \| (.*) \(\w+\)$", r"\1", path).removeprefix("node_of_") for path in paths)
         dtypes = _dtypes(layer, "Inputs") + _dtypes(layer, "Outputs")
         precision = next((short for pattern, short in _PRECISIONS.items() if re.search(pattern, dtypes)), None)
-        layers.append(TimedLayer(name, list(dict.fromkeys(nodes)), precision, time))
+        reads, results = ([each.get("Name", "") for each in layer.get(side, ())] for side in ("Inputs", "Outputs"))
+        sketches = [seen[each] for each in results if each in seen]
+        time = microseconds.get(name, 0.0)
+        layers.append(FusedLayer(name, list(dict.fromkeys(nodes)), precision, reads, results, time, sketches))
     return layers
 
 

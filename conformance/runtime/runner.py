@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from conformance.errors import Finding
+from conformance.errors import Finding, NotRun
 from conformance.onnx_tools import padded
+from conformance.oracle.sketch import Sketch
 from conformance.precision import Array, Shape
-from conformance.runtime import cuda, formats, host, plugin_errors, shape_expressions
+from conformance.runtime import cuda, formats, host, listeners, plugin_errors, shape_expressions
 from conformance.runtime.bindings import EDITION, LOG, dtype_name, trt
 from conformance.runtime.cuda import Buffer
-from conformance.runtime.inspector import TimedLayer, timed_layers
+from conformance.runtime.inspector import FusedLayer, fused_layers
 from conformance.runtime.plan import EngineStep, Plan, PluginStep, profile_for
 
 _LAUNCHES = 10
@@ -47,17 +48,6 @@ class _Allocator(trt.IOutputAllocator):
 
     def read(self) -> Array:
         return np.frombuffer(self._buffers[self._name].read(), self._dtype, math.prod(self._shape)).reshape(self._shape)
-
-
-class _Profiler(trt.IProfiler):
-    """Adds up the time of each layer in one run. A layer in a loop is reported many times."""
-
-    def __init__(self) -> None:
-        trt.IProfiler.__init__(self)
-        self.microseconds: dict[str, float] = {}
-
-    def report_layer_time(self, name: str, milliseconds: float) -> None:
-        self.microseconds[name] = self.microseconds.get(name, 0) + 1000 * milliseconds
 
 
 def _read(buffer: Buffer, shape: Shape, layout: str) -> Array:
@@ -133,16 +123,28 @@ class Engine:
         LOG.require(self._context.execute_async_v3(cuda.stream()), "run the engine")
         plugin_errors.raise_if_any("run the engine")
 
-    def layers(self) -> list[TimedLayer]:
+    def layers(self) -> list[FusedLayer]:
         """Run the bound engine with a profiler, which stays attached, and return each layer's median time."""
-        self._context.profiler = self._profiler = _Profiler()
+        self._context.profiler = self._profiler = listeners.Profiler()
         runs = []
         for _ in range(_PROFILED_RUNS):
             self._profiler.microseconds = {}
             self.enqueue()  # with a profiler, this waits for the GPU
             runs.append(self._profiler.microseconds)
         medians = {name: float(np.median([run.get(name, 0) for run in runs])) for name in runs[-1]}
-        return timed_layers(_information(self._engine), medians)
+        return fused_layers(_information(self._engine), medians, {})
+
+    def watched(self) -> list[FusedLayer]:
+        """Run the bound engine once, and return its layers with what it hands over of their results."""
+        self._watcher = listeners.Watcher()
+        if not hasattr(self._context, "unfused_tensors_debug_state"):
+            raise NotRun(f"{EDITION.name} {EDITION.version} does not hand over the tensors between its layers")
+        self._context.set_debug_listener(self._watcher)
+        self._context.unfused_tensors_debug_state = True
+        self.enqueue()
+        cuda.call("cuCtxSynchronize")
+        self._context.unfused_tensors_debug_state = False
+        return fused_layers(_information(self._engine), {}, self._watcher.seen)
 
     def save(self) -> EngineStep:
         return dataclasses.replace(self._step, engine=bytes(LOG.require(self._engine.serialize(), "save the engine")))
@@ -168,6 +170,7 @@ class HostedPlugin:
         else:
             shapes = shape_expressions.evaluate(step.shapes, given)
         outputs = [Buffer(shape, dtype) for shape, dtype in zip(shapes, step.output_dtypes, strict=True)]
+        self._outputs = outputs
         workspace = buffers[f"the workspace for {step.outputs[0]}"] = Buffer((step.workspace,), "uint8")
         buffers.update(zip(step.outputs, outputs, strict=True))
         described = [[host.describe(each.dtype, each.shape) for each in side] for side in (inputs, outputs)]
@@ -178,9 +181,16 @@ class HostedPlugin:
     def enqueue(self) -> None:
         host.enqueue(self.plugin, self._step.tactic, *self._arguments, cuda.stream())
 
-    def layers(self) -> list[TimedLayer]:
-        name = f"the hosted plugin {self._step.payload.name}"
-        return [TimedLayer(name, self._step.outputs, None, cuda.microseconds(self.enqueue))]
+    def layers(self) -> list[FusedLayer]:
+        return [self._as_layer()._replace(microseconds=cuda.microseconds(self.enqueue))]
+
+    def watched(self) -> list[FusedLayer]:
+        self.enqueue()
+        return [self._as_layer()._replace(sketches=[Sketch.of(each.read()) for each in self._outputs])]
+
+    def _as_layer(self) -> FusedLayer:
+        step = self._step
+        return FusedLayer(f"the hosted plugin {step.payload.name}", step.outputs, None, step.inputs, step.outputs)
 
     def release(self) -> None:
         host.release(self.plugin)
@@ -252,10 +262,15 @@ class Runner:
                 self.run(feeds)  # this raises if more has gone wrong than the capture
         return partial(cuda.microseconds, self.enqueue)
 
-    def layers(self, feeds: Mapping[str, Array]) -> list[TimedLayer]:
+    def layers(self, feeds: Mapping[str, Array]) -> list[FusedLayer]:
         """Time each layer by itself. Later runs of this runner are slower."""
         self.run(feeds)
         return [layer for step in self.steps for layer in step.layers()]
+
+    def watched(self, feeds: Mapping[str, Array]) -> tuple[list[FusedLayer], list[Array]]:
+        """Run once. Return the layers with sketches of their results, and the outputs."""
+        self.bind(feeds)
+        return [layer for step in self.steps for layer in step.watched()], self.collect()
 
     def compiled(self) -> dict[int, bytes]:
         """Return the kernel cache of each engine, by its position in the plan."""

@@ -44,6 +44,8 @@ class Source:
     """The smallest, optimal and largest elements of each short vector of integers, which may give a shape."""
     inspect: bool = False
     """Whether the engine inspector should be asked about the engine's layers. That needs a GPU."""
+    debug_tensors: bool = False
+    """Whether such an engine should also hand over the tensors between its layers."""
     patterns: Sequence[Traces] = ()
     """Those of the target's `patterns` that a plugin should take the place of."""
 

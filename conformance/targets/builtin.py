@@ -7,7 +7,7 @@ from conformance.cases import catalog
 from conformance.cases.record import Op
 from conformance.errors import FatalError, Unsupported
 from conformance.precision import PRECISIONS, Precision
-from conformance.program import keeping, model
+from conformance.program import keeping, listing, model
 from conformance.program.flow import Flow
 from conformance.system.folders import Folder
 from conformance.targets.base import Offer, Source
@@ -50,7 +50,9 @@ class Builtin(OnnxTarget):
         graph.max_length = self.max_length
         if is_model:
             flow = Flow(source.program)
-            graph.op_names = {each.name: name for op, name in keeping.own_names(flow).items() for each in op.outputs}
+            names = keeping.own_names(flow)
+            makers = {value: flow.nodes[at] for at in listing.computing_ops(flow) for value in flow.tensors_from(at)}
+            graph.op_names = {value.name: names[op] for value, op in makers.items()}
         if source.samples:
             graph.evaluate = lambda part: [run[0] for run in self.evaluate(part.SerializeToString(), source.samples)[0]]
         matches = fusing.fuse(program, source.patterns) if source.patterns else {}

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import NoReturn
 
-from conformance.errors import BadInput, Finding
+from conformance.errors import BadInput, Finding, NotRun
 from conformance.precision import Array
-from conformance.runtime.inspector import TimedLayer
+from conformance.runtime.inspector import FusedLayer
 from conformance.runtime.machine import Machine
 from conformance.runtime.plan import EngineStep, Plan
 from conformance.system import archive
@@ -77,8 +78,11 @@ class _RenamingRunner:
     def timer(self, feeds: Feeds) -> Callable[[], float]:
         return self._runner.timer(self._renamed(feeds))
 
-    def layers(self, feeds: Feeds) -> list[TimedLayer]:
+    def layers(self, feeds: Feeds) -> list[FusedLayer]:
         return self._runner.layers(self._renamed(feeds))
+
+    def watched(self, feeds: Feeds) -> NoReturn:
+        raise NotRun("an engine that is handed in keeps its inner tensors to itself")
 
     def save(self) -> bytes:
         return self._saved

@@ -43,8 +43,7 @@ class OnnxFile(ExportedFile, OnnxTarget):
         if self.io_dtype:
             return super().has_fp32_ends()
         ports = ports_of(self.read())
-        outputs = [port for port in ports.outputs if not port.name.endswith(padded.BARRIER)]
-        return {port.dtype for port in (*ports.inputs, *outputs) if is_float(port.dtype)} == {"float32"}
+        return {port.dtype for port in (*ports.inputs, *ports.outputs) if is_float(port.dtype)} == {"float32"}
 
     def convert(self, source: Source) -> bytes:
         """Return the file's graph, with casts from and to the order and the dtypes of Paddle's model."""
@@ -58,8 +57,7 @@ class OnnxFile(ExportedFile, OnnxTarget):
         _end_at(model, program)
         graph, ports = model.graph, ports_of(model)
         inputs, outputs = self.matched(ports, source)
-        barriers = {info.name: info for info in graph.output if info.name.endswith(padded.BARRIER)}  # get no cast
-        own = {port.name: INNER + port.name for port in (*ports.inputs, *ports.outputs) if port.name not in barriers}
+        own = {port.name: INNER + port.name for port in (*ports.inputs, *ports.outputs)}
         subgraphs.rename(graph, own)
         infos = {info.name: info for info in (*graph.input, *graph.output)}
 
@@ -82,7 +80,7 @@ class OnnxFile(ExportedFile, OnnxTarget):
             graph.node.append(helper.make_node("Cast", [own[port.name]], [name], to=onnx_type(dtype)))
         del graph.input[:], graph.output[:]
         graph.input.extend(new_inputs)
-        graph.output.extend([*new_outputs, *barriers.values()])
+        graph.output.extend(new_outputs)
         batches = [(port.shape or (0,), inputs[port.name].shape) for port in ports.inputs]
         if all(in_file[0] == -1 and in_paddle[:1] > (0,) for in_file, in_paddle in batches):
             model.metadata_props.add(key=_OPENED_BATCH)

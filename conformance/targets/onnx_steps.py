@@ -17,6 +17,8 @@ class Step(NamedTuple):
     reads: Sequence[Hashable]
     results: Sequence[Hashable]
     kind: str = ""
+    ops: Sequence[str] = ()
+    """The Paddle ops that a node comes from, where the graph says so."""
 
 
 def ops_of(flow: Flow) -> list[Step]:
@@ -43,7 +45,8 @@ def steps_of(converted: bytes) -> list[Step]:
             "Size",
         ):
             data.update(results := [name for name in node.output if name])
-            steps.append(Step(name_of(node).removeprefix(INNER), reads, results, node.op_type))
+            ops = [op for each in node.metadata_props if each.key == subgraphs.ORIGIN for op in each.value.split()]
+            steps.append(Step(name_of(node).removeprefix(INNER), reads, results, node.op_type, ops))
     return steps
 
 

@@ -76,7 +76,7 @@ class OnnxTarget(Target):
         from conformance.runtime.runner import inspected
 
         self._register()
-        model = onnx.load_from_string(converted)
+        model = barriers.added(onnx.load_from_string(converted), self.barriers)
         plugins = list(filter(host.is_plugin, model.graph.node))
         _check_dtypes(model, plugins, source)
         hosted = self.hosted or not all(map(host.runs_in_engine, plugins)) or "engine_op" in source.marks
@@ -89,8 +89,8 @@ class OnnxTarget(Target):
             spans = {
                 name: replace(span, dtype="float32") if span.dtype == half else span for name, span in spans.items()
             }
-        model = barriers.added(model, self.barriers)
-        plan, results = build(model, spans, is_tf32, hosted, cache, tuning, detailed=source.inspect)
+        detail: Any = "tensors" if source.debug_tensors else "layers" if source.inspect else None
+        plan, results = build(model, spans, is_tf32, hosted, cache, tuning, detail)
         dtypes = [span.dtype for span in results]
         is_padded = any(name.endswith(padded.COUNT) for name in plan.outputs)
         if half:
@@ -122,10 +122,9 @@ class OnnxTarget(Target):
 
         from conformance.onnx_tools import barriers
 
-        model = onnx.load_from_string(converted)
+        model = barriers.added(onnx.load_from_string(converted), self.barriers)
         if half := self._half_behind_fp32(precision):
             model = with_ends_in(model, half, "float32")
-        model = barriers.added(model, self.barriers)
         model.producer_name, model.producer_version = "paddle-trt-conformance", __version__
         bodies: dict[str, set[bytes]] = {}
         for function in model.functions:
@@ -212,8 +211,7 @@ def with_ends_in(model: Any, old: str, new: str) -> Any:
 
     graph = model.graph
     taken = {name for each in subgraphs.every_graph(graph) for node in each.node for name in node.output}
-    outputs = [each for each in graph.output if not each.name.endswith(padded.BARRIER)]
-    for is_input, info in [*((True, each) for each in graph.input), *((False, each) for each in outputs)]:
+    for is_input, info in [*((True, each) for each in graph.input), *((False, each) for each in graph.output)]:
         if info.type.tensor_type.elem_type == onnx_type(old):
             info.type.tensor_type.elem_type, inner = onnx_type(new), f"{info.name}/{old}"
             while inner in taken:  # the graph may come from a file that was given such casts before

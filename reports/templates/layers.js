@@ -1,4 +1,4 @@
-// The error at each op of a model and the time of each layer of its engine, as plots and as tables that sort and search.
+// The error at each op of a model, and the error and time of each layer of its engine, as plots and as tables that sort and search.
 
 const LAYERS_SHOWN = 25;
 const seen = (error) => (error === null ? "not seen" : percent(error));
@@ -11,37 +11,38 @@ const OP_COLUMNS = {
 const ENGINE_COLUMNS = {
   depth: { title: "#" }, op: { title: "ops" }, precision: { title: "precision" },
   microseconds: { title: "µs", show: (time) => time.toFixed(1) }, share: { title: "share", show: percent },
-  layer: { title: "TensorRT's name" },
+  error: OP_COLUMNS.error, added: OP_COLUMNS.added, layer: { title: "TensorRT's name" },
 };
+const ERROR_PLOT = ["relative L2 error (%)", ({ error }) => (error === null ? null : 100 * error)];
+const TIME_PLOT = ["time (µs)", ({ microseconds }) => microseconds];
 
 /** Return a section for each kind of row that the result has. */
 function describeLayers(result) {
   const sections = [];
-  const add = (title, columns, rows, sortedBy, label, plotted) => {
+  const add = (title, columns, rows, sortedBy, plots) => {
     const numbered = rows.map((row, index) => ({ ...row, depth: index + 1 }));
     const section = element("section", { className: "layers" }, element("h2", {}, `${title} of ${result.case}`));
     if (!sections.length) section.append(element("p", { className: "quiet" }, `On ${result.target}: ${result.reason}.`));
     const points = numbered.map(({ op, layer, depth }) => ({ id: op || layer, label: String(depth), versions: [] }));
-    plot(section, label, points, numbered.map(plotted));
+    for (const [label, plotted] of plots) {
+      const values = numbered.map(plotted);
+      if (values.some((value) => value !== null)) plot(section, label, points, values);
+    }
     section.append(...sortableTable(columns, numbered, sortedBy));
     sections.push(section);
   };
-  if (result.layers) {
-    add("Error at each op", OP_COLUMNS, result.layers, "added", "relative L2 error (%)",
-      ({ error }) => (error === null ? null : 100 * error));
-  }
   if (result.engine_layers) {
     const total = result.engine_layers.reduce((sum, { microseconds }) => sum + microseconds, 0) || 1;
-    const rows = result.engine_layers.map(({ name, ops, precision, microseconds }) =>
-      ({ op: ops.join(" + "), layer: name, precision: precision ?? "", microseconds, share: microseconds / total }));
-    add("Time of each engine layer", ENGINE_COLUMNS, rows, "microseconds", "time (µs)", (row) => row.microseconds);
-    const held = new Set(result.engine_layers.flatMap(({ ops }) => ops));
-    const folded = (result.layers ?? []).map(({ op }) => op).filter((op) => !held.has(op));
+    const rows = result.engine_layers.map(({ name, ops, precision, ...figures }) =>
+      ({ ...figures, op: ops.join(" + "), layer: name, precision: precision ?? "", share: figures.microseconds / total }));
+    add("The engine's layers", ENGINE_COLUMNS, rows, "microseconds", [ERROR_PLOT, TIME_PLOT]);
+    const folded = result.folded_ops ?? [];
     if (folded.length) {
       sections.at(-1).append(element("details", {},
         element("summary", {}, `Folded away, and so in no layer: ${folded.length} of the ops`), folded.join(", ")));
     }
   }
+  if (result.layers) add("Error at each op", OP_COLUMNS, result.layers, "added", [ERROR_PLOT]);
   return sections;
 }
 

@@ -15,6 +15,8 @@ def explain(kind: str, is_worse: bool, before: Result, after: Result) -> list[st
     sign = 1 if is_worse else -1
     if kind == "latency" and before.engine_layers and after.engine_layers:
         return _of_time(before.engine_layers, after.engine_layers, sign)
+    if kind == "accuracy" and all(any(layer.added for layer in each.engine_layers or ()) for each in (before, after)):
+        return _of_error(before.engine_layers or (), after.engine_layers or (), sign)
     if kind == "accuracy" and before.layers and after.layers:
         return _of_error(before.layers, after.layers, sign)
     return []
@@ -46,9 +48,9 @@ def _form(layers: Sequence[EngineLayer]) -> str:
     return " ".join(dict.fromkeys(titles)) or "nothing"
 
 
-def _of_error(before: Sequence[Layer], after: Sequence[Layer], sign: int) -> list[str]:
-    old = {layer.op: layer.added or 0 for layer in before}
-    pairs = ((layer.op, old.get(layer.op, 0), layer.added or 0) for layer in after)
+def _of_error(before: Sequence[Layer | EngineLayer], after: Sequence[Layer | EngineLayer], sign: int) -> list[str]:
+    old = {layer.title: layer.added or 0 for layer in before}
+    pairs = ((layer.title, old.get(layer.title, 0), layer.added or 0) for layer in after)
     return _largest({f"{op} adds {percent(was)} → {percent(now)}": sign * (now - was) for op, was, now in pairs})
 
 

@@ -116,7 +116,8 @@ def _describe(result: Result, seconds: float, is_verbose: bool) -> Iterator[str]
     if result.outcome in ("failed", "inconclusive"):
         yield from (f"  {line}" for line in (result.reason or "").splitlines())
     elif result.layers or result.engine_layers:
-        yield from _worst_layers(result.layers or ())
+        has_own_errors = any(layer.added for layer in result.engine_layers or ())
+        yield from _worst_layers((result.engine_layers if has_own_errors else result.layers) or ())
         yield from _slowest_layers(result.engine_layers or ())
         yield f"  {result.reason}"
     elif result.outcome == "passed" and result.expectation:
@@ -125,11 +126,11 @@ def _describe(result: Result, seconds: float, is_verbose: bool) -> Iterator[str]
         yield f"  {remark}"
 
 
-def _worst_layers(layers: Sequence[Layer]) -> Iterator[str]:
+def _worst_layers(layers: Sequence[Layer | EngineLayer]) -> Iterator[str]:
     worst = sorted((each for each in layers if each.added), key=lambda each: -(each.added or 0))[:_MOST_LAYERS]
     for each in worst:
-        place = f"{each.op} in {each.layer}" if each.layer else each.op
-        yield f"  {place} ({each.precision}) adds {percent(each.added or 0)}, for a total of {percent(each.error or 0)}"
+        added, error = percent(each.added or 0), percent(each.error or 0)
+        yield f"  {each.title} ({each.precision}) adds {added}, for a total of {error}"
 
 
 def _slowest_layers(layers: Sequence[EngineLayer]) -> Iterator[str]:

@@ -48,7 +48,7 @@ def description(
         "outputs": outputs,
         "preprocessing": preprocessing,
         "kept_fp32": next((each.kept_fp32 for each in results if each.kept_fp32), []),
-        "barriers": [port.name for port in ports.outputs if port.name.endswith(padded.BARRIER)],
+        "barriers": run.target.barriers,
         "plugins": plugins,
         "libraries": [path.name for path in run.target.plugin_libraries] if plugins else [],
         "versions": {"conformance": __version__, **{name: environment.get(name) for name in _VERSIONS}},
@@ -64,8 +64,6 @@ def description(
 def _meaning(name: str, ports: Ports) -> dict[str, str]:
     if name == padded.EXCEEDED:
         return {"meaning": "0, or else the bound that this input went past. The other outputs are then cut short"}
-    if name.endswith(padded.BARRIER):
-        return {"meaning": "a barrier to fusion, which works round a fault of TensorRT. Give it memory, and ignore it"}
     if name in padded.results(port.name for port in ports.outputs):
         return {}
     result = name.removesuffix(padded.COUNT)
