@@ -31,7 +31,7 @@ def candidates(problem: Problem, device: Device, most: int) -> Iterator[Tiling]:
     unit = tiling.unit_for(problem, device)
     is_hopper = device.capability == (9, 0)
     scored = []
-    sampler_counts = (0, 3, 7, 11, 15) if unit == "wgmma" else (0,)
+    sampler_counts = (0, 3, 7, 11, 15) if is_hopper else (0,)
     arrangements = itertools.product((1, 2, 4), (1, 2, 4), (1, 2, 4), (1, 2, 3, 4), sampler_counts)
     for slabs, across, along, blocks, samplers in arrangements:
         stages = 3 if samplers else 2
@@ -59,14 +59,15 @@ def _is_usable(candidate: Tiling, problem: Problem, device: Device) -> bool:
     if not (fits_shared_memory and tile_filters <= problem.weight[0] and 256 <= threads <= 1024):
         return False
     available = 65536 // threads // 8 * 8
-    sum_registers = candidate.slabs * candidate.pixels // 2
+    step_registers = candidate.pixels // 2 + 32 if candidate.unit == "split" else 0
+    sum_registers = candidate.slabs * candidate.pixels // 2 + step_registers
     if candidate.samplers:  # block.cuh says how the registers are shared out
         multiplying = 128 * candidate.across * candidate.along
         taken = ceil_div(sum_registers + 26, 8) * 8 * multiplying
         left = (available * candidate.threads - taken) // (candidate.threads - multiplying)
         return candidate.pixels // 2 + 26 <= available and sum_registers <= 224 and 72 <= left <= 232
     corner_registers = ceil_div(tile_pixels * 8, candidate.threads) * 20
-    operand_registers = 0 if candidate.unit == "wgmma" else 8 * candidate.slabs
+    operand_registers = 0 if candidate.bulk else 8 * candidate.slabs
     return sum_registers + corner_registers + operand_registers + 24 <= min(available, 255)
 
 

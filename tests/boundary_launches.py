@@ -64,8 +64,9 @@ def main(short, library):
         settings = Settings((stride,) * 2, (pad,) * 2, (1, 1), groups, dgroups, True, True, nhwc, dtype == "tf32")
         problem = Problem(settings, PRECISIONS[dtype].storage, x, weight)
         tilings = {tiling.choose(problem, device) for device in (Device.current(), OTHER_GPU)}
-        if (x, dtype, Device.current().capability) == (LAYERS[2][0], "fp16", (9, 0)):
-            tilings |= {dataclasses.replace(each, bulk=True) for each in tiling.SHORTLIST if each.unit == "wgmma"}
+        if (x, nhwc, Device.current().capability) == (LAYERS[2][0], True, (9, 0)):
+            unit = tiling.unit_for(problem, Device.current())
+            tilings |= {dataclasses.replace(each, bulk=True) for each in tiling.SHORTLIST if each.unit == unit}
         work += [(problem, each) for each in ([None] if library else tilings)]
     with ThreadPoolExecutor() as pool:
         architecture = Device.current().architecture

@@ -215,7 +215,7 @@ def test_on_hopper_pr_reaches_every_tiling_of_the_shortlist(records):
             problem = Problem(settings, PRECISIONS[values["dtype"]].storage, x, weight)
             if each := tiling.choose(problem, Device((9, 0), 132, 232448)):
                 chosen.add(dataclasses.replace(each, shares=1, clustered=False, bulk=False))
-    assert {each for each in tiling.SHORTLIST if each.unit != "mma"} <= chosen
+    assert {each for each in tiling.SHORTLIST if each.unit in ("wgmma", "split")} <= chosen
     assert any(each.tile[0] > 256 for each in chosen), "no tile needs two bulk copies"
 
 

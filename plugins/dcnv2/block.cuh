@@ -12,6 +12,7 @@ constexpr int THREADS = MULTIPLYING_THREADS + (SAMPLERS ? SAMPLING_THREADS + 32 
 constexpr int TILE_FILTERS = 64 * SLABS * ACROSS;
 constexpr int TILE_PIXELS = PIXELS * ALONG;
 constexpr int SAMPLE_STAGES = SAMPLERS ? STAGES : 2;  // tiles of samples in shared memory
+constexpr int SAMPLE_BYTES = TILE_PIXELS * (UNIT == UNIT_SPLIT ? 256 : 128);  // of one such tile
 constexpr int PIECE = 16 / sizeof(T);                 // channels in one 16-byte piece
 constexpr int STEP = 8 * PIECE;                       // channels in one step of the main loop
 constexpr int ROWS = SAMPLING_THREADS / 8;            // rows of a tile that the sampling threads fill at once
@@ -21,7 +22,7 @@ constexpr int ROWS = SAMPLING_THREADS / 8;            // rows of a tile that the
 // get the rest.
 static_assert(THREADS % 128 == 0, "registers change hands between whole warpgroups");
 constexpr int FIRST_REGISTERS = 65536 / (THREADS * BLOCKS) / 8 * 8;
-constexpr int MULTIPLYING_REGISTERS = (SLABS * PIXELS / 2 + 26 + 7) / 8 * 8;
+constexpr int MULTIPLYING_REGISTERS = (SLABS * PIXELS / 2 + (UNIT == UNIT_SPLIT ? PIXELS / 2 + 32 : 0) + 26 + 7) / 8 * 8;
 constexpr int OTHER_REGISTERS =
     (FIRST_REGISTERS * THREADS - MULTIPLYING_REGISTERS * MULTIPLYING_THREADS) / (THREADS - MULTIPLYING_THREADS) / 8 * 8;
 

@@ -76,7 +76,7 @@ extern "C" __global__ void CLUSTER_SHAPE __launch_bounds__(THREADS, BLOCKS)
   Barrier* const emptied = filled + STAGES;                                  // they have been multiplied
   char* const filters = shared + (TILE_PIXELS * sizeof(Place) + 16 * STAGES + 1023) / 1024 * 1024;
   char* const samples = filters + STAGES * TILE_FILTERS * 128;
-  Weights* const weights = reinterpret_cast<Weights*>(samples + SAMPLE_STAGES * TILE_PIXELS * 128);
+  Weights* const weights = reinterpret_cast<Weights*>(samples + SAMPLE_STAGES * SAMPLE_BYTES);
   Table table = {weights, reinterpret_cast<int*>(weights + taps * p.dgroups * TILE_PIXELS)};
 
   const int tiles = (group_outputs + TILE_FILTERS - 1) / TILE_FILTERS;
@@ -114,7 +114,7 @@ extern "C" __global__ void CLUSTER_SHAPE __launch_bounds__(THREADS, BLOCKS)
   const int my_filters = warp / 4 % ACROSS * 64 * SLABS;
   const int my_pixels = warp / 4 / ACROSS * PIXELS;
   Sampler sampler = {p, table, group * group_inputs, end, threadIdx.x - (SAMPLERS ? MULTIPLYING_THREADS : 0), origin};
-  auto sample_tile = [&](int step) { return samples + stream.turn(step).count % SAMPLE_STAGES * TILE_PIXELS * 128; };
+  auto sample_tile = [&](int step) { return samples + stream.turn(step).count % SAMPLE_STAGES * SAMPLE_BYTES; };
   auto multiply_step = [&](Sums& sums, int step) {
     multiply(sums, stream.tile(step) + my_filters * 128, sample_tile(step) + my_pixels * 128);
   };

@@ -69,7 +69,7 @@ def cubins(architecture: str) -> Iterator[Cubin]:
         if architecture == "sm_75":
             continue
         yield Cubin(architecture, dtype, "transpose_reduce.cu")
-        units = ["wgmma" if is_hopper else "mma", *(["fma"] if dtype == "float32" else [])]
+        units = (["wgmma", "split"] if is_hopper else ["mma", "fma"])[: 2 if dtype == "float32" else 1]
         tilings = [
             dataclasses.replace(listed, shares=shares, clustered=shares == 2, bulk=is_hopper)
             for listed in SHORTLIST

@@ -3,7 +3,7 @@
 // Each row of a tile holds 128 bytes of terms as eight 16-byte pieces, and piece i of row r is stored at position
 // i ^ (r % 8). This is Hopper's 128-byte swizzle. It also keeps all the other accesses free of bank conflicts.
 //
-// A warpgroup computes SLABS slabs of 64 filters for PIXELS pixels. There are three implementations, which UNIT
+// A warpgroup computes SLABS slabs of 64 filters for PIXELS pixels. There are four implementations, which UNIT
 // selects. In all of them, a thread's sums[s][i] belongs to the filter first_filter() + 64 * s + 8 * (i / 2 % 2) and
 // the pixel first_pixel() + 8 * (i / 4) + i % 2.
 #pragma once
@@ -12,6 +12,7 @@
 #define UNIT_FMA 0    // true fp32
 #define UNIT_MMA 1    // tensor cores, from sm_80 on
 #define UNIT_WGMMA 2  // Hopper's asynchronous tensor cores
+#define UNIT_SPLIT 3  // true fp32 from three TF32 products on those
 
 #if DTYPE == 0
 #define OPERANDS "k8.f32.tf32.tf32"
@@ -42,46 +43,6 @@ __device__ inline int first_pixel() { return threadIdx.x % 4 * 2; }
 __device__ inline int piece_offset(int row, int index) { return row * 128 + (index ^ row % 8) * 16; }
 __device__ inline unsigned shared_address(const char* shared) { return __cvta_generic_to_shared(shared); }
 
-#if UNIT == UNIT_WGMMA
-
-// An asm statement cannot loop over its operands, so tiling.py writes them out in SUM_NAMES and SUM_OPERANDS.
-#define TEXT_OF(x) #x
-#define TEXT(x) TEXT_OF(x)
-
-// Returns wgmma's matrix descriptor for a swizzled tile in shared memory.
-__device__ inline unsigned long long descriptor(const char* tile) {
-  return shared_address(tile) >> 4 | 1ull << 16 | (1024ull >> 4) << 32 | 1ull << 62;
-}
-
-__device__ inline void multiply(Sums& sums, const char* filters, const char* samples) {
-  asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
-#pragma unroll
-  for (int step = 0; step < 4; ++step)
-#pragma unroll
-    for (int slab = 0; slab < SLABS; ++slab)
-      asm volatile("wgmma.mma_async.sync.aligned.m64n" TEXT(PIXELS) OPERANDS " " SUM_NAMES ", 1, 1, 1" TRANSPOSES ";"
-                   : SUM_OPERANDS
-                   : "l"(descriptor(filters) + slab * 512 + step * 2), "l"(descriptor(samples) + step * 2));
-  asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
-}
-
-__device__ inline void finish_multiplying(Sums& sums) {
-  asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
-  // The empty asm keeps the compiler from moving any use of the sums above the wait.
-#pragma unroll
-  for (int slab = 0; slab < SLABS; ++slab) asm volatile("" : SUM_OPERANDS::"memory");
-}
-
-// Makes earlier writes to shared memory visible to wgmma, which reads asynchronously.
-__device__ inline void publish_tiles() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
-
-#else
-
-__device__ inline void finish_multiplying(Sums&) {}
-__device__ inline void publish_tiles() {}
-
-#if UNIT == UNIT_MMA
-
 __device__ inline uint4 load_matrices(const char* row) {
   uint4 r;
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
@@ -91,6 +52,104 @@ __device__ inline uint4 load_matrices(const char* row) {
   return r;
 }
 
+// Returns this thread's part of a slab of filters, for the terms in two pieces, as the tensor cores take it.
+__device__ inline uint4 load_filters(const char* slab, int piece) {
+  const int lane = threadIdx.x % 32;
+  return load_matrices(slab + piece_offset(threadIdx.x / 32 % 4 * 16 + lane % 16, piece + lane / 16));
+}
+
+#if UNIT >= UNIT_WGMMA
+
+// An asm statement cannot loop over its operands, so tiling.py writes them out in SUM_NAMES and SUM_OPERANDS.
+#define TEXT_OF(x) #x
+#define TEXT(x) TEXT_OF(x)
+#define WGMMA "wgmma.mma_async.sync.aligned.m64n" TEXT(PIXELS) OPERANDS " " SUM_NAMES ", 1, 1, 1" TRANSPOSES ";"
+
+// Returns wgmma's matrix descriptor for a swizzled tile in shared memory.
+__device__ inline unsigned long long descriptor(const char* tile) {
+  return shared_address(tile) >> 4 | 1ull << 16 | (1024ull >> 4) << 32 | 1ull << 62;
+}
+
+// Makes earlier writes to shared memory visible to wgmma, which reads asynchronously.
+__device__ inline void publish_tiles() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
+#if UNIT == UNIT_WGMMA
+
+__device__ inline void multiply(Sums& sums, const char* filters, const char* samples) {
+  asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+#pragma unroll
+  for (int step = 0; step < 4; ++step)
+#pragma unroll
+    for (int slab = 0; slab < SLABS; ++slab)
+      asm volatile(WGMMA
+                   : SUM_OPERANDS(sums[slab])
+                   : "l"(descriptor(filters) + slab * 512 + step * 2), "l"(descriptor(samples) + step * 2));
+  asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+}
+
+__device__ inline void finish_multiplying(Sums& sums) {
+  asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
+  // The empty asm keeps the compiler from moving any use of the sums above the wait.
+#pragma unroll
+  for (int slab = 0; slab < SLABS; ++slab) asm volatile("" : SUM_OPERANDS(sums[slab])::"memory");
+}
+
+#else
+
+// Four fp32 values, each as the sum of its nearest TF32 value and the rest.
+struct Split {
+  uint4 high, low;
+
+  __device__ explicit Split(uint4 v) {
+    split(v.x, high.x, low.x);
+    split(v.y, high.y, low.y);
+    split(v.z, high.z, low.z);
+    split(v.w, high.w, low.w);
+  }
+  // An infinity goes into the low part. That meets only the other operand's high part, and so makes no NaN.
+  __device__ static void split(unsigned bits, unsigned& high, unsigned& low) {
+    high = fabsf(__uint_as_float(bits)) < 3.4e38f ? bits + 0x1000 & 0xffffe000 : 0;
+    low = __float_as_uint(__uint_as_float(bits) - __uint_as_float(high));
+  }
+};
+
+// The samples' low parts are in a second tile after the first. The product of two low parts is below fp32's rounding.
+// Tensor cores round their sums toward zero, so they add up only one step's products, the small ones first.
+__device__ inline void multiply(Sums& sums, const char* filters, const char* samples) {
+  const unsigned long long high = descriptor(samples), low = descriptor(samples + PIXELS * ALONG * 128);
+#pragma unroll
+  for (int slab = 0; slab < SLABS; ++slab) {
+    const auto part = [&](int step) { return Split(load_filters(filters + slab * 8192, 2 * step)); };
+    Split parts[] = {part(0), part(1), part(2), part(3)};
+    float products[PIXELS / 2] = {};
+    const auto add = [&](uint4 a, unsigned long long b) {
+      asm volatile(WGMMA : SUM_OPERANDS(products) : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(b));
+    };
+    // These empty statements keep the compiler from computing an operand after the fence.
+    const auto settle = [](uint4& a) { asm volatile("" : "+r"(a.x), "+r"(a.y), "+r"(a.z), "+r"(a.w)::"memory"); };
+#pragma unroll
+    for (Split& each : parts) settle(each.high), settle(each.low);
+    asm volatile("wgmma.fence.sync.aligned;" : SUM_OPERANDS(products)::"memory");
+#pragma unroll
+    for (int step = 0; step < 4; ++step) add(parts[step].low, high + step * 2), add(parts[step].high, low + step * 2);
+#pragma unroll
+    for (int step = 0; step < 4; ++step) add(parts[step].high, high + step * 2);
+    asm volatile("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;" : SUM_OPERANDS(products)::"memory");
+#pragma unroll
+    for (int i = 0; i < PIXELS / 2; ++i) sums[slab][i] += products[i];
+  }
+}
+
+__device__ inline void finish_multiplying(Sums&) {}
+
+#endif
+#else
+
+__device__ inline void finish_multiplying(Sums&) {}
+__device__ inline void publish_tiles() {}
+
+#if UNIT == UNIT_MMA
+
 __device__ inline void mma(float* sums, uint4 a, unsigned b0, unsigned b1) {
   asm("mma.sync.aligned." MMA " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
       : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
@@ -99,14 +158,11 @@ __device__ inline void mma(float* sums, uint4 a, unsigned b0, unsigned b1) {
 
 __device__ inline void multiply(Sums& sums, const char* filters, const char* samples) {
   const int lane = threadIdx.x % 32;
-  const int filter = threadIdx.x / 32 % 4 * 16;
 #pragma unroll
   for (int start = 0; start < 8; start += 4) {
     uint4 a[SLABS][2];
 #pragma unroll
-    for (int i = 0; i < 2 * SLABS; ++i)
-      a[i / 2][i % 2] =
-          load_matrices(filters + i / 2 * 8192 + piece_offset(filter + lane % 16, start + i % 2 * 2 + lane / 16));
+    for (int i = 0; i < 2 * SLABS; ++i) a[i / 2][i % 2] = load_filters(filters + i / 2 * 8192, start + i % 2 * 2);
 #pragma unroll
     for (int column = 0; column < PIXELS / 8; ++column) {
       const uint4 b = load_matrices(samples + column * 1024 + piece_offset(lane % 8, start + lane / 8));

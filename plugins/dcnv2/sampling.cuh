@@ -75,9 +75,19 @@ struct Corners {
       for (int i = 0; i < 4; ++i) asm(FMA " %0, %1, %2, %0;" : "+r"(sum[i]) : "r"(words[i]), "r"(weights.factor(corner)));
     }
     // Round to TF32 here, because tensor cores would truncate.
-    if (DTYPE == 0 && UNIT != UNIT_FMA)
+    if (DTYPE == 0 && (UNIT == UNIT_MMA || UNIT == UNIT_WGMMA))
       for (unsigned& word : sum) asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(word) : "f"(__uint_as_float(word)));
     return {sum[0], sum[1], sum[2], sum[3]};
+  }
+
+  __device__ void store(char* to) const {
+#if UNIT == UNIT_SPLIT
+    const Split sample(interpolated());
+    *reinterpret_cast<uint4*>(to) = sample.high;
+    *reinterpret_cast<uint4*>(to + TILE_PIXELS * 128) = sample.low;
+#else
+    *reinterpret_cast<uint4*>(to) = interpolated();
+#endif
   }
 };
 
@@ -163,7 +173,7 @@ struct Sampler {
 #pragma unroll
       for (int i = 0; i < PER_ROUND; ++i) {
         const int task = round * PER_ROUND + i;
-        if (has(task)) *reinterpret_cast<uint4*>(tile + piece_offset(row(task), thread % 8)) = loaded[i].interpolated();
+        if (has(task)) loaded[i].store(tile + piece_offset(row(task), thread % 8));
 #if SAMPLERS
         if (next_round * PER_ROUND + i < TASKS) load(loaded[i], entries[i]);
 #else

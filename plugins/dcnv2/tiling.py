@@ -16,7 +16,7 @@ from .problem import Problem, ceil_div
 TUNED = Path(__file__).with_name("tuned.json")
 """The fastest tilings that benchmarks/tune_dcnv2.py measured, indexed by `key`."""
 
-UNITS = ("fma", "mma", "wgmma")
+UNITS = ("fma", "mma", "wgmma", "split")
 """The instructions that can do the multiplication, in the order of the UNIT_* macros in multiply.cuh."""
 
 
@@ -43,7 +43,7 @@ class Tiling:
     clustered: bool = False
     """Whether the shares are added within a thread block cluster instead of by a second kernel."""
     bulk: bool = False
-    """Whether the filters are loaded by Hopper's copy engine (TMA). `wgmma` requires that."""
+    """Whether the filters are loaded by Hopper's copy engine (TMA). `wgmma` and `split` require that."""
     samplers: int = 0
     """The number of further warps that only sample (Hopper). With 0, the warpgroups that multiply sample too."""
 
@@ -63,7 +63,9 @@ class Tiling:
         # An asm statement cannot loop over its operands, so those of `wgmma` are written out here.
         sum_count = self.pixels // 2
         placeholders = ", ".join(f"%{index}" for index in range(sum_count))
-        operands = ", ".join(f'"+f"(sums[slab][{index}])' for index in range(sum_count))
+        operands = ", ".join(f'"+f"(row[{index}])' for index in range(sum_count))
+        a, b, c, d, e = (f"%{sum_count + index}" for index in range(5))
+        factors = f"{{{a}, {b}, {c}, {d}}}, {e}" if self.unit == "split" else f"{a}, {b}"
         return (
             ("SLABS", self.slabs),
             ("PIXELS", self.pixels),
@@ -75,8 +77,8 @@ class Tiling:
             ("BULK", int(self.bulk)),
             ("SAMPLERS", self.samplers),
             ("UNIT", UNITS.index(self.unit)),
-            ("SUM_NAMES", f'"{{{placeholders}}}, %{sum_count}, %{sum_count + 1}"'),
-            ("SUM_OPERANDS", operands),
+            ("SUM_NAMES", f'"{{{placeholders}}}, {factors}"'),
+            ("SUM_OPERANDS(row)", operands),
         )
 
     def grid(self, problem: Problem) -> tuple[int, int, int]:
@@ -94,8 +96,8 @@ class Tiling:
         # The sampling table holds four weights and one index for each pixel, tap and deformable group.
         entry_bytes = 4 * problem.item_bytes + 4
         sampling_table = problem.taps * problem.settings.deformable_groups * tile_pixels * entry_bytes
-        sample_stages = self.stages if self.samplers else 2
-        main_loop = (self.stages * tile_filters + sample_stages * tile_pixels) * 128 + sampling_table
+        sample_tiles = (self.stages if self.samplers else 2) * (2 if self.unit == "split" else 1)
+        main_loop = (self.stages * tile_filters + sample_tiles * tile_pixels) * 128 + sampling_table
         # After the main loop, the same memory holds the tile of fp32 sums.
         epilogue = tile_pixels * (tile_filters + 4) * 4
         return header + max(main_loop, epilogue)
@@ -112,6 +114,10 @@ SHORTLIST = [
     Tiling("wgmma", 1, 80, 2, 1, blocks=2),
     Tiling("wgmma", 1, 128, 1, 1, stages=3, samplers=11),
     Tiling("wgmma", 1, 32, 1, 2, blocks=3),
+    Tiling("split", 1, 104, 2, 1, stages=3, samplers=7),
+    Tiling("split", 2, 56, 2, 1, stages=3, samplers=7),
+    Tiling("split", 1, 128, 1, 1, stages=3, samplers=11),
+    Tiling("split", 1, 32, 1, 2, blocks=2),
     Tiling("mma", 2, 32, 1, 2),
     Tiling("mma", 1, 32, 1, 1, blocks=2),
     Tiling("fma", 2, 104, 2, 1),
@@ -124,9 +130,10 @@ SHORTLIST = [
 
 def unit_for(problem: Problem, device: Device) -> str:
     """Return which of `UNITS` does the multiplication for this problem on this device."""
+    is_hopper = device.capability == (9, 0)
     if problem.dtype == "float32" and not problem.settings.tf32:
-        return "fma"
-    return "wgmma" if device.capability == (9, 0) else "mma"
+        return "split" if is_hopper else "fma"
+    return "wgmma" if is_hopper else "mma"
 
 
 def key(problem: Problem, device: Device) -> str:
@@ -163,7 +170,7 @@ def choose(problem: Problem, device: Device) -> Tiling | None:
 def estimate(tiling: Tiling, problem: Problem, device: Device) -> float:
     """Return a rough estimate of the clock cycles that the busiest multiprocessor needs."""
     tile_filters, tile_pixels = tiling.tile
-    multiply_cycles = tile_filters * tile_pixels / {"wgmma": 32, "mma": 16, "fma": 3}[tiling.unit]
+    multiply_cycles = tile_filters * tile_pixels / {"wgmma": 32, "mma": 16, "split": 10, "fma": 3}[tiling.unit]
     step_cycles = multiply_cycles + 8 * tile_pixels + 2 * tile_filters + 200
     block_cycles = step_cycles * (ceil_div(problem.steps, tiling.shares) + 2)
     waves = ceil_div(math.prod(tiling.grid(problem)), device.multiprocessors)

@@ -191,7 +191,10 @@ class _Rules:
 
     def _expect(self, outputs: list[Array], index: int, who: str) -> None:
         if [each.tobytes() for each in outputs] != [each.tobytes() for each in self.expected[index]]:
-            raise Broken(f"{who} gives other outputs than a freshly loaded plugin")
+            pairs = zip(outputs, self.expected[index], strict=True)
+            is_close = all(each.shape == wanted.shape and _is_close(each, wanted) for each, wanted in pairs)
+            hint = ", though only in the last bits, as when atomics add in any order" * is_close
+            raise Broken(f"{who} gives other outputs than a freshly loaded plugin{hint}")
 
 
 def _is_close(output: Array, expected: Array) -> bool:

@@ -10,7 +10,7 @@
 namespace dcnv2 {
 
 enum Dtype { kFloat32, kFloat16, kBfloat16 };
-enum Unit { kFma, kMma, kWgmma };
+enum Unit { kFma, kMma, kWgmma, kSplit };
 
 inline int64_t ceil_div(int64_t dividend, int64_t divisor) { return (dividend + divisor - 1) / divisor; }
 
@@ -69,14 +69,15 @@ struct Tiling {
   int64_t shared_bytes(Problem const& p) const {
     int64_t const header = ceil_div(tile_pixels() * 16 + 16 * stages, 1024) * 1024;
     int64_t const sampling_table = p.taps() * p.settings.deformable_groups * tile_pixels() * (4 * p.item_bytes() + 4);
-    int64_t const main_loop = (stages * tile_filters() + (samplers ? stages : 2) * tile_pixels()) * 128 + sampling_table;
+    int const sample_tiles = (samplers ? stages : 2) * (unit == kSplit ? 2 : 1);
+    int64_t const main_loop = (stages * tile_filters() + sample_tiles * tile_pixels()) * 128 + sampling_table;
     return header + std::max<int64_t>(main_loop, tile_pixels() * (tile_filters() + 4) * 4);
   }
   bool fits(Problem const& p, Device const& device) const {
     return shares <= p.most_shares() && shared_bytes(p) <= device.shared_bytes;
   }
   double estimate(Problem const& p, Device const& device) const {
-    double const multiply = double(tile_filters() * tile_pixels()) / (unit == kWgmma ? 32 : unit == kMma ? 16 : 3);
+    double const multiply = double(tile_filters() * tile_pixels()) / std::array{3, 16, 32, 10}[unit];
     double const step = multiply + 8 * tile_pixels() + 2 * tile_filters() + 200;
     double const block = step * (ceil_div(p.steps(), shares) + 2);
     auto const [x, y, z] = grid(p);
@@ -97,11 +98,12 @@ extern std::vector<Tuned> const kTuned;
 inline std::optional<Tiling> choose(Problem const& p, Device const& device) {
   int64_t const largest = std::max({p.pixels(), p.n * p.h * p.w, p.filters * p.taps() * p.group_inputs});
   if (!p.can_fuse() || largest >= 1 << 30 || device.major < 8) return std::nullopt;
-  int const unit = p.dtype == kFloat32 && !p.settings.tf32 ? kFma : device.is_hopper() ? kWgmma : kMma;
+  bool const is_true_fp32 = p.dtype == kFloat32 && !p.settings.tf32;
+  int const unit = device.is_hopper() ? (is_true_fp32 ? kSplit : kWgmma) : is_true_fp32 ? kFma : kMma;
 
   char key[200];
   std::snprintf(key, sizeof key, "sm_%d%d%s x%d, %s%ld, %ld pixels, %ld filters, %ld steps", device.major, device.minor,
-                device.is_hopper() ? "a" : "", device.multiprocessors, std::array{"fma", "mma", "wgmma"}[unit],
+                device.is_hopper() ? "a" : "", device.multiprocessors, std::array{"fma", "mma", "wgmma", "split"}[unit],
                 8 * p.item_bytes(), p.pixels(), p.filters, p.steps());
   for (Tuned const& tuned : kTuned)
     if (tuned.key == key && p.settings.groups == 1 && tuned.tiling.fits(p, device)) return tuned.tiling;
