@@ -146,6 +146,18 @@ def test_a_wrong_plugin_is_named_by_its_pattern(project):
     assert outcome.status == 1 and "the plugin for the pattern add_relu, which ends at relu number 1" in outcome.output
 
 
+@pytest.mark.parametrize(
+    ("refused", "said"),
+    [("graph.inputs[1] in tensors", "1 of the places keep their own ops, for add_relu: the"), ("True", "unsupported")],
+)
+def test_a_place_that_the_plugin_refuses_keeps_its_ops_unless_all_do(project, refused, said):
+    condition = "not all(is_float(value.dtype) for value in (tensors[0], *node.outputs))"
+    project.mutate("conformance/convert/generic.py", condition, refused)
+    prefix = saved(project.path / "model", blocks, x=(5, 9), y=(5, 9))
+    outcome = project.conformance("check", prefix, EXAMPLE, "--checks=convert")
+    assert said in outcome.output and bool(outcome.status) == (refused == "True")
+
+
 _TWO_RESULTS = """
 from conformance.ops import Setup, op
 

@@ -39,7 +39,7 @@ def convert_block(graph: Graph, program: Program, route: str = "lowered", is_out
             if node.kind not in by_kind:
                 raise Unsupported(registry.why_no_converter(node.kind, route))
             if lost.isdisjoint(node.operands):
-                _convert(graph, node, by_kind[node.kind])
+                _convert_or_leave(graph, node, by_kind[node.kind])
                 continue
         except Unsupported as refusal:
             graph.refusals[f"{node.kind}: {refusal}"] += 1
@@ -107,6 +107,17 @@ def trial(graph: Graph, nested: bool = False) -> Iterator[None]:
     finally:
         graph.depth -= nested
         graph.exceeded = exceeded
+
+
+def _convert_or_leave(graph: Graph, node: Node, convert: Converter) -> None:
+    """A place in a model that a pattern's plugin refuses keeps its own ops."""
+    try:
+        _convert(graph, node, convert)
+    except Unsupported as refusal:
+        if not (graph.is_model and isinstance(node, Fused) and (plain := lowered_form(node, node.inputs))):
+            raise
+        graph.declined[f"{node.kind}: {refusal}"] += 1
+        _convert(graph, node, plain)
 
 
 def _convert(graph: Graph, node: Node, convert: Converter) -> None:

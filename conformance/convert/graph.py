@@ -85,6 +85,8 @@ class Graph:
         self.inputs: Sequence[Value] = ()
         self.refusals = Counter[str]()
         """The ops that could not be converted, each with the reason."""
+        self.declined = Counter[str]()
+        """The same for the places that match a pattern, and that its plugin does not take."""
         self._nodes: list[onnx.NodeProto] = []
         self._constants: list[onnx.TensorProto] = []
         self._plugin_outputs: list[onnx.ValueInfoProto] = []

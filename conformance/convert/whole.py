@@ -37,6 +37,7 @@ def to_onnx(
     for value in program.inputs:
         _declare(graph, value, (shapes or {}).get(value.name, ()))
     convert_block(graph, program, route, is_outermost=True)
+    graph.caveats += [f"{count} of the places keep their own ops, for {what}" for what, count in graph.declined.items()]
     if graph.refusals:
         counted = (f"{what} ({count} ops)" if count > 1 else what for what, count in graph.refusals.items())
         raise Unsupported("; ".join(counted))

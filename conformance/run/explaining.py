@@ -54,7 +54,8 @@ class Explainer:
             return
         failure, whole = result, run
         is_tensorrts = is_model and result.outcome == "failed" and work_around.may_help(run, result)
-        layer = work_around.layer_at_fault(run, result) if is_tensorrts and self._settings.checking.blame else None
+        may_be_in_engine = is_tensorrts or (is_model and run.has_compiled_plugins)  # those run only there
+        layer = work_around.layer_at_fault(run, result) if may_be_in_engine and self._settings.checking.blame else None
         has_parts = not isinstance(run.target, ExportedFile)  # a file has none that stand for the model's ops
         if layer:
             self._blame_layer(layer, result)
@@ -195,6 +196,8 @@ class Explainer:
 
     def _blame_layer(self, layer: inside.Seen, result: Result) -> None:
         ops = " + ".join(inside.ops_of(layer.steps)) or "a change of layout"
+        if layer.layer.plugin:
+            ops = f"the plugin {layer.layer.plugin}, which gives the result of {ops.rpartition(' + ')[2]}"
         if earlier := [op for op in inside.ops_of(layer.unseen) if op not in inside.ops_of(layer.steps)]:
             ops += f", or one before it whose result is not seen, with {', '.join(earlier[-_MOST_NAMED_OPS:])}"
         is_nan = any(sketch.largest == math.inf for sketch in layer.layer.sketches)

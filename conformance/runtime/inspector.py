@@ -29,6 +29,7 @@ class FusedLayer(NamedTuple):
     microseconds: float = 0.0
     sketches: Sequence[Sketch] = ()
     """Of those results that hold floats, and were handed over."""
+    plugin: str | None = None
 
 
 def fused_layers(information: str, microseconds: Mapping[str, float], seen: Mapping[str, Sketch]) -> list[FusedLayer]:
@@ -44,8 +45,8 @@ def fused_layers(information: str, microseconds: Mapping[str, float], seen: Mapp
         precision = next((short for pattern, short in _PRECISIONS.items() if re.search(pattern, dtypes)), None)
         reads, results = ([each.get("Name", "") for each in layer.get(side, ())] for side in ("Inputs", "Outputs"))
         sketches = [seen[each] for each in results if each in seen]
-        time = microseconds.get(name, 0.0)
-        layers.append(FusedLayer(name, list(dict.fromkeys(nodes)), precision, reads, results, time, sketches))
+        time, plugin = microseconds.get(name, 0.0), layer.get("PluginType")
+        layers.append(FusedLayer(name, list(dict.fromkeys(nodes)), precision, reads, results, time, sketches, plugin))
     return layers
 
 

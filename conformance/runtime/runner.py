@@ -190,7 +190,8 @@ class HostedPlugin:
 
     def _as_layer(self) -> FusedLayer:
         step = self._step
-        return FusedLayer(f"the hosted plugin {step.payload.name}", step.outputs, None, step.inputs, step.outputs)
+        name = f"the hosted plugin {step.payload.name} for {step.outputs[0]}"
+        return FusedLayer(name, step.outputs, None, step.inputs, step.outputs, plugin=step.payload.name)
 
     def release(self) -> None:
         host.release(self.plugin)

@@ -12,6 +12,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from conformance.errors import NoLoweredForm
 from conformance.oracle.sketch import UNRELATED, Sketch, Sketches
 from conformance.precision import Shape
 from conformance.runtime.inspector import FusedLayer
@@ -64,7 +65,7 @@ def watch(run: CaseRun, runs: Sequence[Feeds]) -> list[list[FusedLayer]]:
 
 
 def compared(run: CaseRun, layers: Sequence[FusedLayer], feeds: Feeds) -> list[Seen]:
-    steps, exact = run.builder.call(onnx_steps.sketched, run.converted, feeds, False)
+    steps, exact = _exact(run, feeds)
     positions = {name: at for at, step in enumerate(steps) for name in (step.name, *step.results)}
     nodes = ([name for node in layer.nodes for name in (node, node.removeprefix(INNER))] for layer in layers)
     held = [[steps[at] for at in sorted({positions[name] for name in names if name in positions})] for names in nodes]
@@ -97,6 +98,33 @@ def at_fault(run: CaseRun) -> Seen | None:
         return None
 
     return run.once("layer at fault", find)
+
+
+def _exact(run: CaseRun, feeds: Feeds) -> tuple[list[Step], dict[Any, Sketch]]:
+    """Return the graph's nodes and their right results. A compiled plugin's are those of the ops that it replaces."""
+    try:
+        return run.builder.call(onnx_steps.sketched, run.converted, feeds, False)
+    except NoLoweredForm:
+        lowered = CaseRun(run.workers, run.target, dataclasses.replace(run.case, route=None), run.reference)
+        twins, sketches = run.builder.call(onnx_steps.sketched, lowered.converted, feeds, False)
+    steps = run.builder.call(onnx_steps.steps_of, run.converted)
+    exact: dict[Any, Sketch] = {}
+    of_op = _by_last_op(twins)
+    for op, own in _by_last_op(steps).items():
+        theirs = of_op.get(op, [])
+        if theirs and [step.kind for step in own] != [step.kind for step in theirs]:
+            plugin = max((at for at, step in enumerate(own) if step.kind not in ("Reshape", "Cast")), default=0)
+            own, theirs = own[plugin:], theirs[-1:] * len(own)
+        pairs = ((step.results[0], twin.results[0]) for step, twin in zip(own, theirs, strict=False))
+        exact |= {name: sketches[twin] for name, twin in pairs if twin in sketches}
+    return steps, exact
+
+
+def _by_last_op(steps: Sequence[Step]) -> dict[str, list[Step]]:
+    groups: dict[str, list[Step]] = {}
+    for step in filter(lambda step: step.ops, steps):
+        groups.setdefault(step.ops[-1], []).append(step)
+    return groups
 
 
 def _watch(target: Target, saved: bytes, runs: Sequence[Feeds]) -> list[list[FusedLayer]]:

@@ -59,6 +59,8 @@ class Builtin(OnnxTarget):
         graph.caveats += matches.values() if is_model else ()
         converted = whole.to_onnx(program, source.precision, source.route or "lowered", source.shapes, graph)
         has_plugin = any(node.domain == PLUGIN_DOMAIN for node in converted.graph.node)
+        if graph.declined and not has_plugin:
+            raise Unsupported("; ".join(graph.declined))
         if source.route == "plugin" and (matches or compiled.mappings(self.folders)) and not (is_model or has_plugin):
             lack = "Paddle saves this case without the op that is mapped to the plugin"
             raise Unsupported("; ".join(matches.values()) or lack)
