@@ -62,10 +62,13 @@ def _search_once(run: CaseRun, say: Callable[[str], None], store: PaddleStore) -
     if is_right and not diagnosis.kinds:
         return [], needs_nothing
 
+    # A set that is only just within the limit may be past it under its own reference, or on another GPU.
+    needs_digits = "lost digits" in diagnosis.kinds or any(result.symptom == "inaccurate" for result in plain)
+
     def is_enough(kept: Collection[int]) -> bool:
         say(f"trying it with {len(kept)} of its ops in fp32")
         for result in results(kept):
-            is_inexact = "lost digits" in diagnosis.kinds and half_precision.has_large_error(result, run.precision)
+            is_inexact = needs_digits and half_precision.has_large_error(result, run.precision)
             # The first reference's budget is wide where digits are lost, so it may be `inconclusive`.
             if result.outcome not in ("passed", "inconclusive") or is_inexact:
                 return False
