@@ -7,7 +7,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from conformance.explain import half_precision, work_around
+from conformance.errors import WRONG_ANSWERS
+from conformance.explain import work_around
 from conformance.results import files
 from conformance.run.select.selection import Job
 from conformance.run.session import Session, sessions, silent
@@ -22,7 +23,7 @@ def search(session: Session, job: Job) -> bool:
 
 
 def main(results: Path, bundle: Path) -> None:
-    wrong = [each for each in files.read(results).results.values() if each.symptom in half_precision.WRONG_VALUES]
+    wrong = [each for each in files.read(results).results.values() if each.symptom in WRONG_ANSWERS]
     cases = [f"--case={each.case}" for each in wrong if each.check == "accuracy"]
     jobs, selection, _ = launch.select([f"--bundle={bundle}", "-m", "accuracy", *cases])
     selection.settings = selection.settings.but(jobs=usual_jobs())

@@ -152,4 +152,6 @@ def test_tensorrts_own_layers_are_timed_from_a_bundle(cli):
     assert cli("check", bundle, "--dtype=fp16", "--checks=accuracy", "--layers", "--results=run.jsonl")[0] == 0
     layers = results()["layers"].engine_layers
     assert sum(layer.microseconds for layer in layers) > 0
-    assert any(layer.precision == "fp16" and "conv2d:1" in layer.ops and 0 < layer.error < 0.01 for layer in layers)
+    assert any(
+        layer.precision == "fp16" and "conv2d:1" in layer.ops and 0 < (layer.error or 0) < 0.01 for layer in layers
+    )

@@ -15,10 +15,10 @@ from conformance.program.flow import Flow
 from conformance.reference.in_paddle import observing
 from conformance.reference.store import PaddleStore
 from conformance.runtime.inspector import FusedLayer
-from conformance.stages import inside
+from conformance.stages import in_worker, inside
 from conformance.stages.case_run import CaseRun
 from conformance.targets import onnx_steps
-from conformance.targets.base import Feeds, Target
+from conformance.targets.base import Feeds, Kernels, Target
 from conformance.targets.engine_file import EngineFile
 from conformance.targets.onnx_file import INNER
 from conformance.targets.via_onnx import OnnxTarget
@@ -84,9 +84,9 @@ def _measure_ops(run: CaseRun, point: Point, result: Result) -> OpsByNode:
 
 def _measure_engine(run: CaseRun, point: Point, ops: OpsByNode, result: Result) -> list[str]:
     """Return what should be said about the figures. `ops` serves a graph that does not name its own."""
-    saved = inside.plan(run)
+    plans, kernels = (inside.plan(run), run.built.saved), run.ran.kernels
     with run.workers.gpu(alone=True):
-        whole, timed, watched, keeps_bits = run.builder.call(_profile, run.target, run.built.saved, saved, point.feeds)
+        whole, timed, watched, keeps_bits = run.builder.call(_profile, run.target, *plans, kernels, point.feeds)
     if not timed:
         raise NotRun("its profiler reported none")
     total = sum(layer.microseconds for layer in timed)
@@ -138,10 +138,10 @@ class _Profile(NamedTuple):
     keeps_bits: bool = True
 
 
-def _profile(target: Target, plain: bytes, detailed: bytes, feeds: Feeds) -> _Profile:
+def _profile(target: Target, detailed: bytes, plain: bytes, kernels: Kernels, feeds: Feeds) -> _Profile:
     """In a worker, time the engine that was checked, and then look into the one that tells more."""
-    checked = target.load(plain)
-    loaded: Any = checked if detailed == plain else target.load(detailed)
+    checked = in_worker.load(target, plain, kernels)
+    loaded: Any = checked if detailed == plain else in_worker.load(target, detailed, kernels)
     whole = checked.timer(feeds)()
     try:
         watched, outputs = loaded.watched(feeds)

@@ -6,8 +6,7 @@ from collections.abc import Callable, Sequence
 
 from conformance.checks.registry import perform
 from conformance.checks.result import Result
-from conformance.errors import CheckError
-from conformance.explain.half_precision import WRONG_VALUES
+from conformance.errors import WRONG_ANSWERS, CheckError
 from conformance.explain.halving import fewest
 from conformance.stages import inside
 from conformance.stages.case_run import CaseRun
@@ -16,18 +15,19 @@ from conformance.targets.via_onnx import OnnxTarget
 
 _CHECKS = ("build", "accuracy")
 """Those that TensorRT can fail though the graph is right."""
+_NOT_TENSORRTS = ("unexpected-pass", "out-of-memory", "dtype", "inaccurate")
 _MOST_TRIED_ALONE = 32
 
 
 def may_help(run: CaseRun, failure: Result) -> bool:
     """Return whether TensorRT fails on a graph that is right on a CPU."""
-    is_tensorrts = failure.check in _CHECKS and failure.symptom not in ("unexpected-pass", "out-of-memory", "dtype")
+    is_tensorrts = failure.check in _CHECKS and failure.symptom not in _NOT_TENSORRTS
     return is_tensorrts and isinstance(run.target, OnnxTarget) and perform(run, "convert").outcome == "passed"
 
 
 def layer_at_fault(run: CaseRun, failure: Result) -> inside.Seen | None:
     """Return the engine's layer in which a wrong answer begins, if TensorRT shows that."""
-    if failure.check == "accuracy" and failure.symptom in WRONG_VALUES:
+    if failure.check == "accuracy" and failure.symptom in WRONG_ANSWERS and failure.symptom not in _NOT_TENSORRTS:
         with contextlib.suppress(CheckError):
             return inside.at_fault(run)
     return None
@@ -49,6 +49,8 @@ def search(run: CaseRun, say: Callable[[str], None]) -> tuple[list[str], str]:
     if not (plain := failure(())):
         without_gpu = ", as far as a machine with no GPU can tell" if run.workers.machine.no_gpu else ""
         return [], f"needs no work-around{without_gpu}"
+    if plain.symptom == "inaccurate":
+        return [], "is within what rounding explains, so TensorRT is not at fault and there is nothing to work around"
     if failure((), ["convert"]):
         return [], "fails on a CPU too, so TensorRT is not at fault and there is nothing to work around"
     places = run.builder.call(_places, run.converted)

@@ -100,7 +100,7 @@ def nonzero(case: Setup) -> Any:
     axes={"then": _ACROSS_ROWS},
     dtypes=["fp32", "fp16"],
     dynamic=["n"],
-    require=[lambda then, dynamic: then != "last" or not dynamic],  # the smallest input may have no last row
+    require=[lambda then, dynamic: then not in ("last", "largest") or not dynamic],  # the smallest may have no row
     deep=True,
     variants=[CROPS, PADDED_FORMS],
 )

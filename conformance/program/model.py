@@ -296,6 +296,11 @@ def _value(result: dict[str, Any]) -> Value:
     return Value(f"%{result['%']}", dtype, shape, saved=result)
 
 
+def results_of(node: Node) -> list[Value]:
+    """Return an op's results as `read` gives them, with the elements of a list in its place."""
+    return [each for value in node.outputs for each in _as_list(_unpacked(value))]
+
+
 def _unpacked(value: Value) -> Value | list[Value]:
     """Return one new value for each element if `value` is a list of tensors, and `value` itself otherwise."""
     if not value.is_list:

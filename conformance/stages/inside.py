@@ -16,14 +16,17 @@ from conformance.errors import NoLoweredForm
 from conformance.oracle.sketch import UNRELATED, Sketch, Sketches
 from conformance.precision import Shape
 from conformance.runtime.inspector import FusedLayer
+from conformance.stages import in_worker
 from conformance.stages.case_run import CaseRun
 from conformance.targets import onnx_steps
-from conformance.targets.base import Feeds, Target
+from conformance.targets.base import Feeds, Kernels, Target
 from conformance.targets.onnx_file import INNER
 from conformance.targets.onnx_steps import Step
 
 _LEAST_NOISE = 1e-5
 """The error that a long sum in fp32 may have. In half precision, a layer adds about two roundings."""
+_PARTIAL = 0.05
+"""In a layer that leaves a node unfinished, a result that is further off than this may be a part of that node."""
 _JUMP = 8
 """A layer is at fault if it multiplies the error by this much. Rounding alone seldom doubles it."""
 
@@ -59,9 +62,9 @@ def plan(run: CaseRun) -> bytes:
 
 def watch(run: CaseRun, runs: Sequence[Feeds]) -> list[list[FusedLayer]]:
     """Return the engine's layers in each run, with a sketch of their results."""
-    saved = plan(run)
+    saved, kernels = plan(run), run.ran.kernels
     with run.workers.gpu():
-        return run.builder.call(_watch, run.target, saved, runs)
+        return run.builder.call(_watch, run.target, saved, kernels, runs)
 
 
 def compared(run: CaseRun, layers: Sequence[FusedLayer], feeds: Feeds) -> list[Seen]:
@@ -71,10 +74,10 @@ def compared(run: CaseRun, layers: Sequence[FusedLayer], feeds: Feeds) -> list[S
     held = [[steps[at] for at in sorted({positions[name] for name in names if name in positions})] for names in nodes]
     seen: list[Seen] = []
     writers: dict[str, Seen] = {}
-    for layer, own_steps, ends in zip(layers, held, _ends(held, steps), strict=True):
+    for layer, own_steps, (ends, is_whole) in zip(layers, held, _ends(held, steps), strict=True):
         own = {name: exact[name] for name in (*ends, *layer.results) if name in exact}
         nearest = (min(_errors(sketch, own), default=None) for sketch in layer.sketches)
-        error = max((each for each in nearest if each is not None), default=None)
+        error = max((each for each in nearest if each is not None and (is_whole or each < _PARTIAL)), default=None)
         # A view of a tensor has another name, and mostly comes from the layer before.
         sources = [writers.get(name, seen[-1]) for name in layer.reads if seen and name not in feeds]
         before = max((each.before if each.error is None else each.error for each in sources), default=0.0)
@@ -127,18 +130,24 @@ def _by_last_op(steps: Sequence[Step]) -> dict[str, list[Step]]:
     return groups
 
 
-def _watch(target: Target, saved: bytes, runs: Sequence[Feeds]) -> list[list[FusedLayer]]:
-    loaded: Any = target.load(saved)
+def _watch(target: Target, saved: bytes, kernels: Kernels, runs: Sequence[Feeds]) -> list[list[FusedLayer]]:
+    loaded: Any = in_worker.load(target, saved, kernels)
     return [loaded.watched(feeds)[0] for feeds in runs]
 
 
-def _ends(held: Sequence[Sequence[Step]], steps: Sequence[Step]) -> Iterator[list[Hashable]]:
-    """Yield the tensors that may leave each layer. A result that equals one further in has lost the ops after that."""
+def _ends(held: Sequence[Sequence[Step]], steps: Sequence[Step]) -> Iterator[tuple[list[Hashable], bool]]:
+    """Yield the tensors that may leave each layer, and whether it finishes all of its nodes.
+
+    A result that equals a tensor further in has lost the ops after that. TensorRT may spread a node over several
+    layers, as it does the sum and the division of a softmax.
+    """
     reads = Counter(name for step in steps for name in step.reads)
-    homes = Counter(step.name for own in held for step in own)  # TensorRT may spread a node over several layers
-    for own in held:
-        inner = Counter(name for step in own if homes[step.name] == 1 for name in step.reads)
-        yield [name for step in own for name in step.results if not inner[name] or inner[name] < reads[name]]
+    homes = {step.name: number for number, own in enumerate(held) for step in own}
+    counts = Counter(step.name for own in held for step in own)
+    for number, own in enumerate(held):
+        inner = Counter(name for step in own if counts[step.name] == 1 for name in step.reads)
+        ends = [name for step in own for name in step.results if not inner[name] or inner[name] < reads[name]]
+        yield ends, all(homes[step.name] == number for step in own)
 
 
 def _errors(sketch: Sketch, candidates: Mapping[Any, Sketch]) -> Iterator[float]:

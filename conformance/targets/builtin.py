@@ -51,8 +51,8 @@ class Builtin(OnnxTarget):
         if is_model:
             flow = Flow(source.program)
             names = keeping.own_names(flow)
-            makers = {value: flow.nodes[at] for at in listing.computing_ops(flow) for value in flow.tensors_from(at)}
-            graph.op_names = {value.name: names[op] for value, op in makers.items()}
+            ops = (flow.nodes[at] for at in listing.computing_ops(flow))
+            graph.op_names = {value.name: names[op] for op in ops for value in model.results_of(op)}
         if source.samples:
             graph.evaluate = lambda part: [run[0] for run in self.evaluate(part.SerializeToString(), source.samples)[0]]
         matches = fusing.fuse(program, source.patterns) if source.patterns else {}
