@@ -406,6 +406,22 @@ def test_a_row_at_the_cut_must_be_one_of_the_candidates(best_rows):
         assert best_rows.objection(np.vstack([answer[:-1], spare + 8 * np.eye(6)[2]]).astype(answer.dtype))
 
 
+def test_a_rank_that_often_changes_is_noise_and_a_label_is_not(check):
+    layer = linear(64, 4)
+
+    def ordered(x):
+        boxes = paddle.gather(layer(x), paddle.topk(x[:, 0], 40)[1]) * 100
+        ranks = (boxes[:, :1] * 1e-4 + 1).argsort(0).argsort(0)  # the keys are a rounding or two apart
+        return paddle.concat([boxes, ranks.astype(x.dtype), paddle.ones([40, 1], x.dtype)], 1)
+
+    model = check(ordered, normal(200, 64))
+    assert model.result.outcome == "passed"
+    [answer] = model.answer
+    is_inner = (answer[:, 4] > 10) & (answer[:, 4] < 30)
+    assert not model.objection(with_column(answer, 4, lambda ranks: np.where(is_inner, ranks + (-1) ** ranks, ranks)))
+    assert model.objection(answer + np.eye(6, dtype=answer.dtype)[5])
+
+
 def before_picking(model):
     flow = Flow(model.run.saved.program)
     return flow.part([next(node for node in flow.nodes if node.kind == "gather").inputs[0]], flow.feeds)

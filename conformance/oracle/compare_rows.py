@@ -45,7 +45,10 @@ def compare_rows(
         is_own = candidates < count
         error[candidates[is_own]] = budget.finite(of_group[at[is_own]] - wanted.values[candidates[is_own]])
     size = budget.rms(budget.finite(wanted.values[:count, ~is_integer]))
-    comparison.measured.append(Measured(wanted.outputs[0], where, budget.rms(error[:, ~is_integer]), size))
+    # A row whose rank has changed went the other way at a near-tie, which the limit on the error leaves out.
+    is_whole = (budget.finite(wanted.values[:count]) % 1 == 0).all(0)
+    smooth = error * (np.abs(error[:, is_whole]) < 1).all(1, keepdims=True)
+    comparison.measured.append(Measured(wanted.outputs[0], where, budget.rms(smooth[:, ~is_integer]), size))
     required = wanted.required[:count]
     comparison.undecided = max(comparison.undecided, 1 - float(required.mean()))
     certain = np.where(required[:, None], allowed[:count], np.inf)

@@ -22,6 +22,10 @@ _SAME_ROW = 5.5
 """A row of a perturbed run is the same as a candidate if no column differs by more standard deviations than this."""
 _OUTLIER = 30.0
 """A difference of this many times the column's median is another row, and not noise."""
+_IDENTIFYING = 4
+"""So many measured columns, as the corners of a box, tell a row from all others."""
+_OFTEN = 0.25
+"""Labels flip in a few rows of a hundred, and ranks in about half."""
 _STEP = 2**-8
 """So small a change of a run's errors seldom tips a decision, and is still far above float32's rounding in fp16."""
 
@@ -171,15 +175,19 @@ def _noise_of_rows(exact: Array, runs: Sequence[Array]) -> Array:
             changes[number, group, at] = theirs[partner] - ours[at]
     changes = changes.reshape(len(runs), *own.shape)
 
-    limit = np.zeros(own.shape)
-    for column in range(own.shape[1]):
-        sizes = np.abs(changes[..., column])
-        # A column of whole numbers is a label or an index. A row in which it differs is another row.
-        if (moved := sizes > 0).any() and (sizes[moved] % 1).any():
-            magnitudes = np.broadcast_to(np.abs(own[:, column]), sizes.shape)
-            relative = np.median(sizes[moved] / np.maximum(magnitudes[moved], sizes[moved]))
-            limit[:, column] = _OUTLIER * (np.median(sizes[moved]) + relative * magnitudes[0])
-    return np.where((np.abs(changes) <= limit).all(2, keepdims=True), changes, np.nan)
+    sizes, limit = np.abs(changes), np.zeros(own.shape)
+    is_measured = (sizes % 1 > 0).any((0, 1))
+    for column in np.flatnonzero(is_measured):
+        moved = sizes[..., column] > 0
+        steps, magnitudes = sizes[..., column][moved], np.broadcast_to(np.abs(own[:, column]), moved.shape)
+        relative = np.median(steps / np.maximum(magnitudes[moved], steps))
+        limit[:, column] = _OUTLIER * (np.median(steps) + relative * magnitudes[0])
+    # A column of whole numbers is a label or an index, and a row in which it differs is another row. But if it often
+    # differs in rows that are plainly the same, it is a rank, such as a box's place in the reading order.
+    is_same = (sizes <= limit)[..., is_measured].all(2)
+    if is_measured.sum() >= _IDENTIFYING and is_same.any():
+        limit[:, ~is_measured & ((sizes[is_same] > 0).mean(0) > _OFTEN)] = np.inf
+    return np.where((sizes <= limit).all(2, keepdims=True), changes, np.nan)
 
 
 class _Pool:
