@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from conformance.cases.point import Point
 from conformance.oracle.digests import Digest
@@ -32,6 +33,8 @@ class Facts:
     answers: dict[str, Digest] = field(default_factory=dict)
     checksums: dict[str, int] = field(default_factory=dict)
     """Of the arrays that Paddle was given."""
+    preprocessing: dict[str, Any] | None = None
+    """As `deploy.json` gives it."""
 
 
 @dataclass(eq=False, kw_only=True)

@@ -82,7 +82,7 @@ def judged(run: CaseRun, result: Result, on_gpu: bool) -> Iterator[Runs]:
     if failure:
         raise failure
     if data.pools_errors(run.reference.points[0].outputs):
-        _limit_pooled_errors(run, model, inputs, result)
+        _limit_pooled_errors(run, model, data, inputs, result)
     if result.agreement.agreed < data.wanted_agreement * len(inputs):
         least = f"only {result.agreement.summary}, and at least {percent(data.wanted_agreement)} must"
         raise Finding("inaccurate", f"{least}. If that is close enough for you, lower --min-agreement")
@@ -149,13 +149,15 @@ def _unexplained(run: CaseRun, inputs: Sequence[_Input], failing_outputs: Runs |
     return [each for each in inputs if not is_within.get(each.name, each.severity <= most)]
 
 
-def _limit_pooled_errors(run: CaseRun, model: Model, inputs: Sequence[_Input], result: Result) -> None:
+def _limit_pooled_errors(run: CaseRun, model: Model, data: Data, inputs: Sequence[_Input], result: Result) -> None:
     floats = [index for index, each in enumerate(run.reference.points[0].outputs) if is_float(each.dtype)]
-    pooled = {index: budget.rms(np.array([each.errors[index] for each in inputs])) for index in floats}
+    # A few inputs may be far more sensitive than the rest. As many are left out as may give another answer.
+    count = max(math.ceil(data.wanted_agreement * len(inputs)), len(inputs) // 2)
+    pooled = {index: budget.rms(np.sort([each.errors[index] for each in inputs])[:count]) for index in floats}
     result.error_l2 = float(f"{max(pooled.values(), default=0):.4g}")
     for index, error in pooled.items():
         if error > model.max_error:
-            where = f"over all {len(inputs)} inputs, output {index}"
+            where = f"over the best {count} of {len(inputs)} inputs, output {index}"
             raise Finding("inaccurate", accuracy.too_large(where, error, model.max_error, model.dtype))
 
 

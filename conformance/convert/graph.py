@@ -47,6 +47,8 @@ class Graph:
 
     def __init__(self, precision: Precision, is_model: bool = False, without_python: bool = False) -> None:
         self.precision = precision
+        self.is_half = precision.storage != "float32"
+        """Whether the engine is in half precision. Unlike `precision`, it stays so for an op that is kept in fp32."""
         self.is_model = is_model
         self.without_python = without_python
         """Whether the engine is for deployment, so that it should use no plugin that exists only in Python."""

@@ -78,6 +78,10 @@ class Term:
             return self.to("int32").where(condition, self.graph.cast(otherwise, "int32")).to("bool")
         return condition.then("Where", self, otherwise)
 
+    def unfused(self) -> "Term":
+        """Return the same numbers from a kernel of their own, as `onnx_tools/barriers.py` does."""
+        return self.then("Unsqueeze", [0]).then("CumSum", 0).then("Squeeze", [0])
+
     def reshape(self, *extents: Any) -> "Term":
         """Reshape to `extents`, each an integer or a term. As in Paddle, 0 copies an extent and -1 is inferred."""
         return self.then("Reshape", self.graph.ints(list(extents)))

@@ -5,7 +5,19 @@ from typing import Any
 import numpy as np
 
 from conformance.cases.record import Op
-from conformance.ops import FLOATS, ConstantOperands, EdgeValues, Fixed, Setup, Variant, integers, op, paddle, undefined
+from conformance.ops import (
+    FLOATS,
+    ConstantOperands,
+    EdgeValues,
+    Fixed,
+    FoldableValues,
+    Setup,
+    Variant,
+    integers,
+    op,
+    paddle,
+    undefined,
+)
 from conformance.ops.families import DYNAMIC, NUMBERS, distinct, fits, quarters, refusable_tensor
 from conformance.ops.selection import NO_STACKING
 from conformance.precision import Array, Shape
@@ -21,13 +33,12 @@ _FEW = integers(-3, 4)
     exact=True,
     steps=True,
     variants=[Variant("infinite", fills={"x": lambda random, shape: random.choice([-9, 0, np.inf], shape)})],
-    without=[EdgeValues],  # the sequence must stay sorted, and Paddle puts minus infinity at its end
+    without=[EdgeValues, FoldableValues],  # the sequence must stay sorted, and Paddle puts minus infinity at its end
 )
 def searchsorted(case: Setup) -> Any:
+    x = case.input("x", (3, case.extent("n", 8)), integers(-4, 5))  # a generated graph feeds the first input
     ordered = case.input("ordered", (*case.rows, 6), lambda random, shape: np.sort(_FEW(random, shape)))
-    return paddle.searchsorted(
-        ordered, case.input("x", (3, case.extent("n", 8)), integers(-4, 5)), case.int32, case.right
-    )
+    return paddle.searchsorted(ordered, x, case.int32, case.right)
 
 
 @op(
@@ -141,7 +152,10 @@ median, nanmedian = middle("median"), middle("nanmedian")
     dtypes=["fp32", "fp16", "int32", "int64"],
     dynamic=DYNAMIC,
     exact=True,
-    fixed=[Fixed("past_top_k", {"shape": (5001,)}, ["fp32", "int32"])],
+    fixed=[
+        Fixed("past_top_k", {"shape": (5001,)}, ["fp32", "int32"]),
+        Fixed("long_columns", {"shape": (1100, 2), "axis": 0, "descending": True}, ["fp16"]),
+    ],
     saved_as="argsort",
 )
 def stable_argsort(case: Setup) -> Any:

@@ -68,7 +68,7 @@ def watch(run: CaseRun, runs: Sequence[Feeds]) -> list[list[FusedLayer]]:
 
 
 def compared(run: CaseRun, layers: Sequence[FusedLayer], feeds: Feeds) -> list[Seen]:
-    steps, exact = _exact(run, feeds)
+    steps, exact = _on_cpu(run, feeds, rounds=False)
     positions = {name: at for at, step in enumerate(steps) for name in (step.name, *step.results)}
     nodes = ([name for node in layer.nodes for name in (node, node.removeprefix(INNER))] for layer in layers)
     held = [[steps[at] for at in sorted({positions[name] for name in names if name in positions})] for names in nodes]
@@ -89,27 +89,41 @@ def compared(run: CaseRun, layers: Sequence[FusedLayer], feeds: Feeds) -> list[S
 
 def at_fault(run: CaseRun) -> Seen | None:
     """Return the layer in which the error jumps most, in the first run that has a jump."""
-    noise = max(2 * run.precision.unit, _LEAST_NOISE)
-
-    def jump(seen: Seen) -> float:
-        return (seen.error or 0) / (seen.before + noise)
 
     def find() -> Seen | None:
         for feeds, layers in zip(run.feeds, watch(run, run.feeds), strict=True):
-            if (worst := max(compared(run, layers, feeds), key=jump, default=None)) and jump(worst) >= _JUMP:
+            jumps = _jumps(run, compared(run, layers, feeds), feeds)
+            size, worst = max(jumps, key=operator.itemgetter(0), default=(0, None))
+            if size >= _JUMP:
                 return worst
         return None
 
     return run.once("layer at fault", find)
 
 
-def _exact(run: CaseRun, feeds: Feeds) -> tuple[list[Step], dict[Any, Sketch]]:
-    """Return the graph's nodes and their right results. A compiled plugin's are those of the ops that it replaces."""
+def _jumps(run: CaseRun, layers: Sequence[Seen], feeds: Feeds) -> Iterator[tuple[float, Seen]]:
+    """Yield each layer's error as a multiple of what it inherits, and of what rounding does there on a CPU.
+
+    So a top-k that half precision tips, in any engine, is not taken for a fault of TensorRT.
+    """
+    on_cpu: dict[Any, float] = {}
+    if run.precision.storage != "float32":
+        exact, rounded = (_on_cpu(run, feeds, rounds)[1] for rounds in (False, True))
+        on_cpu = {
+            name: Sketches({0: exact[name]}).distances(rounded[name]).get(0, 1) for name in exact.keys() & rounded
+        }
+    for seen in layers:
+        usual = max((on_cpu.get(name, 0) for step in seen.steps for name in step.results), default=0)
+        yield (seen.error or 0) / (max(seen.before, usual) + max(2 * run.precision.unit, _LEAST_NOISE)), seen
+
+
+def _on_cpu(run: CaseRun, feeds: Feeds, rounds: bool) -> tuple[list[Step], dict[Any, Sketch]]:
+    """Return the graph's nodes and their results. A compiled plugin's are those of the ops that it replaces."""
     try:
-        return run.builder.call(onnx_steps.sketched, run.converted, feeds, False)
+        return run.builder.call(onnx_steps.sketched, run.converted, feeds, rounds)
     except NoLoweredForm:
         lowered = CaseRun(run.workers, run.target, dataclasses.replace(run.case, route=None), run.reference)
-        twins, sketches = run.builder.call(onnx_steps.sketched, lowered.converted, feeds, False)
+        twins, sketches = run.builder.call(onnx_steps.sketched, lowered.converted, feeds, rounds)
     steps = run.builder.call(onnx_steps.steps_of, run.converted)
     exact: dict[Any, Sketch] = {}
     of_op = _by_last_op(twins)

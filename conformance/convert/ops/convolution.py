@@ -118,6 +118,8 @@ def transposed(graph: Graph, node: Node) -> Term:
         output_padding=output_padding,
         group=node["groups"],
     )
+    if graph.is_half and result.dtype == "float32":  # TensorRT-RTX cannot load one that is fused with the cast after it
+        result = result.unfused()
     return result if static_pads else _cropped(result, pads)
 
 

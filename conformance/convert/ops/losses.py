@@ -38,5 +38,7 @@ def huber_loss(graph: Graph, node: Node) -> list[Term]:
 @converter("label_smooth")
 def label_smooth(graph: Graph, node: Node) -> Term:
     label, prior = node.inputs
-    shares = graph.wide(prior).reshape(-1) if prior else 1 / graph.cast(graph.extent(label, -1), "float32")
+    shares = graph.wide(prior) if prior else 1 / graph.cast(graph.extent(label, -1), "float32")
+    if prior and prior.rank > label.rank:
+        shares = shares.reshape(-1)
     return graph.wide(label) * (1 - node["epsilon"]) + shares * node["epsilon"]

@@ -2,7 +2,7 @@
 
 import math
 
-from conformance.convert.counting import axes_of
+from conformance.convert.counting import axes_of, axis_of
 from conformance.convert.graph import Graph
 from conformance.convert.ops.movement import cut
 from conformance.convert.ops.reduction import reduce
@@ -70,10 +70,12 @@ def distribute_fpn_proposals(graph: Graph, node: Node) -> list[Term]:
     if not in_images:
         raise Unsupported("it needs the number of boxes in each image")
     is_own = rows_of_images(graph, boxes, in_images)
-    is_real = reduce("Max", is_own.to("int32"), [0], keep=False) > 0
-    sides = cut(graph.wide(boxes), 1, 2, 4) - cut(graph.wide(boxes), 1, 0, 2)
-    areas = reduce("Prod", sides + int(node["pixel_offset"]), [1], keep=False)
-    areas = areas.where(reduce("Min", sides, [1], keep=False) >= 0, 0)
+    # Only vectors are reduced here, since TensorRT-RTX fuses a reduction wrongly into one along another axis.
+    total = reduce("Sum", graph.cast(in_images, "int32"), [0], keep=False)
+    is_real = graph.range(axis_of(graph, boxes, 0).room.extent).to("int32") < total
+    left, top, right, bottom = (graph.wide(boxes).then("Gather", column, axis=1) for column in range(4))
+    width, height, offset = right - left, bottom - top, int(node["pixel_offset"])
+    areas = ((width + offset) * (height + offset)).where((width >= 0) & (height >= 0), 0)
     levels = graph.constant(0, "int32")
     for level in range(node["min_level"] + 1, node["max_level"] + 1):
         side = (2.0 ** (level - node["refer_level"]) - 1e-6) * node["refer_scale"]

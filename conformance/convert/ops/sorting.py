@@ -12,10 +12,33 @@ from conformance.program.model import Node
 
 MOST_SORTED = 3840
 """The largest K of TensorRT's TopK."""
+_MOST_RANKED = 1024
+"""Up to this length, a stable sort compares every pair of elements."""
 
 
-def _sorted(x: Term, rank: int, axis: int, descending: bool) -> list[Term]:
-    """Return `x` in order along an axis, and where each element was. Equal elements keep their order.
+def _precedes(one: Term, other: Term, one_is_earlier: Term, descending: bool) -> Term:
+    """Return whether `one` comes before `other`. Equal elements keep their order, and NaN counts as the largest."""
+    high, low = (one, other) if descending else (other, one)
+    is_before, is_after = high > low, high < low
+    if is_float(one.dtype):
+        high_is_nan, low_is_nan = high.then("IsNaN"), low.then("IsNaN")
+        is_before, is_after = is_before | (high_is_nan & ~low_is_nan), is_after | (low_is_nan & ~high_is_nan)
+    return is_before | (~is_after & one_is_earlier)
+
+
+def _by_rank(x: Term, rank: int, axis: int, count: Extent, descending: bool) -> list[Term]:
+    """Return what `best` does, by counting the elements that precede each one. No two of those counts are equal."""
+    graph = x.graph
+    positions = graph.op("Range", 0, x.then("Shape").then("Gather", axis), 1).to("int32")
+    is_earlier = positions.reshape(-1, *[1] * (rank - 1 - axis)) < positions.reshape(-1, *[1] * (rank - axis))
+    precedes = _precedes(x.then("Unsqueeze", [axis]), x.then("Unsqueeze", [axis + 1]), is_earlier, descending)
+    ranks = reduce("Sum", precedes.to("float32"), [axis + 1], keep=False)
+    origins = graph.multi("TopK", 2, ranks, graph.ints([count]), axis=axis, largest=0)[1]
+    return [x.then("GatherElements", origins, axis=axis), origins]
+
+
+def _by_network(x: Term, rank: int, axis: int, descending: bool) -> list[Term]:
+    """Return all of `x` in order along an axis, and where each element was.
 
     This is a bitonic network, with one layer of comparisons in each round of a loop. The first layer of a merge pairs
     mirrored positions, so the length need not be a power of two: an element whose partner is past the end stays.
@@ -30,18 +53,10 @@ def _sorted(x: Term, rank: int, axis: int, descending: bool) -> list[Term]:
         across = distance.where(offsets < distance, -distance)
         partners = positions + (distance * 2 - 1 - offsets * 2).where(distance.equals(run), across)
         partners = partners.where(partners <= last, positions)
-        others, their_origins = (each.then("Gather", partners, axis=axis) for each in (values, origins))
-        is_before = others > values if descending else others < values
-        is_after = others < values if descending else others > values
-        if is_float(x.dtype):  # as in Paddle, NaN counts as the largest
-            own, theirs = values.then("IsNaN"), others.then("IsNaN")
-            higher, lower = theirs & ~own, own & ~theirs
-            is_before, is_after = (
-                is_before | (higher if descending else lower),
-                is_after | (lower if descending else higher),
-            )
-        comes_first = is_before | (~is_after & (their_origins < origins))
-        stays = comes_first.then("Xor", (positions < partners).reshape(*column))
+        # TensorRT may write a loop's state in place, so what is read from it is first copied.
+        others, their_origins = (each.then("Gather", partners, axis=axis).unfused() for each in (values, origins))
+        comes_first = _precedes(others, values, their_origins < origins, descending)
+        stays = comes_first.then("Xor", (positions < partners).reshape(*column)).to("int32").unfused() > 0
         run = run.where(distance > 1, run * 2)
         distance = (distance // 2).where(distance > 1, run)
         return [run <= last, values.where(stays, others), origins.where(stays, their_origins), run, distance]
@@ -55,8 +70,10 @@ def _sorted(x: Term, rank: int, axis: int, descending: bool) -> list[Term]:
 def best(x: Term, rank: int, axis: int, count: Extent, largest: bool = True, is_stable: bool = False) -> list[Term]:
     """Return the first `count` elements of `x` in order along an axis, and their positions."""
     graph = x.graph
-    if is_stable or (isinstance(count, int) and count > MOST_SORTED):
-        return [cut(each, axis, 0, count) for each in _sorted(x, rank, axis, largest)]
+    if (isinstance(count, int) and count > MOST_SORTED) or (is_stable and _may_be_long(graph, count, _MOST_RANKED)):
+        return [cut(each, axis, 0, count) for each in _by_network(x, rank, axis, largest)]
+    if is_stable:
+        return _by_rank(x, rank, axis, count, largest)
     return graph.multi("TopK", 2, x, graph.ints([count]), axis=axis, largest=int(largest))
 
 
@@ -85,8 +102,8 @@ def argsort(graph: Graph, node: Node) -> list[Term]:
     return best(graph.wide(x), x.rank, node["axis"] % x.rank, count, node["descending"], is_stable)
 
 
-def _may_be_long(graph: Graph, count: Extent) -> bool:
-    return (isinstance(count, int) or graph.can_measure) and graph.largest_of(count) > MOST_SORTED
+def _may_be_long(graph: Graph, count: Extent, most: int = MOST_SORTED) -> bool:
+    return (isinstance(count, int) or graph.can_measure) and graph.largest_of(count) > most
 
 
 @converter("kthvalue")

@@ -183,8 +183,9 @@ class Model:
         if self._precision == budget.FP32 and not self._is_record:
             scale *= _FP32_MARGIN
         for value in self._flow.fetches:
-            if is_float(value.dtype) and runs.exact[value].size and not self._decisions.origin(value).decided:
-                runs.smooth[value] = sensitivity.Smooth(runs.exact[value], self._precision)
+            exact = runs.exact[value]  # for some ops, the program declares floats where Paddle gives none
+            if is_float(exact.dtype.name) and exact.size and not self._decisions.origin(value).decided:
+                runs.smooth[value] = sensitivity.Smooth(exact, self._precision)
         wanted = set(self._flow.fetches) - runs.smooth.keys()
         perturbed_head = self._perturbing(head, boundary, scale)
         probes = [budget.DISCONTINUITY_PROBE]

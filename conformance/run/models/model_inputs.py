@@ -86,7 +86,7 @@ class ModelInputs:
         if not self._settings.models.inputs:
             return None
         data = self._files.data(precision, task_of(self._model.program, self._deployment, self._settings.models.task))
-        data.least_agreement = self._settings.checking.min_agreement
+        data.least_agreement, data.preprocessing = self._settings.checking.min_agreement, self.preprocessing
         return data
 
     @cached_property

@@ -140,5 +140,5 @@ class FromBundle:
     def mended(self, file: OnnxFile, model: Model) -> OnnxFile:
         raise BadInput("--keep-fp32 auto needs Paddle, and the model in place of a bundle")
 
-    def preprocessing(self) -> None:
-        """Return None: the bundle was written from inputs that are ready, or holds the steps only for its own files."""
+    def preprocessing(self) -> Mapping[str, Any] | None:
+        return data.preprocessing if (data := self._models[0].data) else None
