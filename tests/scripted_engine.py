@@ -7,13 +7,13 @@ import os
 import onnx
 
 from conformance.runtime.inspector import fused_layers
-from conformance.targets import builtin, onnx_steps
+from conformance.targets import builtin, onnx_cpu, onnx_steps
 
 
 class Engine:
     device_bytes, kernel_dtypes = 0, frozenset()
 
-    def __init__(self, target, saved):
+    def __init__(self, saved):
         model = onnx.load_from_string(saved)
         relu = [node for node in model.graph.node if node.op_type == "Relu"][1]
         if "LOSES_RELU" in os.environ and not any(
@@ -21,7 +21,8 @@ class Engine:
         ):
             relu.op_type = "Identity"
         self._graph, self._fused = model.SerializeToString(), []
-        self.run = target.opened(self._graph)
+        run, dtypes = onnx_cpu.opened(self._graph)
+        self.run = lambda feeds: [each.astype(dtype) for each, dtype in zip(run(feeds), dtypes, strict=True)]
         for step in onnx_steps.steps_of(saved):
             self._fused += [] if step.kind == "Relu" else [[]]
             self._fused[-1].append(step)
@@ -64,7 +65,7 @@ class Scripted(builtin.Builtin):
         return dataclasses.replace(built, saved=self.for_deployment(converted, source.precision).SerializeToString())
 
     def load_with(self, saved, kernels):
-        return Engine(self, saved)
+        return Engine(saved)
 
     def compiled(self, loaded):
         return {}

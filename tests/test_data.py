@@ -1,6 +1,7 @@
 """`conformance check` on a folder of a user's inputs."""
 
 import dataclasses
+import json
 import shutil
 import zipfile
 from pathlib import Path
@@ -119,10 +120,19 @@ def test_a_bundle_holds_the_files_and_finds_a_fault_in_an_input_with_no_budget(c
     assert check("--inputs=photos", "--write-bundle=colours.zip")[0] == 0
     assert zipfile.ZipFile("colours.zip").getinfo("inputs/colours").file_size < 30 * 16 * 24 * 3 * 2
     shutil.rmtree("photos")
-    status, text, _ = check(model="colours.zip")
+    status, text, _ = check("--export=out", model="colours.zip")
+    assert json.loads(Path("out/deploy.json").read_text())["preprocessing"]["steps"][0]["step"] == "ResizeImage"
     assert status == 0 and "30 of 30 images give the same top class" in text
     status, text, result = check(blind_spot(), "--dtype=fp32", model="colours.zip")
     assert (status, result.symptom) == (1, "mismatch") and "photos/17.png" in result.reason
+
+
+def test_the_limit_on_the_error_leaves_out_as_many_inputs_as_may_disagree(check):
+    words = "--inputs=photos", "--dtype=fp16"
+    usual, of_all = (check(*words, *more)[2].error_l2 for more in ([], ["--min-agreement=1"]))
+    limit = f"--max-error={(usual + of_all) / 2}"
+    assert check(*words, limit)[0] == 0
+    assert "over the best 30 of 30 inputs" in check(*words, limit, "--min-agreement=1")[1]
 
 
 def test_a_file_that_cannot_be_read_is_named_and_the_others_are_checked(check):

@@ -24,14 +24,15 @@ def results():
     return {each.check: each for each in files.read(Path("run.jsonl")).results.values()}
 
 
-def chain():
+def chain(beside=None):
     import paddle
 
     def body(*given):
         *layers, x = given
+        others = beside(x) if beside else []
         for layer in layers:
             x = paddle.nn.functional.relu(layer(x))
-        return x.tanh()
+        return [x.tanh(), *others]
 
     paddle.seed(0)
     with paddle.utils.unique_name.guard():
@@ -78,6 +79,15 @@ def test_a_silent_fault_of_fusion_is_placed_and_gets_one_barrier_also_from_a_bun
     assert mended.status == 0, mended.output
     [note] = [line for line in mended.output.splitlines() if "fails accuracy as it is" in line]
     assert "," not in note.rpartition(": ")[2]
+
+
+@pytest.mark.new_process
+def test_what_half_precision_does_in_any_engine_is_not_blamed_on_a_layer(project, monkeypatch):
+    monkeypatch.chdir(project.path)
+    project.environment["LOSES_RELU"] = "1"
+    model = chain(lambda x: [((x.sin() + 4000) - 4000).abs() * 1e-3 + x])  # the difference is 0 in fp16
+    project.conformance("check", model, SCRIPTED, "--dtype=fp16", "--checks=accuracy", "--results=run.jsonl")
+    assert results()["accuracy"].culprit == "the engine's layer at fault is matmul:2 + relu:2"
 
 
 def test_a_wrong_converter_is_not_worked_around(project, monkeypatch):
