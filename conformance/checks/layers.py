@@ -98,9 +98,8 @@ def _measure_engine(run: CaseRun, point: Point, ops: OpsByNode, result: Result) 
         if isinstance(watched, NotRun):
             raise watched
         seen = {each.layer.name: each for each in inside.compared(run, watched, point.feeds)}
-        remarks += ["the outputs changed when the layers were watched, so the errors may be another engine's"] * (
-            not keeps_bits
-        )
+        if not keeps_bits:
+            remarks.append("the outputs changed when the layers were watched, so the errors may be another engine's")
     except NotRun as lack:
         remarks.append(f"no layer's error is shown, since {lack}")
     steps = run.builder.call(onnx_steps.steps_of, run.converted) if isinstance(run.target, OnnxTarget) else []

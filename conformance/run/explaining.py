@@ -58,7 +58,9 @@ class Explainer:
         layer = work_around.layer_at_fault(run, result) if may_be_in_engine and self._settings.checking.blame else None
         has_parts = not isinstance(run.target, ExportedFile)  # a file has none that stand for the model's ops
         if layer:
-            self._blame_layer(layer, result)
+            if has_parts and isinstance(run.workers.store, PaddleStore):  # a part makes a smaller reproduction
+                run, failure = self._blame(run, result)
+            self._blame_layer(layer, result, is_whole=run is whole)
             if self._settings.checking.reduce and has_parts:
                 run, failure = self._reduce(run, failure, result)
         elif result.outcome == "failed" and isinstance(run.target, OnnxFile):
@@ -194,7 +196,7 @@ class Explainer:
             blamed.result, case=result.case, reason=result.reason, replay=result.replay
         )
 
-    def _blame_layer(self, layer: inside.Seen, result: Result) -> None:
+    def _blame_layer(self, layer: inside.Seen, result: Result, is_whole: bool) -> None:
         ops = " + ".join(inside.ops_of(layer.steps)) or "a change of layout"
         if layer.layer.plugin:
             ops = f"the plugin {layer.layer.plugin}, which gives the result of {ops.rpartition(' + ')[2]}"
@@ -207,7 +209,7 @@ class Explainer:
         lines = (
             result.culprit,
             f"{detail}; TensorRT calls it {layer.layer.name}",
-            f"in the whole model: {result.reason}",
+            f"in the whole model: {result.reason}" if is_whole else str(result.reason),
         )
         result.reason = "\n".join(lines)
 
