@@ -203,6 +203,11 @@ def test_a_bundles_sample_of_a_long_axis_reaches_past_the_limit(length, limit):
     assert (sample.indices > limit).sum() > 400
 
 
+def test_a_second_fill_leaves_the_masks_of_a_padded_case_alone(project):
+    cases = "--case=p_norm-padded-fp32-dyn_nd-p0.0", "--case=logical_or-padded-int32-dyn_nd"
+    assert "Passed: 2 passed" in project.pytest(*cases, "-m", "convert", "--seed=84036").output  # both need it then
+
+
 def test_on_hopper_pr_reaches_every_tiling_of_the_shortlist(records):
     chosen = set()
     for config in records.subjects("dcnv2").values():

@@ -163,6 +163,7 @@ def logic(name: str, dtypes: Any) -> Any:
         data=USUAL,
         dtypes=dtypes,
         exact=True,
+        second_fill=integers(0, 2),
     )
 
 

@@ -7,9 +7,12 @@ from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar
 
+import numpy as np
+
 from conformance.cases.fingerprint import fingerprint
 from conformance.cases.setup import Declared, Setup
 from conformance.cases.values import Fill
+from conformance.precision import Array, Shape
 
 INPUT_AXES = ("dtype", "dynamic", "shape", "data")
 """These axes describe an op's inputs. Every other axis is taken for an attribute of the op."""
@@ -111,3 +114,13 @@ def one_at_a_time(axes: Axes, names: Sequence[str]) -> list[AxisValues]:
 def listed(outputs: Any) -> list[Any]:
     """Return a record's outputs as a list, whether it returned one tensor or several."""
     return list(outputs) if isinstance(outputs, list | tuple) else [outputs]
+
+
+@dataclass(frozen=True, eq=False)
+class Given:
+    """A fill that is part of a case's form, as a mask is. No other takes its place."""
+
+    array: Array
+
+    def __call__(self, random: np.random.RandomState, shape: Shape) -> Array:
+        return self.array

@@ -8,7 +8,7 @@ import numpy as np
 
 from conformance.cases.lazy import paddle
 from conformance.cases.setup import Declared, Setup
-from conformance.cases.variants.base import Axes, AxisValues, Call, Make, Variant
+from conformance.cases.variants.base import Axes, AxisValues, Call, Given, Make, Variant
 from conformance.cases.variants.operands import sample_of
 from conformance.precision import Array, Shape, is_float
 
@@ -61,7 +61,7 @@ class PaddedAxes(Variant):
             tensor = make(dataclasses.replace(declared, shape=tuple(map(len, masks)), fill=fill))
             for axis, mask in enumerate(masks):
                 if not mask.all():
-                    picks = Declared(f"{declared.name}.mask{axis}", mask.shape, "bool", _giving(mask), False)
+                    picks = Declared(f"{declared.name}.mask{axis}", mask.shape, "bool", Given(mask), False)
                     tensor = paddle.gather(tensor, paddle.nonzero(make(picks)).squeeze(1), axis)
             return tensor
 
@@ -74,7 +74,3 @@ class PaddedAxes(Variant):
 def _mask(extent: int) -> Array:
     """Return a mask that picks `extent` elements, and leaves out the first, the last and one between."""
     return np.insert(np.ones(extent, bool), [0, extent // 2, extent], False)
-
-
-def _giving(array: Array) -> Any:
-    return lambda random, shape: array

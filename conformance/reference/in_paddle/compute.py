@@ -13,6 +13,7 @@ from conformance.cases.ops import OpSubject
 from conformance.cases.point import Point, Tensor
 from conformance.cases.setup import Declared, Setup
 from conformance.cases.values import Fill, generator, seed_of
+from conformance.cases.variants.base import Given
 from conformance.errors import Finding
 from conformance.oracle import budget, sensitivity
 from conformance.oracle.expected import Expected
@@ -31,7 +32,7 @@ Change = Callable[[Declared, Array], Array]
 
 
 def of_op(subject: OpSubject, seed: int, fill: Fill | None = None) -> Reference:
-    """Return the op's reference. `fill` replaces the fill of every tensor."""
+    """Return the op's reference. `fill` replaces the fill of every tensor that is drawn."""
     runs = [_Evaluation(subject, seed, point, fill) for point in subject.points]
     if subject.is_deep:
         reference = _of_many_ops(subject, subject, runs, seed)
@@ -106,7 +107,7 @@ class _Tensors:
         if name not in self._tensors:
             seed = seed_of(self._id, self._seed, name, "" if declared.is_weight else self.point)
             self.declared[name] = declared
-            fill = self._fill or declared.fill
+            fill = declared.fill if isinstance(declared.fill, Given) else self._fill or declared.fill
             self._tensors[name] = Tensor.generate(name, declared.shape, declared.dtype, fill, seed)
         return self._tensors[name]
 
