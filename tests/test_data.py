@@ -12,6 +12,7 @@ import pytest
 import yaml
 from onnx import helper, numpy_helper
 from PIL import Image
+from small_models import save
 
 from conformance.checks.registry import perform
 from conformance.oracle import digests
@@ -259,6 +260,12 @@ def test_boxes_are_matched_by_overlap_and_class():
     assert match(task, [cat, faint], [[1, 0.9, 40, 40, 80, 80], faint]).is_beyond_ties
     assert match(task, [cat, faint], [faint]).is_beyond_ties
     assert match(task, np.zeros((0, 6)), np.zeros((0, 6))).is_same and not match(task, [cat], np.zeros((0, 6))).is_same
+
+
+def test_an_embedding_is_only_a_guess_unless_it_is_asked_for(check):
+    save("pooled/model", lambda x: x.mean([2, 3]), (None, 3, 16, 16))
+    assert "pass --task classification" in check("--inputs=photos", model="pooled")[1]
+    assert "pass --task" not in check("--inputs=photos", "--task=embedding", model="pooled")[1]
 
 
 def test_masks_and_embeddings():

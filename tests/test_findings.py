@@ -59,6 +59,12 @@ def test_a_reproduction_passes_where_nothing_is_wrong(workers, records, tmp_path
         assert done.returncode == 0, done.stdout + done.stderr
 
 
+@pytest.mark.no_gpu
+def test_a_search_with_no_gpu_is_only_partial(project):
+    output = project.pytest("-m", "fuzz and roll", "--fuzz-time=0.1").output
+    assert "Partial: 1 passed" in output and "the search ran without accuracy" in output
+
+
 def test_the_search_shrinks_a_failure_between_the_axes_values_and_writes_a_fixed_case(project):
     # The matrix shifts by 1, -2, 0, 11 and 4, so only the search can meet this.
     wrong = project.spoil("roll", "result + int(any(4 < x < 11 for x in node.inputs[1].constant.ravel()))")

@@ -176,6 +176,7 @@ def _summary(
     parts += [f"{len(near_ties)} at a near-tie went the other way"] if near_ties else []
     if far := len(by_rounding) - len(near_ties):
         parts.append(f"{far} changed through rounding errors of over {percent(_NEAR)}")
+    parts += ["if those are the scores of classes, pass --task classification"] if data.task.is_doubtful else []
     shown = list({each.name: each for each in (*unexplained, *differing, *inputs)}.values())[:_MOST_EXAMPLES]
     examples = [_example(data, streamed, each, is_explained=each not in unexplained) for each in shown]
     budgeted = sum(point.file in data.names for point in run.reference.points)

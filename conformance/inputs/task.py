@@ -17,7 +17,8 @@ def task_of(program: bytes, deployment: Deployment, asked: str | None) -> Task:
         fitting = [at for at, value in enumerate(flow.fetches) if KINDS[name].fits(value.dtype, value.shape)]
         if fitting:
             output = next((at for at in fitting if guesses[at] == name), fitting[0])
-            return Task(name, output, deployment.labels, deployment.threshold)
+            is_doubtful = name == "embedding" and name not in (asked, deployment.task)
+            return Task(name, output, deployment.labels, deployment.threshold, is_doubtful)
         if name == asked:
             shapes = ", ".join(f"{value.dtype}{list(value.shape)}" for value in flow.fetches)
             raise BadInput(f"--task {name} does not fit any output of the model: {shapes}")

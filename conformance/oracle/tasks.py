@@ -51,6 +51,8 @@ class Task:
     labels: Sequence[str] = ()
     threshold: float | None = None
     """The score from which a pixel or a box counts."""
+    is_doubtful: bool = False
+    """Whether nothing speaks for this task, but that no other fits."""
 
     @property
     def kind(self) -> "Kind":

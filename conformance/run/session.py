@@ -118,6 +118,7 @@ class Session:
         record, target = asked.op, asked.target
         result = Result(asked.key[0], record.fingerprint, record.name, target.name, registry.FUZZ, "passed")
         passes: Counter[str] = Counter()
+        skipped: dict[str, str | None] = {}
 
         def attempt(subject: OpSubject) -> Result | None:
             for case in (Case(subject, route) for route in target.routes(record)):
@@ -129,6 +130,8 @@ class Session:
                         return tried
                     if tried.outcome == "passed":
                         passes[check] += 1
+                    elif tried.outcome == "not-run":
+                        skipped[check] = tried.reason
             return None
 
         if self._selection.bundle or self.workers.store.paddle is None:
@@ -150,6 +153,8 @@ class Session:
         elif not passes:
             result.outcome = "not-run"
             result.reason = "no configuration that was drawn could be checked"
+        elif never := [check for check in skipped if check not in passes]:
+            result.leave_unproved(f"the search ran without {', '.join(never)}: {skipped[never[0]]}")
         return result
 
     def case_run(self, job: Job) -> CaseRun:
