@@ -72,6 +72,7 @@ MODELS = {
     "variance": lambda: Net(variance, linear()),
     "in_a_loop": lambda: Net(in_a_loop, linear(), Norm()),
     "near_the_end": lambda: Net(lambda x, a, norm: norm(a(x) * 55), linear(), Norm()),
+    "products": lambda: Net(lambda x, a: paddle.matmul(a(x), x, transpose_y=True), linear()),
     "sound": lambda: Net(lambda x, a, norm: norm(a(x)), linear(), Norm()),
 }
 

@@ -5,11 +5,15 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import onnx
 import pytest
+from onnx.reference import ReferenceEvaluator
+from onnx.reference.op_run import OpRun
 
 import conformance
 from conformance.errors import BadInput
+from conformance.runtime import edition
 
 PLACES = {
     "two_norms": ["multiply number 1 in Norm overflows", "multiply number 3 in Norm overflows"],
@@ -65,6 +69,23 @@ def test_a_layer_is_kept_by_its_name_and_exported_so(models, tmp_path):
     assert {types[node.output[0]] for node in graph.node if node.op_type == "MatMul"} == {onnx.TensorProto.FLOAT16}
     with pytest.raises(BadInput, match="Nrom"):
         convert(models / "two_norms", keep_fp32="Nrom")
+
+
+class MatMul(OpRun):
+    """Multiplies as TF32 does. Numbers of this size have the same digits in fp16."""
+
+    def _run(self, *factors):
+        a, b = (np.ldexp(np.float16(digits).astype("f"), power) for digits, power in map(np.frexp, factors))
+        return (a @ b,)
+
+
+@pytest.mark.skipif(not edition.fp32_needs_variable(), reason="only TensorRT-RTX multiplies fp32 numbers as TF32")
+def test_a_product_that_is_kept_in_fp32_has_more_digits_than_tf32(models, tmp_path):
+    convert(models / "products", keep_fp32=["matmul", "add"], export=tmp_path / "out")
+    model, x = onnx.load(tmp_path / "out/model.onnx"), np.random.default_rng(0).normal(size=(16, 16)).astype("float16")
+    [unrounded] = [node.input for node in model.graph.node if node.op_type == "Cast"][-1]
+    true, tf32 = (ReferenceEvaluator(model, new_ops=ops).run([unrounded], {"x": x})[0] for ops in ([], [MatMul]))
+    assert true.dtype == np.float32 and 0 < np.linalg.norm(tf32 - true) < 2**-16 * np.linalg.norm(true)
 
 
 def test_a_converters_fault_is_not_put_down_to_fp16_and_no_set_helps(models, project):

@@ -12,7 +12,7 @@ from conformance.errors import CheckError, Finding
 from conformance.program import keeping
 from conformance.stages import in_worker
 from conformance.stages.case_run import CaseRun
-from conformance.targets.base import Feeds, Target
+from conformance.targets.base import Feeds, Kernels, Target
 
 SAMPLES = 5
 """Each comes from its own engine, since two engines differ more than two runs of one. A user's model takes long to
@@ -64,14 +64,15 @@ def _measure(run: CaseRun, result: Result) -> None:
     feeds = next(point.feeds for point in run.reference.points if point.name == "opt")
     target = dataclasses.replace(run.target, engine_cache=None)
     converted = run.converted
+    kernels: Kernels = {}
     for index in range(SAMPLES):  # each build is a call of its own, and so has its own time limit
         if isinstance(run.case.subject, Model):
-            built = run.built
+            built, kernels = run.built, run.ran.kernels
         else:
             with run.building():
                 built = run.builder.call(target.build, converted, run.source)
         with run.workers.gpu():
-            run.builder.call(_add_timer, target, built.saved, feeds, index == 0)
+            run.builder.call(_add_timer, target, built.saved, feeds, None if index else kernels)
         result.execution, result.tactics = built.execution, list(built.tactics) or None
     with run.workers.gpu(alone=True):
         samples = run.builder.call(read_timers)
@@ -83,14 +84,14 @@ def _measure(run: CaseRun, result: Result) -> None:
         raise Finding("error", f"the timer gave {samples} microseconds, so no work was timed")
 
 
-def _add_timer(target: Target, saved: bytes, feeds: Feeds, is_first: bool) -> None:
-    """In a worker, load one more engine."""
-    if is_first:
+def _add_timer(target: Target, saved: bytes, feeds: Feeds, first_kernels: Kernels | None) -> None:
+    """In a worker, load one more engine. The first comes with the kernels that have been compiled for it, if any."""
+    if first_kernels is not None:
         _timers.clear()
         _kernels.clear()
-    loaded = in_worker.load(target, saved, _kernels)
+    loaded = in_worker.load(target, saved, first_kernels or _kernels)
     _timers.append(loaded.timer(feeds))
-    if is_first:
+    if first_kernels is not None:
         _kernels.update(in_worker.compiled(target, loaded))
 
 

@@ -49,6 +49,8 @@ class Graph:
         self.precision = precision
         self.is_half = precision.storage != "float32"
         """Whether the engine is in half precision. Unlike `precision`, it stays so for an op that is kept in fp32."""
+        self.multiplies_in_tf32 = False
+        """Whether TensorRT takes the factors of an fp32 product as TF32, whatever the builder's flags."""
         self.is_model = is_model
         self.without_python = without_python
         """Whether the engine is for deployment, so that it should use no plugin that exists only in Python."""

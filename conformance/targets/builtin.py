@@ -9,6 +9,7 @@ from conformance.errors import FatalError, Unsupported
 from conformance.precision import PRECISIONS, Precision
 from conformance.program import keeping, listing, model
 from conformance.program.flow import Flow
+from conformance.runtime import edition
 from conformance.system.folders import Folder
 from conformance.targets.base import Offer, Source
 from conformance.targets.via_onnx import OnnxTarget
@@ -47,7 +48,7 @@ class Builtin(OnnxTarget):
         program = model.read(source.program, source.weights)
         is_model = "model" in source.marks
         graph = Graph(source.precision, is_model, is_model and bool(self.for_export or self.plugin_libraries))
-        graph.max_length = self.max_length
+        graph.max_length, graph.multiplies_in_tf32 = self.max_length, edition.fp32_needs_variable()
         if is_model:
             flow = Flow(source.program)
             names = keeping.own_names(flow)

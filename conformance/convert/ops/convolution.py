@@ -1,5 +1,6 @@
 """Converters for convolutions, pooling and unfold. The NHWC pass has already made them channels-first."""
 
+import functools
 import math
 from collections.abc import Sequence
 
@@ -8,6 +9,7 @@ import numpy as np
 from conformance.convert.graph import Extent, Graph, fixed
 from conformance.convert.ops.movement import END, cut, padded
 from conformance.convert.ops.reduction import reduce
+from conformance.convert.products import Factor, product
 from conformance.convert.registry import converter
 from conformance.convert.term import Term
 from conformance.errors import Unsupported
@@ -66,15 +68,16 @@ def convolution(graph: Graph, node: Node) -> Term:
     static_pads = _pads_attribute(pads)
     if not static_pads:
         x = padded(x, _BATCH_AND_CHANNEL_PADS + pads)
-    return x.then(
+    convolve = functools.partial(
+        graph.op,
         "Conv",
-        weight,
         kernel_shape=weight.shape[2:],  # before 10.4, TensorRT's parser cannot infer it from a computed filter
         strides=node["strides"],
         pads=static_pads,
         dilations=_dilations(node),
         group=node["groups"],
     )
+    return product(graph, convolve, x, weight)
 
 
 @converter("conv2d_transpose", "depthwise_conv2d_transpose", "conv3d_transpose")
@@ -108,18 +111,14 @@ def transposed(graph: Graph, node: Node) -> Term:
         weight = Value(weight.name, weight.dtype, dilated.shape, dilated)
         dilations = [1] * len(kernel)
     static_pads = _pads_attribute(pads)
-    result = graph.op(
-        "ConvTranspose",
-        x,
-        weight,
-        pads=static_pads,
-        strides=strides,
-        dilations=dilations,
-        output_padding=output_padding,
-        group=node["groups"],
-    )
-    if graph.is_half and result.dtype == "float32":  # TensorRT-RTX cannot load one that is fused with the cast after it
-        result = result.unfused()
+    settings = {"strides": strides, "dilations": dilations, "output_padding": output_padding, "group": node["groups"]}
+
+    def convolve(*factors: Factor) -> Term:
+        result = graph.op("ConvTranspose", *factors, pads=static_pads, **settings)
+        # TensorRT-RTX cannot load an fp32 one that is fused with the cast after it.
+        return result.unfused() if graph.is_half and result.dtype == "float32" else result
+
+    result = product(graph, convolve, x, weight)
     return result if static_pads else _cropped(result, pads)
 
 

@@ -1,9 +1,12 @@
 """Converters for normalizations, PReLU and matrix products."""
 
+import functools
+
 import numpy as np
 
 from conformance.convert.graph import Graph
 from conformance.convert.ops.reduction import reduce
+from conformance.convert.products import Factor, product
 from conformance.convert.registry import converter
 from conformance.convert.term import Term
 from conformance.errors import Unsupported
@@ -90,29 +93,35 @@ def dot(graph: Graph, node: Node) -> Term:
     return reduce("Sum", x * y, [node.inputs[0].rank - 1], keep=False)
 
 
+def _matrix_product(graph: Graph, x: Factor, y: Factor) -> Term:
+    return product(graph, functools.partial(graph.op, "MatMul"), x, y)
+
+
 @converter("addmm")
 def addmm(graph: Graph, node: Node) -> Term:
     addend, x, y = node.inputs
-    return graph.op("MatMul", x, y).to("float32") * node["alpha"] + graph.wide(addend) * node["beta"]
+    return _matrix_product(graph, x, y).to("float32") * node["alpha"] + graph.wide(addend) * node["beta"]
 
 
 @converter("matmul", "bmm", "mv")
 def matmul(graph: Graph, node: Node) -> Term:
-    def operand(value: Value, transpose_attribute: str) -> Term:
+    def operand(value: Value, transpose_attribute: str) -> Factor:
         if value.rank < 2 or not node.attributes.get(transpose_attribute):
-            return graph.term(value)
+            return value
         if value.constant is not None:  # transpose a copy, since another op may share the weight
-            return graph.constant(value.constant.swapaxes(-1, -2), graph.dtype(value))
+            copy = value.constant.swapaxes(-1, -2)
+            return Value(value.name, value.dtype, copy.shape, copy)
         return graph.op("Transpose", value, perm=[*range(value.rank - 2), value.rank - 1, value.rank - 2])
 
     x, y = operand(node.inputs[0], "transpose_x"), operand(node.inputs[1], "transpose_y")
     if node.inputs[0].rank == 1 and node.inputs[1].rank > 2:  # TensorRT's parser would drop the batch, not the row
-        return x.then("Unsqueeze", [0]).then("MatMul", y).then("Squeeze", [-2])
-    return x.then("MatMul", y)
+        return _matrix_product(graph, graph.op("Unsqueeze", x, [0]), y).then("Squeeze", [-2])
+    return _matrix_product(graph, x, y)
 
 
 @converter("einsum")
 def einsum(graph: Graph, node: Node) -> Term:
     as_term = graph.wide if graph.precision.name == "bf16" else graph.term  # ONNX's Einsum does not accept bf16
     operands = [as_term(value) for value in node.inputs[0]]
-    return graph.op("Einsum", *operands, equation=node["equation"])
+    contract = functools.partial(graph.op, "Einsum", equation=node["equation"])
+    return product(graph, contract, *operands) if len(operands) == 2 else contract(*operands)
