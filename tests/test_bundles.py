@@ -76,11 +76,11 @@ def test_a_bundle_is_not_stretched_to_what_it_lacks(project, bundle):
         assert outcome.status == 2 and message in outcome.output
 
 
-def test_a_sample_that_holds_only_zeros_is_inconclusive_and_says_that_it_is_a_sample(project):
+def test_a_sample_of_a_sparse_output_holds_more_than_zeros(project):
     case = "--case=one_hot-long-int32-static-shape3-classes2503"
     assert project.conformance("bundle", "-o", "small.zip", case, "--sample=256").status == 0
     found = project.pytest(case, "-m", "convert", "--bundle=small.zip").of("convert")
-    assert found.outcome == "inconclusive" and "--sample" in found.reason
+    assert found.outcome == "passed" and found.sampled
 
 
 @pytest.mark.parametrize(("bounds", "dtype"), [((False, True), "bool"), ((2**60 + 1, 2**60 + 9), "int64")])

@@ -95,7 +95,7 @@ def _narrowed(case: Setup) -> list[Any]:
     count = _count(case, "a", case.count)
     x = case.input("x", (_LENGTH,))[:count]
     conditions = [compare(count, 3) for compare in _COMPARISONS.values()]
-    return [paddle.static.nn.cond(each, lambda: x * 2, lambda: x.sin()) for each in conditions]
+    return [paddle.static.nn.cond(each, lambda: x * 2, lambda: x * -4) for each in conditions]
 
 
 def _regrouped(case: Setup) -> Any:

@@ -150,6 +150,8 @@ class Expected:
         chosen[[0, -1]] = 0, size - 1  # off-by-one mistakes show at the ends
         if self.near_or_past_range.any():  # the most extreme one, or a NaN, tells the comparison of the others
             chosen[count // 2] = np.abs(self.values.astype(np.float64)).argmax()
+        elif (self.values[chosen] == self.values[0]).all():  # a sparse output must not look constant
+            chosen[count // 2] = (self.values != self.values[0]).argmax()
         return self._at(chosen)
 
     def _at(self, chosen: Array) -> "Expected":

@@ -116,7 +116,11 @@ def matmul(graph: Graph, node: Node) -> Term:
     x, y = operand(node.inputs[0], "transpose_x"), operand(node.inputs[1], "transpose_y")
     if node.inputs[0].rank == 1 and node.inputs[1].rank > 2:  # TensorRT's parser would drop the batch, not the row
         return _matrix_product(graph, graph.op("Unsqueeze", x, [0]), y).then("Squeeze", [-2])
-    return _matrix_product(graph, x, y)
+    result, rows = _matrix_product(graph, x, y), node.outputs[0].shape[-2:-1]
+    is_one_row = rows == (1,) or (rows == (-1,) and graph.depth > 0)  # a loop's open extents are fixed in the engine
+    if is_one_row and node.inputs[0].rank == node.inputs[1].rank == 3:
+        return result.unfused()  # TensorRT-RTX gets all but the first sample wrong if it fuses arithmetic into it
+    return result
 
 
 @converter("einsum")
