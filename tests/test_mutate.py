@@ -336,6 +336,12 @@ def test_without_a_gpu_a_plugin_is_scored_and_its_kernels_are_not_run(cli, lerp)
     assert "not-run (2): no GPU" in output
 
 
+def test_a_bundle_need_not_hold_the_cases_of_every_op(cli):
+    assert cli("bundle", "--case=roll-fp32-past_extent", "-o", "roll.zip")[0] == 0
+    output = cli("mutate", "--file=movement.py", "--count=1", "--bundle=roll.zip", "-j1")[1]
+    assert "and 1 cases" in output and len(fates()) >= 1
+
+
 class OnPretendGpu(Builtin):
     """Compiles a plugin's kernels and answers from ONNX Runtime. It misbehaves for three of the mutants."""
 

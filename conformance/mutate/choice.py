@@ -59,7 +59,7 @@ class Choice:
                 plugins=options.plugin_folders,
                 bundle=options.bundle,
                 tier=options.tier,
-                markers=" or ".join(ops),
+                markers="" if options.bundle and not options.ops else " or ".join(ops),  # a bundle may lack some
                 checks=CHECKS,
                 jobs=options.jobs,
             )
