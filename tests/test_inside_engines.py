@@ -11,6 +11,7 @@ from runs import result, run, timed
 from small_models import save
 
 from conformance.checks.result import EngineLayer, Layer
+from conformance.explain.halving import fewest
 from conformance.onnx_tools import barriers
 from conformance.results import files
 from conformance.results.history import gates
@@ -165,3 +166,18 @@ def test_tensorrts_own_layers_are_timed_from_a_bundle(cli):
     assert any(
         layer.precision == "fp16" and "conv2d:1" in layer.ops and 0 < (layer.error or 0) < 0.01 for layer in layers
     )
+
+
+def test_of_two_items_that_each_suffice_the_costly_one_is_dropped():
+    assert [fewest(["a", "b", "c"], lambda kept: {"a", "b"} & set(kept), [each]) for each in "ab"] == [["b"], ["a"]]
+
+
+@pytest.mark.new_process
+def test_the_search_for_ops_to_keep_in_fp32_starts_with_the_slowest_layer(project, monkeypatch):
+    from paddle.nn.functional import relu
+
+    monkeypatch.chdir(project.path)
+    project.environment["SLOWER"] = "500"
+    model = save("large/model", lambda x: relu(relu((x * 300).square()) / 90000), (4, 8), [])
+    checked = project.conformance("check", model, SCRIPTED, "--dtype=fp16", "--checks=accuracy", "--keep-fp32=auto")
+    assert checked.status == 0 and "to do without the slowest: square:1, " in checked.output

@@ -31,8 +31,8 @@ def culprits(
             waiting.extendleft(reversed(halves))
 
 
-def fewest(kept: list[T], is_enough: Callable[[list[T]], bool]) -> list[T]:
-    """Drop each stretch of items that the rest can do without."""
+def fewest(kept: list[T], is_enough: Callable[[list[T]], bool], costly: Sequence[T] = ()) -> list[T]:
+    """Drop each stretch of items that the rest can do without. The `costly` ones are tried first, one at a time."""
     trials = itertools.count(1)
 
     def is_needed(stretch: Sequence[T]) -> bool:
@@ -43,5 +43,7 @@ def fewest(kept: list[T], is_enough: Callable[[list[T]], bool]) -> list[T]:
         kept = rest
         return False
 
+    for item in costly:
+        is_needed([item])
     list(culprits(kept, is_needed, evenly=True))
     return kept

@@ -1,8 +1,10 @@
 """Finds a small set of ops that, kept in fp32, makes a model right in half precision: `--keep-fp32 auto`."""
 
 import dataclasses
+import heapq
 import shlex
-from collections.abc import Callable, Collection, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 from conformance.cases.models import Model
 from conformance.checks.registry import perform
@@ -16,6 +18,7 @@ from conformance.stages.case_run import CaseRun
 from conformance.targets.onnx_file import OnnxFile
 
 _MOST_SEARCHES = 3
+_MOST_SLOW_OPS = 6
 
 
 def search(run: CaseRun, say: Callable[[str], None], store: PaddleStore) -> tuple[list[str], str]:
@@ -43,11 +46,14 @@ def _search_once(run: CaseRun, say: Callable[[str], None], store: PaddleStore) -
     flow = Flow(subject.program)
     every = listing.computing_ops(flow)
 
-    def results(kept: Collection[int]) -> list[Result]:
-        """Check the model against its first reference, which is the costly part."""
+    def keeping_ops(kept: Collection[int]) -> CaseRun:
+        """Return a run of the model against its first reference, which is the costly part."""
         program = keeping.marked(subject.program, keeping.flag_names(flow, kept))
         reference = dataclasses.replace(run.reference, program=program)
-        trial = run.trial(dataclasses.replace(subject, program=program), reference, keeps_limit=True)
+        return run.trial(dataclasses.replace(subject, program=program), reference, keeps_limit=True)
+
+    def results(kept: Collection[int]) -> list[Result]:
+        trial = keeping_ops(kept)
         checked = [perform(trial, check) for check in ("convert", "accuracy")]
         return [result for result in checked if result.outcome != "not-run"]
 
@@ -79,11 +85,24 @@ def _search_once(run: CaseRun, say: Callable[[str], None], store: PaddleStore) -
     start = next((kept for kept in (sorted(diagnosis.region), every) if kept and is_enough(kept)), None)
     if start is None:
         return None, f"is wrong in {name} even with every op in fp32, so no set helps: its ends are rounded to {name}"
-    kept = fewest(start, is_enough)
+    own_names, has_gpu = keeping.own_names(flow), any(result.check == "accuracy" for result in plain)
+    slow = _slowest(keeping_ops(start), {own_names[flow.nodes[at]]: at for at in start}) if has_gpu else {}
+    if slow:
+        say(f"first trying to do without the slowest: {', '.join(slow)}")
+    kept = fewest(start, is_enough, list(slow.values()))
     names = keeping.flag_names(flow, kept)
     flags = shlex.join(word for each in names for word in ("--keep-fp32", each))
     cause = "".join(f"{line}; " for line in diagnosis.lines)
     return names, f"needs {len(kept)} of its {len(every)} ops in fp32: {cause}use {flags}"
+
+
+def _slowest(run: CaseRun, ops: Mapping[str, int]) -> dict[str, int]:
+    """Return those of the ops that take most of the engine's time. A layer's time is shared among its ops."""
+    times: dict[str, float] = defaultdict(float)
+    for layer in perform(run, "layers").engine_layers or ():
+        for name in (name for name in layer.ops if name in ops):
+            times[name] += layer.microseconds / len(layer.ops)
+    return {name: ops[name] for name in heapq.nlargest(_MOST_SLOW_OPS, times, times.__getitem__)}
 
 
 def search_file(run: CaseRun, say: Callable[[str], None], store: PaddleStore) -> tuple[list[str], str]:
