@@ -241,3 +241,9 @@ def test_a_variants_marker_selects_only_the_records_that_have_it(records):
 def test_a_faulty_variant_is_refused(variant, message):
     with pytest.raises(BadInput, match=message):
         op("thing", variants=[variant])(lambda case: None)
+
+
+def test_our_converters_may_not_give_up_a_form_that_a_target_may_refuse(project):
+    project.mutate("conformance/convert/padded_ops.py", '({"transpose"}, _transpose),', "")
+    run = project.pytest("--case=transpose-padded-fp32-*", "--case=roll-padded-fp32-*", "-m", "convert").run
+    assert {(each.op, each.symptom) for each in run.results.values()} == {("transpose", "refused"), ("roll", None)}

@@ -1,8 +1,12 @@
 """The `convert` check: the converted graph gives Paddle's answer on a CPU, and an invalid program is refused."""
 
 import dataclasses
+import functools
+
+import yaml
 
 from conformance.cases.models import Model
+from conformance.cases.ops import OpSubject
 from conformance.cases.record import Invalid
 from conformance.checks import agreement, judging
 from conformance.checks.base import Check
@@ -11,6 +15,8 @@ from conformance.errors import Crash, Finding, InvalidProgram, NotRun, Unreadabl
 from conformance.oracle.budget import FP32
 from conformance.oracle.compare import compare
 from conformance.stages.case_run import CaseRun
+from conformance.system import paths
+from conformance.targets.builtin import Builtin
 from conformance.targets.protocols import CountsTransposes, HasCaveats, RunsOnCpu, StartsPlugins, supports
 
 
@@ -18,7 +24,7 @@ def convert(run: CaseRun, result: Result) -> None:
     if run.case.subject.invalid:
         _expect_refusal(run, run.case.subject.invalid, result)
         return
-    if run.case.subject.may_refuse and _is_refused(run, result):
+    if run.case.subject.may_refuse and not _is_claimed(run) and _is_refused(run, result):
         return
     target, converted = run.target, run.converted
     if not supports(target, RunsOnCpu):
@@ -32,6 +38,20 @@ def convert(run: CaseRun, result: Result) -> None:
         judging.record(run, compare(outputs, run.reference.sequence, arithmetic), result)
     judging.check_precision(run, result)
     _count_transposes(run, result)
+
+
+def _is_claimed(run: CaseRun) -> bool:
+    """Return whether our own converters are tried on a case that they take, though a target need not."""
+    subject, target = run.case.subject, run.target
+    if not (isinstance(subject, OpSubject) and subject.variant) or subject.is_excluded:
+        return False
+    are_ours = target.name == Builtin.name and not any(folder.is_users for folder in target.folders)
+    return are_ours and subject.name not in _our_refusals().get(subject.variant.name, ())
+
+
+@functools.cache
+def _our_refusals() -> dict[str, list[str]]:
+    return yaml.safe_load((paths.FIXTURES / "refusals.yaml").read_bytes())
 
 
 def _is_refused(run: CaseRun, result: Result) -> bool:

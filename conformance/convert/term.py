@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from conformance.precision import is_float
+
 _IDENTITY_ELEMENTS = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1}
 """The right operand that leaves the left one unchanged, so that no node is needed."""
 
@@ -39,9 +41,6 @@ class Term:
     __rsub__ = _operator("Sub", swapped=True)
     __truediv__ = _operator("Div")
     __rtruediv__ = _operator("Div", swapped=True)
-    # `//` is for integers. ONNX's Div rounds toward zero, so it matches Python only if neither operand is negative.
-    __floordiv__ = __truediv__
-    __rfloordiv__ = __rtruediv__
     __lt__ = _operator("Less")
     __le__ = _operator("LessOrEqual")
     __gt__ = _operator("Greater")
@@ -51,6 +50,16 @@ class Term:
     equals = _operator("Equal")
     at_least = _operator("Max")
     at_most = _operator("Min")
+
+    def __floordiv__(self, other: Any) -> "Term":
+        return (self / other)._whole()
+
+    def __rfloordiv__(self, other: Any) -> "Term":
+        return (other / self)._whole()
+
+    def _whole(self) -> "Term":
+        """ONNX rounds a quotient of integers toward zero, so `//` matches Python's only if neither is negative."""
+        return self.then("Floor") if is_float(self.dtype) else self
 
     def __neg__(self) -> "Term":
         return self.then("Neg")

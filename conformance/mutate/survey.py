@@ -80,7 +80,7 @@ class Survey:
             for case in cases:
                 run = checker.case_run(case)
                 try:
-                    chunk.append(Surveyed(case, checker.runnable(checks_by_case[case]), run.source))
+                    chunk.append(Surveyed(case, checker.runnable(checks_by_case[case]), _source(run)))
                 except Finding:  # Paddle has no answer, so no check of the case can pass
                     continue
                 if case.route == "plugin":
@@ -148,6 +148,11 @@ def _likeliest_first(cases: list[Surveyed]) -> list[Surveyed]:
         for turn in itertools.zip_longest(*(groups[key] for key in keys)):
             ordered += [each for each in turn if each]
     return ordered
+
+
+def _source(run: CaseRun) -> Source:
+    """A converter may measure a size on the samples. Large ones would take too long to send for each mutant."""
+    return run.source if _is_large(run.source) else run.source_with_samples
 
 
 def _is_large(source: Source) -> bool:

@@ -226,13 +226,22 @@ def _rotated_boxes(random: np.random.RandomState, shape: Shape) -> Array:
     return (corners + np.concatenate([along * 0, along, along + across, across], -2)).reshape(*shape[:-1], 8)
 
 
+def _abutting_boxes(random: np.random.RandomState, shape: Shape) -> Array:
+    """Draw small upright rectangles on a coarse grid, so that most pairs have edges on one line."""
+    return _small_boxes(random, (*shape[:-1], 4))[..., [0, 1, 2, 1, 2, 3, 0, 3]] / 8
+
+
 @op(
     "rotated_nms",
     axes={"overlap": [0.1137, _THRESHOLD]},
     dtypes=["fp32", "fp16"],
     dynamic=["n"],
     exact=True,
-    variants=_ON_BOXES[:1],
+    variants=[
+        _ON_BOXES[0],
+        Variant("tiny", fills={"boxes": lambda random, shape: _rotated_boxes(random, shape) / 32}, over=["overlap"]),
+        Variant("abutting", fills={"boxes": _abutting_boxes}, over=["overlap"]),
+    ],
     without=[*NO_STACKING, EdgeValues],
     saved_as="multiclass_nms3",
 )
@@ -275,6 +284,9 @@ def per_class_nms(case: Setup) -> Any:
     picks="set",
     variants=[
         Variant("far", fills={"deltas": uniform(-40, 40)}),  # a box may grow only so much
+        Variant("unclipped", fills={"deltas": uniform(0, 40), "size": lambda random, shape: np.full(shape, 4000)}),
+        Variant("no_limit", values={"before": 0, "after": 0}),
+        Variant("just_one", values={"before": 1, "after": 1}),
         Variant("too_small", values={"least": 100.0}, constant=True),
     ],
 )
@@ -290,12 +302,18 @@ def generate_proposals(case: Setup) -> Any:
     return paddle._C_ops.generate_proposals(scores, deltas, size, anchors, variances, *settings)
 
 
+def _thin_boxes(random: np.random.RandomState, shape: Shape) -> Array:
+    """Draw boxes from the origin whose sides are often 0 or negative. With the pixel offset, a side of 0 counts."""
+    return random.choice([-1, 0, 0, 40], shape) * [0, 0, 1, 1]
+
+
 @op(
     "distribute_fpn_proposals",
     axes={"offset": [False, True], "levels": [(2, 5, 4), (1, 3, 1)]},
     dtypes=["fp32", "fp16"],
     exact=True,
     picks="set",
+    variants=[Variant("thin", fills={"boxes": _thin_boxes}, values={"offset": True, "levels": (1, 3, 1)})],
     without=[*NO_STACKING, ConstantOperands, EdgeValues],  # an infinite box has no level
 )
 def distribute_fpn_proposals(case: Setup) -> Any:

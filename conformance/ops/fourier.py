@@ -16,8 +16,9 @@ def _complex(case: Setup, name: str, shape: Any) -> Any:
 
 
 def _transform(name: str, functions: list[str], **axes: Any) -> Any:
+    long = Variant("long", values={"shape": (2, 1500), "dynamic": "nd"})  # its angles must be reduced exactly
     every = {**_TRANSFORM, "function": functions, **axes}
-    return op(name, axes=every, dtypes=_DTYPES, dynamic=DYNAMIC, error="products", deep=True)
+    return op(name, axes=every, dtypes=_DTYPES, dynamic=DYNAMIC, error="products", deep=True, variants=[long])
 
 
 @_transform("fft_r2c", ["rfftn", "fftn", "ihfftn"])

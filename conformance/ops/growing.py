@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from conformance.ops import FLOATS, F, Setup, normal, op, paddle
+from conformance.ops import FLOATS, F, Setup, Variant, normal, op, paddle
 from conformance.ops.counts import CHOSEN_ROWS, COUNTED_LOOPS, EARLY_EXITS
 
 _ROUNDS = 4
@@ -17,6 +17,18 @@ def _any_length(x: Any, axis: int) -> Any:
     return paddle.slice(x, [axis], [0], [paddle.assign(paddle.full([1], 99, "int64"))])
 
 
+def _nested(case: Setup) -> Any:
+    """Grow a tensor in a loop whose rounds each have a loop of their own."""
+
+    def step(number: Any, rows: Any) -> list[Any]:
+        inner = [_counter(), rows.sum(0, keepdim=True)]
+        _, row = paddle.static.nn.while_loop(lambda at, _: at <= number, lambda at, x: [at + 1, x.cos()], inner)
+        return [number + 1, paddle.concat([rows, row])]
+
+    start = [_counter(), _any_length(case.input("x", (2, 3)), 0)]
+    return paddle.static.nn.while_loop(lambda number, _: number < _ROUNDS, step, start)[1]
+
+
 @op(
     "growing_loop",
     axes={"form": ["cache", "front", "window", "pairs", "mean", "attention", "temporary"], "axis": [1, 2]},
@@ -24,7 +36,7 @@ def _any_length(x: Any, axis: int) -> Any:
     dynamic=["n"],
     deep=True,
     saved_as="while",
-    variants=[COUNTED_LOOPS, EARLY_EXITS, CHOSEN_ROWS],
+    variants=[COUNTED_LOOPS, EARLY_EXITS, CHOSEN_ROWS, Variant("nested", call=_nested)],
 )
 def growing_loop(case: Setup) -> Any:
     x, axis = case.input("x", (case.extent("n", 2), 2, 3)), case.axis

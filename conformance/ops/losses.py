@@ -50,8 +50,13 @@ def huber_loss(case: Setup) -> Any:
     return paddle._C_ops.huber_loss(case.input("x", shape), case.input("label", shape), case.delta)
 
 
-@op("label_smooth", axes={"prior": [False, True], "epsilon": [0.1, 0.6]}, dtypes=FLOATS, dynamic=DYNAMIC)
+@op(
+    "label_smooth",
+    axes={"shape": [(3, 7), (7,), (2, 3, 5)], "prior": [False, True], "epsilon": [0.1, 0.6]},
+    dtypes=FLOATS,
+    dynamic=DYNAMIC,
+)
 def label_smooth(case: Setup) -> Any:
-    shape = case.dims((3, 7))
-    prior = case.input("prior", (1, shape[1]), uniform(0.1, 0.5)) if case.prior else None
+    shape = case.dims(case.shape)
+    prior = case.input("prior", (1, shape[-1]), uniform(0.1, 0.5)) if case.prior else None
     return F.label_smooth(case.input("label", shape, _labels), prior, case.epsilon)

@@ -2,15 +2,16 @@
 
 from typing import Any
 
-from conformance.ops import FLOATS, F, Setup, op, paddle, uniform
+from conformance.ops import FLOATS, F, Setup, Variant, op, paddle, uniform
 from conformance.ops.families import DYNAMIC, moved
 from conformance.ops.rearranging import moves
 
 _OFFSETS = [0, 1, -2]
 _PAIRS = [(0, 1), (-1, 0), (1, 2)]
+_OF_SCALAR = Variant("scalar", values={"shape": (), "offset": 1})
 
 
-@moves("diag", {"shape": [(4,), (3, 5), (5, 3)], "offset": _OFFSETS, "fill": [0, 3]})
+@moves("diag", {"shape": [(4,), (3, 5), (5, 3)], "offset": _OFFSETS, "fill": [0, 3]}, variants=[_OF_SCALAR])
 def diag(case: Setup) -> Any:
     return paddle.diag(moved(case, case.dims(case.shape, least=3)), case.offset, case.fill)
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from conformance.cases.record import Op
-from conformance.ops import FLOATS, INTEGERS, F, NhwcRegion, ReusedValues, Setup, integers, op, paddle, uniform
+from conformance.ops import FLOATS, INTEGERS, F, NhwcRegion, ReusedValues, Setup, Variant, integers, op, paddle, uniform
 from conformance.ops.families import DYNAMIC, binary, quarters, refusable_tensor, wide
 from conformance.precision import Array, Shape
 
@@ -34,7 +34,8 @@ def shift(name: str) -> Op:
         x = case.input("x", shape, wide(case))
         return getattr(paddle, name)(x, case.input("y", shape[-case.rank :], counts))
 
-    return op(name, axes={"rank": [2, 1]}, dtypes=INTEGERS, dynamic=DYNAMIC, exact=True)(record)
+    near_zero = Variant("near_zero", fills={"x": integers(-2, 2), "y": integers(0, 2)})
+    return op(name, axes={"rank": [2, 1]}, dtypes=INTEGERS, dynamic=DYNAMIC, exact=True, variants=[near_zero])(record)
 
 
 bitwise_left_shift, bitwise_right_shift = shift("bitwise_left_shift"), shift("bitwise_right_shift")

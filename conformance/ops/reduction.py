@@ -303,6 +303,7 @@ def argsort(case: Setup) -> Any:
     variants=[
         _IN_REGION,
         as_tensors("k", over=["k", "largest"]),
+        Variant("scalar", call=lambda case: paddle.topk(case.input("x", ()), 1)),
         LongAxis(at=_long_rows, over={"dtype": ["fp32", "fp16"], "largest": [True, False]}),
         _CLOSE_INTEGERS,
     ],

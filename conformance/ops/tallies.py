@@ -98,6 +98,7 @@ def unique_consecutive(case: Setup) -> Any:
     dtypes=["fp32", "fp16", "int32"],
     dynamic=["n"],
     exact=True,
+    variants=[Variant("few_repeats", fills={"repeats": lambda random, size: np.arange(size[0]) == 1}, over=["axis"])],
     without=NO_STACKING,
 )
 def repeat_each(case: Setup) -> Any:
@@ -155,6 +156,7 @@ median, nanmedian = middle("median"), middle("nanmedian")
     fixed=[
         Fixed("past_top_k", {"shape": (5001,)}, ["fp32", "int32"]),
         Fixed("long_columns", {"shape": (1100, 2), "axis": 0, "descending": True}, ["fp16"]),
+        Fixed("one_past_a_power", {"shape": (2, 1025, 3), "axis": 1}, ["int32"]),
     ],
     saved_as="argsort",
 )
