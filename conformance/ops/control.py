@@ -18,6 +18,27 @@ def _guarded(case: Setup) -> Any:
     return paddle.static.nn.cond(rows > 2, lambda: x.gather(paddle.to_tensor([2, 0])).sum(0), lambda: -x.sum(0))
 
 
+def _unequal_sides(case: Setup) -> Any:
+    """The sides differ in more than their arithmetic."""
+    x, choice = case.input("x", (4, 6)), case.input("choice", (1,), integers(case.taken, case.taken + 1), dtype="int32")
+
+    def looped() -> Any:
+        start = [paddle.zeros([1], "int64"), x * 0.5]
+        return paddle.static.nn.while_loop(lambda at, _: at < 3, lambda at, y: [at + 1, y.cos()], start)[1]
+
+    def counted() -> Any:
+        """Only if it is taken is its size small."""
+        return paddle.arange((2 - choice[0]).astype("int64") * 3).astype(x.dtype).sum() + x
+
+    sides = {"loop": (looped, x.sin), "shapes": (lambda: x[:3] * 2, x.sin), "counted": (counted, x.sin)}
+    return paddle.static.nn.cond(choice > 0, *sides[case.sides])
+
+
+_UNEQUAL = Variant(
+    "unequal", call=_unequal_sides, over={"sides": ["loop", "shapes", "counted"], "taken": [True, False]}
+)
+
+
 @op(
     "cond",
     axes={"form": ["layers", "two_results", "untouched", "nested", "channels_last"], "taken": [True, False]},
@@ -25,7 +46,7 @@ def _guarded(case: Setup) -> Any:
     dynamic=["n"],
     deep=True,
     saved_as="if",
-    variants=[Variant("guarded", call=_guarded, values={"dynamic": "n"}), BY_EXTENT],
+    variants=[Variant("guarded", call=_guarded, values={"dynamic": "n"}), BY_EXTENT, _UNEQUAL],
 )
 def cond(case: Setup) -> Any:
     x = case.input("x", (case.extent("n", 3), 2, 2, 6))

@@ -55,6 +55,32 @@ def growing_loop(case: Setup) -> Any:
     return paddle.static.nn.while_loop(lambda number, *_: number < _ROUNDS, step, start)[1:]
 
 
+def _rewritten(case: Setup) -> Any:
+    """Fill an empty list in a loop, and then replace its second item."""
+    x, lists, write = case.input("x", (2, 3)), paddle.tensor, paddle._C_ops.array_write_
+
+    def step(at: Any, held: Any) -> list[Any]:
+        return [at + 1, write(held, x * at.astype(x.dtype), at)]
+
+    _, held = paddle.static.nn.while_loop(
+        lambda at, _: at < case.rounds, step, [_counter(), lists.create_array(x.dtype)]
+    )
+    return lists.manipulation.tensor_array_to_tensor(write(held, x.sin(), _counter() + 1), 0, use_stack=True)[0]
+
+
+def _over_the_batch(case: Setup) -> Any:
+    """Keep some rows of each sample in a list, as an R-CNN does. The batch is fixed, but is not saved as such."""
+    x, lists = _any_length(case.input("x", (2, 5, 3)), 0), paddle.tensor
+    mask = case.input("mask", (5,), lambda random, shape: random.permutation(5) < 3, dtype="bool")
+
+    def step(at: Any, held: Any) -> list[Any]:
+        return [at + 1, paddle._C_ops.array_write_(held, paddle.gather(x, at).squeeze(0)[mask], at)]
+
+    start = [_counter(), lists.create_array(x.dtype)]
+    _, held = paddle.static.nn.while_loop(lambda at, _: at < paddle.shape(x)[0], step, start)
+    return lists.manipulation.tensor_array_to_tensor(held, 0)[0]
+
+
 @op(
     "tensor_list",
     axes={"form": ["stack", "concat", "read", "unrolled"], "axis": [0, 1]},
@@ -62,6 +88,10 @@ def growing_loop(case: Setup) -> Any:
     dynamic=["n"],
     deep=True,
     saved_as="array_write",
+    variants=[
+        Variant("rewritten", call=_rewritten, over={"rounds": [3, 18]}),
+        Variant("over_the_batch", call=_over_the_batch),
+    ],
 )
 def tensor_list(case: Setup) -> Any:
     x, lists = case.input("x", (case.extent("n", 2), 3)), paddle.tensor

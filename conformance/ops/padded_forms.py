@@ -19,6 +19,8 @@ _FORMS = {
     "filled": lambda x, rows, n: paddle.full([n, 2], x[0, 0], x.dtype),
     "empty": lambda x, rows, n: paddle.shape(paddle.empty([2, n], x.dtype)),
     "assigned_across": lambda x, rows, n: paddle.static.setitem(rows * 1, (slice(None), slice(1, 4, 2)), x[0, :2]),
+    "assigned_past_count": lambda x, rows, n: paddle.static.setitem(x * 1, slice(n, None), x[0].sin()),
+    "against_two": lambda x, rows, n: x[: n - 1] * x[:2].sin() + x[: n - 2],
     "all": lambda x, rows, n: paddle.stack([(rows > 0).all(0), (rows > 1.5).all(0)]),
     "any": lambda x, rows, n: paddle.stack([(rows < 0).any(0), (rows > 1.5).any(0)]),
     "least": lambda x, rows, n: [rows.amin(0), (-rows).amax(0), rows.prod(0), rows.mean(0)],
