@@ -42,7 +42,7 @@ def generate_proposals(graph: Graph, node: Node) -> list[Term]:
     low, high = (corner.at_most(limit).at_least(0) for corner in (centre - half, centre + half - extra))
     is_large = reduce("Min", high - low + extra, [2], keep=False) >= max(node["min_size"], 1)
     boxes = low.then("Concat", high, axis=2)
-    kept = greedy(is_large, overlaps_of(boxes, 3, count, not extra), 2, node["nms_thresh"], node["eta"])
+    kept = greedy(is_large, overlaps_of(boxes, 3, count, not extra), 2, count, node["nms_thresh"], node["eta"])
     if node["post_nms_top_n"] > 0:
         kept &= kept.to("int32").then("CumSum", 1) <= node["post_nms_top_n"]
         count, total = at_most(count, node["post_nms_top_n"]), count

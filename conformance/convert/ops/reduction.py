@@ -9,6 +9,9 @@ from conformance.convert.term import Term
 from conformance.errors import Unsupported
 from conformance.program.model import Node, Value
 
+_MOST_FACTORS = 4096
+"""A running product takes memory for the square of its length."""
+
 
 def reduce(kind: str, x: Term, axes: list[int], keep: bool = True) -> Term:
     """Apply the ONNX op `Reduce<kind>` along `axes`. With no axes, return `x` unchanged."""
@@ -49,22 +52,19 @@ def mean_all(graph: Graph, node: Node) -> Term:
 
 @converter("cumprod")
 def cumprod(graph: Graph, node: Node) -> Term:
-    """Each round doubles the number of factors that every element holds."""
+    """Each element is the product of the whole axis, with 1 for the later factors. A loop can hang TensorRT-RTX."""
     x = node.inputs[0]
     if node.attributes.get("exclusive") or node.attributes.get("reverse"):
         raise Unsupported("only the product of an element with those before it is converted")
     if not x.rank:
         return graph.term(x)
     axis = node["dim"] % x.rank
-    length = graph.term(graph.extent(x, axis))
-    places = graph.range(length)
-
-    def step(products: Term, held: Term) -> list[Term]:
-        earlier = products.then("Gather", (places - held).at_least(0), axis=axis)
-        has_earlier = (places >= held).reshape(-1, *[1] * (x.rank - 1 - axis))
-        return [held * 2 < length, (products * earlier).where(has_earlier, products), held * 2]
-
-    return graph.loop(graph.constant(True, "bool"), [graph.wide(x), graph.term(1)], step)[0]
+    length = graph.extent(x, axis)
+    if isinstance(length, int) and length > _MOST_FACTORS:
+        raise Unsupported(f"its axis has {length} elements, and at most {_MOST_FACTORS} are converted")
+    places = graph.range(length).to("int32").reshape(-1, *[1] * (x.rank - 1 - axis))
+    is_factor = places <= places.then("Unsqueeze", [1])
+    return reduce("Prod", graph.wide(x).then("Unsqueeze", [axis]).where(is_factor, 1), [axis + 1], keep=False)
 
 
 def _less_maximum(x: Term, axes: list[int]) -> tuple[Term, Term]:

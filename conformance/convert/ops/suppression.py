@@ -100,11 +100,13 @@ def _candidates(graph: Graph, node: Node) -> _Candidates:
     return _Candidates(count, best, (best > node["score_threshold"]) & ~is_background, indices, every, overlaps)
 
 
-def greedy(eligible: Term, overlaps: Term, rank: int, threshold: float, eta: float = 1) -> Term:
+def greedy(eligible: Term, overlaps: Term, rank: int, count: Extent, threshold: float, eta: float = 1) -> Term:
     """Return which boxes are kept: those that no kept box before them overlaps by more than the threshold.
 
     Starting from all boxes, that rule is applied until nothing changes. Each round settles at least one more box.
     """
+    if count == 1:  # TensorRT-RTX 1.6 cannot build that loop
+        return eligible
     graph = eligible.graph
     thresholds = [np.float32(threshold)]  # with `eta`, it falls after each kept box, until it is 0.5 or less
     while eta < 1 and thresholds[-1] > 0.5:
@@ -158,7 +160,7 @@ def _detections(
 def multiclass_nms(graph: Graph, node: Node) -> list[Term]:
     """Convert greedy NMS within each class. An image's rows are ordered by class, and then by falling score."""
     candidates = _candidates(graph, node)
-    kept = greedy(candidates.eligible, candidates.overlaps, 3, node["nms_threshold"], node["nms_eta"])
+    kept = greedy(candidates.eligible, candidates.overlaps, 3, candidates.count, node["nms_threshold"], node["nms_eta"])
     total = graph.extent(node.inputs[1], 1) * candidates.count
     if node.inputs[1].rank == 3 and not 0 <= node["keep_top_k"] < (total if isinstance(total, int) else math.inf):
         real = kept.reshape(0, -1)
@@ -197,6 +199,6 @@ def nms(graph: Graph, node: Node) -> Term:
     """Convert greedy NMS of boxes that are already sorted. The result is the positions of the kept ones."""
     count = graph.extent(node.inputs[0], 0)
     overlaps = overlaps_of(graph.wide(node.inputs[0]), 2, count, normalized=True)
-    kept = greedy(graph.range(count) >= 0, overlaps.where(overlaps < _UNDEFINED, 0), 1, node["threshold"])
+    kept = greedy(graph.range(count) >= 0, overlaps.where(overlaps < _UNDEFINED, 0), 1, count, node["threshold"])
     positions, graph.counts[node.outputs[0]] = true_positions(kept)
     return positions
