@@ -119,7 +119,7 @@ def matmul(graph: Graph, node: Node) -> Term:
     result, rows = _matrix_product(graph, x, y), node.outputs[0].shape[-2:-1]
     is_one_row = rows == (1,) or (rows == (-1,) and graph.depth > 0)  # a loop's open extents are fixed in the engine
     if is_one_row and node.inputs[0].rank == node.inputs[1].rank == 3:
-        return result.unfused()  # TensorRT-RTX gets all but the first sample wrong if it fuses arithmetic into it
+        return result.unfused()  # TensorRT-RTX can get later samples wrong if it fuses arithmetic into it
     return result
 
 

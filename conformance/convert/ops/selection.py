@@ -17,7 +17,7 @@ def true_positions(mask: Term) -> tuple[Term, Term]:
     count = reduce("Sum", ones, [0], keep=False)
     positions = mask.graph.op("Range", 0, mask.then("Size"), 1).to("int32")
     places = (trues_so_far - 1).where(mask, count + positions - trues_so_far)
-    # TensorRT-RTX scatters in place, even if the target is also the source. All of `ones` is overwritten.
+    # TensorRT-RTX can go wrong if the target is also the source. All of `ones` is overwritten.
     return ones.then("ScatterND", places.to("int64").reshape(-1, 1), positions), count
 
 
