@@ -187,7 +187,12 @@ def test_a_model_with_a_plugin_is_also_timed_without_it(workers, records):
         if function.__name__ == "convert":
             routes.append(arguments[0].route)
         built = Built(b"plan", 4, (), payloads=[object()] if routes[-1] else [])
-        return {"build": built, "read_timers": [30.0 if routes[-1] else 40.0] * 5}.get(function.__name__, b"graph")
+        answers = {
+            "build": built,
+            "run": SimpleNamespace(kernels={}),
+            "read_timers": [30.0 if routes[-1] else 40.0] * 5,
+        }
+        return answers.get(function.__name__, b"graph")
 
     worker = SimpleNamespace(call=call)
     scripted = SimpleNamespace(

@@ -124,9 +124,8 @@ OTHERS = [
         "fc",
         lowering(
             "layers",
-            "            return graph.constant(value.constant.swapaxes(-1, -2),",
-            "            value.constant = value.constant.swapaxes(-1, -2)\n"
-            "            return graph.constant(value.constant,",
+            "copy = value.constant.swapaxes(-1, -2)",
+            "copy = value.constant = value.constant.swapaxes(-1, -2)",
         ),
     ),
     shipped(

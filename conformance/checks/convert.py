@@ -43,15 +43,15 @@ def convert(run: CaseRun, result: Result) -> None:
 def _is_claimed(run: CaseRun) -> bool:
     """Return whether our own converters are tried on a case that they take, though a target need not."""
     subject, target = run.case.subject, run.target
-    if not (isinstance(subject, OpSubject) and subject.variant) or subject.is_excluded:
+    if not (isinstance(subject, OpSubject) and subject.variant):
         return False
     are_ours = target.name == Builtin.name and not any(folder.is_users for folder in target.folders)
-    return are_ours and subject.name not in _our_refusals().get(subject.variant.name, ())
+    return are_ours and subject.name in _our_claims().get(subject.variant.name, ())
 
 
 @functools.cache
-def _our_refusals() -> dict[str, list[str]]:
-    return yaml.safe_load((paths.FIXTURES / "refusals.yaml").read_bytes())
+def _our_claims() -> dict[str, list[str]]:
+    return yaml.safe_load((paths.FIXTURES / "claims.yaml").read_bytes())
 
 
 def _is_refused(run: CaseRun, result: Result) -> bool:
