@@ -1,6 +1,6 @@
 """Measures which errors the budget catches in saved models. It needs no GPU: ONNX Runtime stands in for the engine.
 
-    python -m benchmarks.power MODEL... [--layers N]
+    python -m benchmarks.power MODEL... [--layers N] [--seed N]
 
 Each model's folder holds its inputs as `in.npz`. The first test scales one channel or column of one output at a time,
 by 5% in fp16 and by 0.1% in fp32. The second scales the weights of one layer at a time, by 2% in fp16.
@@ -28,9 +28,9 @@ COLUMN_ERRORS = {"fp32": 0.001, "fp16": 0.05}
 WEIGHT_ERROR = 0.02
 
 
-def case_runs(model: Path, dtypes: Sequence[str] = tuple(COLUMN_ERRORS)) -> Iterator[CaseRun]:
+def case_runs(model: Path, dtypes: Sequence[str] = tuple(COLUMN_ERRORS), seed: int = 0) -> Iterator[CaseRun]:
     settings = Settings.of(paths=[model], dtypes=list(dtypes), inputs=[model / "in.npz"], checks=["convert"])
-    selection = PreparedModels(settings.but(time_limit=3600))
+    selection = PreparedModels(settings.but(time_limit=3600, seed=seed))
     with tempfile.TemporaryDirectory() as folder, contextlib.closing(Session(selection, Path(folder))) as session:
         yield from map(session.case_run, selection.jobs)
 
@@ -72,11 +72,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("models", type=Path, nargs="+")
     parser.add_argument("--layers", type=int, default=8, help="how many layers to try in each model")
+    parser.add_argument("--seed", type=int, default=0, help="seeds the perturbed runs that the budget comes from")
     arguments = parser.parse_args()
     print("| model | dtype | outcome | says that it sees, in a channel | column errors caught | layers caught |")
     print("| --- | --- | --- | --- | --- | --- |")
     for model in arguments.models:
-        for run in case_runs(model):
+        for run in case_runs(model, seed=arguments.seed):
             result, dtype = perform(run, "convert"), run.precision.name
             cells = [model.name, dtype, result.outcome]
             if result.outcome == "passed":

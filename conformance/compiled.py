@@ -5,16 +5,25 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from conformance.cases.record import Op
 from conformance.errors import BadInput
-from conformance.precision import DTYPES
+from conformance.precision import DTYPES, Shape
 from conformance.system.folders import Folder
 
-__all__ = ["PluginMapping", "maps"]
+__all__ = ["OwnOutputs", "PluginMapping", "maps"]
 
 Describe = Callable[[Any, Any], tuple[Any, ...]]
+
+
+class OwnOutputs(NamedTuple):
+    """The outputs of a plugin that does not give the op's results as they are."""
+
+    types: Sequence[tuple[str, Shape]]
+    """The dtype and the shape of each, with -1 for a dynamic extent. Any float is of the engine's dtype."""
+    to_results: Callable[..., Sequence[Any]]
+    """Takes the plugin's outputs, and returns the op's results, as a converter does."""
 
 
 @dataclass(frozen=True)
@@ -61,7 +70,8 @@ def maps(
     """Return a decorator for a function that says how the Paddle op `op` becomes a node of a compiled plugin.
 
     The function takes the graph and the op's node, as a converter does. It returns the plugin's inputs and its fields.
-    It may also return a dict from values of the node to their shapes at the plugin, where those differ from Paddle's.
+    It may also return a dict from values of the node to their shapes at the plugin, where those differ from Paddle's,
+    or else `OwnOutputs`.
     `op` is a record or its name, or the name of an op in a saved program. The record may be a pattern of several ops.
     `dtypes` are those that the plugin supports.
     `claims` takes axis values, by the names of its parameters, and returns whether the plugin supports the case.

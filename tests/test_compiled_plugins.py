@@ -12,13 +12,17 @@ import onnx.parser
 import pytest
 from project import ROOT
 
+from conformance.cases.case import Case
 from conformance.errors import Finding
 from conformance.plugin.contract import RULES, broken_by_crash
 from conformance.precision import PRECISIONS
 from conformance.results import files
 from conformance.runtime import edition
 from conformance.runtime.compiled import toolchain
+from conformance.stages.case_run import source_of
+from conformance.system import folders
 from conformance.system.workers import Worker
+from conformance.targets import onnx_cpu
 from conformance.targets.base import Source
 from conformance.targets.builtin import Builtin
 
@@ -378,3 +382,30 @@ def test_an_operand_that_a_pattern_reads_twice_must_be_one_tensor(library, proje
     paddle.jit.save(paddle.jit.to_static(function, specs, full_graph=True), str(project.path / "model/model"))
     outcome = project.conformance("check", "model", "--plugins=mix", f"--plugin-library={library}", "--checks=convert")
     assert outcome.status == 2 and "reads another tensor" in outcome.output
+
+
+def converted_with_nvidias(source):
+    return Builtin(folders.discover([ROOT / "docs/nvidia"])).convert(source)
+
+
+@pytest.mark.parametrize(("dtype", "keep"), [("fp16-dyn_n", 14), ("fp32-static", 500)])
+def test_a_mapping_turns_a_plugins_own_outputs_into_the_ops_results(worker, workers, records, dtype, keep):
+    subject = records.subject(
+        f"multiclass_nms3-{dtype}-boxes24-topm1-keep{keep}-backgroundm1-normalized-least0.25-eta1.0"
+    )
+    reference = workers.store.get(subject)
+    source = source_of(Case(subject, "plugin"), reference.saved)
+    model = onnx.load_from_string(worker.call(converted_with_nvidias, source))
+    [plugin] = [node for node in model.graph.node if node.op_type == "EfficientNMS_TRT"]
+    model.graph.node.remove(plugin)
+    model.graph.input.extend(model.graph.value_info)
+    del model.graph.value_info[:]
+    for point in reference.points:
+        rows, _, counts = wanted = [output.values for output in point.outputs]
+        by_score = np.zeros((len(counts), keep, 6), "float32")
+        for image, own in enumerate(np.split(rows.reshape(-1, 6), np.cumsum(counts)[:-1].astype(int))):
+            by_score[image, : len(own)] = own[np.argsort(-own[:, 1])]
+        given = counts[:, None].astype("int32"), by_score[..., 2:], by_score[..., 1], by_score[..., 0].astype("int32")
+        feeds = point.feeds | dict(zip(plugin.output, given, strict=True))
+        [outputs], _ = onnx_cpu.evaluate(model.SerializeToString(), [feeds])
+        assert [each.ravel().tolist() for each in outputs] == [each.ravel().tolist() for each in wanted]

@@ -10,7 +10,7 @@ import numpy as np
 
 from conformance import compiled
 from conformance.cases import catalog
-from conformance.compiled import PluginMapping
+from conformance.compiled import OwnOutputs, PluginMapping
 from conformance.convert import registry
 from conformance.convert.blocks import lowered_form
 from conformance.convert.fusing import Fused
@@ -34,10 +34,15 @@ def register(folders: tuple[Folder, ...]) -> None:
 
 
 def _converter(mapping: PluginMapping) -> registry.Converter:
-    def convert(graph: Graph, node: Node) -> list[Term]:
+    def convert(graph: Graph, node: Node) -> Sequence[Term]:
         if any(is_float(value.dtype) for value in node.operands) and graph.precision.name not in mapping.dtypes:
             raise Unsupported(f"{mapping.plugin} does not claim {graph.precision.name}")
         given, fields, shapes = _described(mapping, graph, node)
+        if isinstance(shapes, OwnOutputs):
+            own = [Value(mapping.plugin, dtype, tuple(shape)) for dtype, shape in shapes.types]
+            operands = [_operand(graph, each) for each in given]
+            terms = graph.plugin(mapping.plugin, operands, own, fields, None, mapping.version, mapping.namespace)
+            return listed(shapes.to_results(*terms))
         # Later results of an op such as layer_norm serve only training, and no plugin gives them.
         results = node.outputs if isinstance(node, Fused) else node.outputs[: mapping.outputs]
         outputs = [dataclasses.replace(value, shape=shapes.get(value, value.shape)) for value in results]
@@ -71,19 +76,20 @@ def _converter(mapping: PluginMapping) -> registry.Converter:
 
 def _described(
     mapping: PluginMapping, graph: Graph, node: Node
-) -> tuple[list[Any], dict[str, Any], dict[Value, Shape]]:
-    """Return the plugin's inputs, its fields, and the shapes that it has in place of Paddle's."""
-    described: Any = mapping.describe(graph, node)
-    has_dicts = isinstance(described, tuple) and all(isinstance(each, dict) for each in described[1:])
-    if not (has_dicts and len(described) in (2, 3)):
-        problem = f"returned {described!r:.80}. It must return a list of inputs and a dict of fields"
-        raise Crash(f"{mapping.where}: {mapping.describe.__name__} {problem}", ["TypeError"])
-    inputs, fields, shapes = described[0], described[1], described[2] if described[2:] else {}
-    return (
-        [each for each in inputs if each is not None],
-        {name: _attribute(value) for name, value in fields.items()},
-        {value: tuple(shape) for value, shape in shapes.items()},
-    )
+) -> tuple[list[Any], dict[str, Any], dict[Value, Shape] | OwnOutputs]:
+    """Return the plugin's inputs, its fields, and the shapes or the outputs that it has in place of Paddle's."""
+    match described := mapping.describe(graph, node):
+        case [inputs, dict(fields)]:
+            own: dict[Value, Shape] | OwnOutputs = {}
+        case [inputs, dict(fields), dict(shapes)]:
+            own = {value: tuple(shape) for value, shape in shapes.items()}
+        case [inputs, dict(fields), OwnOutputs() as outputs]:
+            own = outputs
+        case _:
+            problem = f"returned {described!r:.80}. It must return a list of inputs and a dict of fields"
+            raise Crash(f"{mapping.where}: {mapping.describe.__name__} {problem}", ["TypeError"])
+    attributes = {name: _attribute(value) for name, value in fields.items()}
+    return [each for each in inputs if each is not None], attributes, own
 
 
 def _shaped(term: Term, shape: Shape) -> Term:
