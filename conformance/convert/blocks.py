@@ -132,6 +132,7 @@ def _convert(graph: Graph, node: Node, convert: Converter) -> None:
         graph.about(value).varies = varies
     if len(computed) == 1 and not node.blocks and "dtype" not in node.attributes:
         _pass_on_correction(computed[0], node)
+    _pass_on_rank(computed, node)
 
     def plainly(node: Node) -> Sequence[Term]:
         return registry.checked(convert(graph, node), convert)
@@ -157,6 +158,13 @@ def _pass_on_correction(operand: Value, node: Node) -> None:
         if value.dtype == operand.saved_dtype:
             value.dtype = operand.dtype
             value.shape = operand.shape if node.kind == "assign" else value.shape
+
+
+def _pass_on_rank(operands: Sequence[Value], node: Node) -> None:
+    """Paddle may declare an item of a list as a vector, and then also the elementwise results that follow from it."""
+    rank = max((value.rank for value in operands if value.rank > value.saved_rank), default=0)
+    if (node.kind in kinds.POINTWISE or node.kind in kinds.BROADCASTING) and node.outputs[0].rank < rank:
+        node.outputs[0].shape = (-1,) * rank
 
 
 def _note_counts(graph: Graph, values: Sequence[Value]) -> None:

@@ -1,5 +1,6 @@
 """Cases of integers that depend on the data, in conditions, sizes and loops. A converter follows their bounds."""
 
+import itertools
 import operator
 from typing import Any
 
@@ -29,6 +30,10 @@ _FORMULAS = {
     "difference": lambda a, b, k: a - b,
     "product": lambda a, b, k: a * b,
     "signed_product": lambda a, b, k: (a - 2) * (b - 2),
+    "offset_product": lambda a, b, k: (a + 1) * (b + 2),
+    "product_past_zero": lambda a, b, k: (a - 1) * b,
+    "swapped_product": lambda a, b, k: a * (b - 1),
+    "incremented": lambda a, b, k: paddle._C_ops.increment((a + b).reshape([1]), 2.0)[0],
     "scaled": lambda a, b, k: paddle.scale(a, -2, -3, bias_after_scale=False),
     "half": lambda a, b, k: (a + 1) // _number(2),
     "quotient": lambda a, b, k: (a + 3) // (b + 1),
@@ -59,6 +64,20 @@ def _followed(case: Setup) -> list[Any]:
     return outputs if case.formula.startswith("free") else [*outputs, paddle.arange(-1, paddle.maximum(number, a * 0))]
 
 
+def _in_a_loop(case: Setup) -> Any:
+    """No size can be measured inside a loop, so there each needs the bound that follows from its formula."""
+    a, b = (_count(case, name, number) for name, number in zip("ab", case.counts, strict=True))
+
+    def body(number: Any, total: Any) -> list[Any]:
+        return [number + 1, total * 2 + paddle.arange(_FORMULAS[case.formula](a, b, None)).sum()]
+
+    start = [paddle.zeros([1], "int64"), case.input("x", (2,), integers(1, 9), dtype="int64")]
+    return paddle.static.nn.while_loop(lambda number, _: number < 2, body, start)[1]
+
+
+_BOUNDED = ["product", "offset_product", "incremented", "quotient", "reduced", "chosen", "chosen_larger"]
+
+
 def _flagged(case: Setup) -> Any:
     """Branch on flags that are partly known beforehand, as those of `break` and `return` are."""
     count, x = _count(case, "a", case.count), case.input("x", (2,))
@@ -68,6 +87,11 @@ def _flagged(case: Setup) -> Any:
     ]
     flags += [
         join(some, known) for join in (paddle.logical_and, paddle.logical_or) for known in (count >= 0, count < 0)
+    ]
+    flags += [
+        join(one, other)
+        for join in (paddle.logical_and, paddle.logical_or)
+        for one, other in itertools.product((count >= 0, count < 0, count > 2), (count <= 5, count > 5))
     ]
     return paddle.stack([_choice(each, x[0], x[1]) for flag in flags for each in (flag, paddle.logical_not(flag))])
 
@@ -103,9 +127,11 @@ def _regrouped(case: Setup) -> Any:
     return case.input("x", (2, 5, 6))[:, : _count(case, "a", 4)].reshape([-1, case.row])
 
 
+_PAIRS = [(0, 2), (1, 1), (5, 2), (2, 5), (0, 0)]
 OF_SELECTIONS = [
     Variant("broadcast", call=_broadcast, over={"counts": [(1, 4), (4, 1), (3, 3)]}),
-    Variant("counts", call=_followed, over={"formula": list(_FORMULAS), "counts": [(0, 2), (1, 1), (5, 2), (2, 5)]}),
+    Variant("counts", call=_followed, over={"formula": list(_FORMULAS), "counts": _PAIRS}),
+    Variant("counts_in_loop", call=_in_a_loop, over={"formula": _BOUNDED, "counts": [(5, 0), (5, 5)]}),
     Variant("flags", call=_flagged, over={"count": [0, 2, 3, 5]}),
     Variant("narrowed", call=_narrowed, over={"count": [1, 3, 5]}),
     Variant("regrouped", call=_regrouped, over={"row": [2, 4, 8, 12]}),
@@ -172,6 +198,15 @@ def _on_a_crop(case: Setup) -> Any:
     return paddle.static.nn.cond(rows > columns, lambda: crop.sum(3), lambda: crop.max(2))
 
 
+_CONDITIONS = {
+    "and": lambda number, is_done: paddle.logical_and(number < 4, paddle.logical_not(is_done)),
+    "and_swapped": lambda number, is_done: paddle.logical_and(paddle.logical_not(is_done), number < 4),
+    "nor": lambda number, is_done: paddle.logical_not(paddle.logical_or(number >= 4, is_done)),
+    "nor_swapped": lambda number, is_done: ~(is_done | (number >= 4)),
+    "cast": lambda number, is_done: (number < 4).astype("int32").astype("bool") & ~is_done,
+}
+
+
 def _left_early(case: Setup) -> Any:
     """Leave a loop by a flag, as `to_static` writes a `break`."""
     x, stop = case.input("x", (1, 3)), _count(case, "stop", case.stop)
@@ -181,11 +216,11 @@ def _left_early(case: Setup) -> Any:
         return [number + 1, _choice(number >= stop, paddle.full([1], True, "bool"), is_done), longer]
 
     def goes_on(number: Any, is_done: Any, rows: Any) -> Any:
-        return paddle.logical_and(number < 4, paddle.logical_not(is_done))
+        return _CONDITIONS[case.condition](number, is_done)
 
     start = [paddle.zeros([1], "int64"), paddle.full([1], False, "bool"), _any_length(x)]
     return paddle.static.nn.while_loop(goes_on, body, start)[2]
 
 
 CROPS = Variant("cropped", call=_on_a_crop, over={"crop": ["resized", "sampled", "einsum", "branched"]})
-EARLY_EXITS = Variant("left_early", call=_left_early, over={"stop": [0, 2, 5]})
+EARLY_EXITS = Variant("left_early", call=_left_early, over={"stop": [0, 2, 5], "condition": list(_CONDITIONS)})

@@ -68,6 +68,30 @@ def _rewritten(case: Setup) -> Any:
     return lists.manipulation.tensor_array_to_tensor(write(held, x.sin(), _counter() + 1), 0, use_stack=True)[0]
 
 
+def _appended(case: Setup) -> Any:
+    """Append to a list that starts empty. Its length is known only from what it holds."""
+    x, lists = case.input("x", (2, 3)), paddle.tensor
+
+    def step(at: Any, held: Any) -> list[Any]:
+        return [at + 1, paddle._C_ops.array_write_(held, x * (at + 1).astype(x.dtype), lists.array_length(held))]
+
+    _, held = paddle.static.nn.while_loop(lambda at, _: at < 18, step, [_counter(), lists.create_array(x.dtype)])
+    axis = 0 if case.along == "first" else 2 if case.stacks else -1  # Paddle crashes in a stack along -1
+    return lists.manipulation.tensor_array_to_tensor(held, axis, use_stack=case.stacks)[0]
+
+
+def _unequal_items(case: Setup) -> list[Any]:
+    """Read each item of a list whose tensors differ in shape, so that they cannot be stacked."""
+    x, lists = case.input("x", (4, 3)), paddle.tensor
+
+    def step(at: Any, held: Any) -> list[Any]:
+        return [at + 1, paddle._C_ops.array_write_(held, paddle.slice(x, [0], at, [4]).sin(), at)]
+
+    _, held = paddle.static.nn.while_loop(lambda at, _: at < 3, step, [_counter(), lists.create_array(x.dtype)])
+    first, second, third = (lists.array_read(held, _counter() + at) for at in range(3))
+    return [first, (second * 2).exp(), third - x[0]]
+
+
 def _over_the_batch(case: Setup) -> Any:
     """Keep some rows of each sample in a list, as an R-CNN does. The batch is fixed, but is not saved as such."""
     x, lists = _any_length(case.input("x", (2, 5, 3)), 0), paddle.tensor
@@ -90,6 +114,8 @@ def _over_the_batch(case: Setup) -> Any:
     saved_as="array_write",
     variants=[
         Variant("rewritten", call=_rewritten, over={"rounds": [3, 18]}),
+        Variant("appended", call=_appended, over={"along": ["last", "first"], "stacks": [True, False]}),
+        Variant("unequal_items", call=_unequal_items),
         Variant("over_the_batch", call=_over_the_batch),
     ],
 )
