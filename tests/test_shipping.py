@@ -351,6 +351,13 @@ def test_the_sign_of_an_int64_does_not_rest_on_onnx_runtimes_kernel(tmp_path):
     assert signs.tolist() == [1, -1, 1, 0]
 
 
+def test_a_small_sigmoid_keeps_its_digits_on_a_cpu(tmp_path):
+    ends, x = (("float32", [4]), ("float32", [4])), np.array([-33.6, -80, -np.inf, np.inf], "float32")
+    converted = save_onnx(tmp_path / "sigmoid.onnx", [("Sigmoid", "x", "y")], {}, *ends).read_bytes()
+    [[found]], _ = onnx_cpu.evaluate(converted, [{"x": x}])
+    np.testing.assert_allclose(found, [*np.exp(x[:2].astype(float)), 0, 1], rtol=1e-7)
+
+
 @pytest.mark.parametrize(
     ("body", "status"),
     [(lambda x: (x - 16).sigmoid(), 0), (lambda x: (x - 16).exp(), 1), (lambda x: ((x + 300) * 9 - 2700).sigmoid(), 1)],

@@ -141,8 +141,15 @@ def change_types_to_fp32(graph: onnx.GraphProto) -> dict[str, int]:
 def _in_fp64(node: onnx.NodeProto, result: int = TensorProto.FLOAT) -> list[onnx.NodeProto]:
     """Return nodes that compute the unary `node` in fp64, and cast its result back."""
     output = node.output[0]
-    return [
-        helper.make_node("Cast", [node.input[0]], [f"{output}/argument"], to=TensorProto.DOUBLE),
-        helper.make_node(node.op_type, [f"{output}/argument"], [f"{output}/double"]),
-        helper.make_node("Cast", [f"{output}/double"], [output], to=result),
-    ]
+    x, y, one, minus, power, total = (f"{output}/{name}" for name in ("x", "y", "one", "minus", "exp", "sum"))
+    formula = [helper.make_node(node.op_type, [x], [y])]
+    if node.op_type == "Sigmoid":  # ONNX Runtime's kernel subtracts from 1, and so loses the digits of a small result
+        formula = [
+            helper.make_node("Constant", [], [one], value=to_tensor(np.ones(()), one)),
+            helper.make_node("Neg", [x], [minus]),
+            helper.make_node("Exp", [minus], [power]),
+            helper.make_node("Add", [one, power], [total]),
+            helper.make_node("Reciprocal", [total], [y]),
+        ]
+    widen = helper.make_node("Cast", [node.input[0]], [x], to=TensorProto.DOUBLE)
+    return [widen, *formula, helper.make_node("Cast", [y], [output], to=result)]

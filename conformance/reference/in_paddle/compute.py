@@ -193,8 +193,9 @@ class _Evaluation(_Tensors):
         if declared.coordinate:
             return array + signs() * budget.FP32.unit * (np.abs(array) + declared.coordinate)
         perturbed = array * (1 + signs() * self._subject.precision.unit)
-        if declared.sampled:  # a position that is off by a rounding takes in that share of a neighbour
-            perturbed += signs() * budget.FP32.unit * declared.sampled * budget.rms(array)
+        if declared.sampled:  # a position that is off by a rounding takes in that share of a neighbour, on each axis
+            axes = max(array.ndim - 2, 1)  # their errors are independent, and add up as squares
+            perturbed += signs() * budget.FP32.unit * declared.sampled * budget.rms(array) * axes**0.5
         return perturbed
 
     def _run(self, change: Change | None = None) -> list[Array]:
