@@ -66,6 +66,21 @@ def cond(case: Setup) -> Any:
     return [first(each) + second(each) for each in (results if case.form == "two_results" else [results])]
 
 
+def _second_counter(case: Setup) -> Any:
+    """Return a counter that the condition does not read. It may go in step with the number of the round."""
+    shape, first = case.counter
+    start = [paddle.zeros([1], "int64"), paddle.full(shape, first, case.index), case.input("x", (2, 3))]
+    return paddle.static.nn.while_loop(lambda at, *_: at < 5, lambda at, n, x: [at + 1, n + 1, x.cos()], start)[1:]
+
+
+def _scalar_counter(case: Setup) -> Any:
+    start = [paddle.zeros([], case.index), case.input("x", (2, 3))]
+    return paddle.static.nn.while_loop(lambda at, _: at < 5, lambda at, x: [at + 1, x.cos()], start)
+
+
+_INDEX = {"index": ["int64", "int32"]}
+
+
 @op(
     "while_loop",
     axes={"form": ["counted", "given", "never", "two_states", "indexed", "branching"]},
@@ -73,6 +88,10 @@ def cond(case: Setup) -> Any:
     dynamic=["n"],
     deep=True,
     saved_as="while",
+    variants=[
+        Variant("second_counter", call=_second_counter, over={"counter": [((), 0), ((1,), 0), ((), 2)], **_INDEX}),
+        Variant("scalar_counter", call=_scalar_counter, over=_INDEX),
+    ],
 )
 def while_loop(case: Setup) -> Any:
     layer, x = _layer(case, "layer"), case.input("x", (case.extent("n", 3), 4, 6))

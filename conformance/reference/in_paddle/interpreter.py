@@ -86,7 +86,7 @@ class Interpreter:
                 return self._constants.get(node) or self._constants.setdefault(node, self._compute(node, []))
             if node.handles_lists:
                 return node.list_results(operands)
-            results = self._compute(node, operands)
+            results = _on_growing_list(node, operands) or self._compute(node, operands)
             return CORRECTIONS[node.kind](node, operands[0], results) if node.kind in CORRECTIONS else results
 
         results = around(node, [value and values[value] for value in node.inputs], compute)
@@ -118,6 +118,18 @@ class Interpreter:
         if key not in self._loaded or program.has_growing_lists:
             self._loaded[key] = OneOp(program, uses_onednn)
         return _floats_as(self._loaded[key](operands), self._dtype)
+
+
+def _on_growing_list(node: Node, operands: list[Data]) -> list[Data] | None:
+    """Read, write or count a list's items. For each of those, Paddle would load a program and copy the whole list."""
+    match node.kind.rstrip("_"), operands:
+        case "array_length", [items]:
+            return [np.array([len(items)], np.int64)]
+        case "array_read", [items, at] if 0 <= at.item() < len(items):
+            return [items[at.item()]]
+        case "array_write", [items, x, at] if 0 <= at.item() <= len(items):
+            return [[*items[: at.item()], x, *items[at.item() + 1 :]]]
+    return None
 
 
 def _steps(nodes: Sequence[Node], outputs: Sequence[Value]) -> list[tuple[Node, list[Value]]]:
