@@ -117,3 +117,4 @@ save("joined", lambda x: paddle.concat([x, paddle.ones([1, 2])], 1).sin(), [1, N
 save("tied_best", lambda x: paddle.concat([x.sign().topk(5)[1], (x > 1).astype("float32").topk(7)[1]], 1), [2, 900])
 save("in_place", lambda x: paddle.tanh_(x) * 2, [2, 8])
 save("peaked", lambda x: F.softmax(x * 1e6), [4, 300])
+save("running_product", lambda x: (x / 999 + 1).cumprod(1), [1, None])

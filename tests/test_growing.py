@@ -71,6 +71,11 @@ def test_a_random_op_is_refused_by_name(check):
     assert check("noisy").of("convert").reason.startswith("uniform: it draws random numbers")
 
 
+def test_a_dynamic_axis_that_is_too_long_for_cumprod_is_refused(check):
+    assert check("running_product", "--shape=x=1x40").status == 0
+    assert "its axis has 5000 elements" in check("running_product", "--shape=x=1x2:1x9:1x5000").of("convert").reason
+
+
 def test_an_extent_of_0_is_refused_only_if_all_inputs_are_empty(check, project):
     np.save(project.path / "empty.npy", np.zeros((1, 0), "float32"))
     np.save(project.path / "full.npy", np.float32([[0, 1, 2]]))

@@ -60,8 +60,8 @@ def cumprod(graph: Graph, node: Node) -> Term:
         return graph.term(x)
     axis = node["dim"] % x.rank
     length = graph.extent(x, axis)
-    if isinstance(length, int) and length > _MOST_FACTORS:
-        raise Unsupported(f"its axis has {length} elements, and at most {_MOST_FACTORS} are converted")
+    if (isinstance(length, int) or graph.can_measure) and (longest := graph.largest_of(length)) > _MOST_FACTORS:
+        raise Unsupported(f"its axis has {longest} elements, and at most {_MOST_FACTORS} are converted")
     places = graph.range(length).to("int32").reshape(-1, *[1] * (x.rank - 1 - axis))
     is_factor = places <= places.then("Unsqueeze", [1])
     return reduce("Prod", graph.wide(x).then("Unsqueeze", [axis]).where(is_factor, 1), [axis + 1], keep=False)
