@@ -66,19 +66,19 @@ def cond(case: Setup) -> Any:
     return [first(each) + second(each) for each in (results if case.form == "two_results" else [results])]
 
 
-def _second_counter(case: Setup) -> Any:
-    """Return a counter that the condition does not read. It may go in step with the number of the round."""
-    shape, first = case.counter
-    start = [paddle.zeros([1], "int64"), paddle.full(shape, first, case.index), case.input("x", (2, 3))]
-    return paddle.static.nn.while_loop(lambda at, *_: at < 5, lambda at, n, x: [at + 1, n + 1, x.cos()], start)[1:]
-
-
 def _scalar_counter(case: Setup) -> Any:
     start = [paddle.zeros([], case.index), case.input("x", (2, 3))]
     return paddle.static.nn.while_loop(lambda at, _: at < 5, lambda at, x: [at + 1, x.cos()], start)
 
 
-_INDEX = {"index": ["int64", "int32"]}
+def _broadcast_state(case: Setup) -> Any:
+    """Scale a large tensor by a small one that changes in each round. One kernel may do both."""
+    start = [paddle.zeros([1], "int64"), case.input("scale", case.small), case.input("x", (40, 3, 5))]
+
+    def step(at: Any, scale: Any, x: Any) -> list[Any]:
+        return [at + 1, scale * -0.5, x * (scale * -0.5) + 1]
+
+    return paddle.static.nn.while_loop(lambda at, *_: at < 4, step, start)[2]
 
 
 @op(
@@ -89,8 +89,8 @@ _INDEX = {"index": ["int64", "int32"]}
     deep=True,
     saved_as="while",
     variants=[
-        Variant("second_counter", call=_second_counter, over={"counter": [((), 0), ((1,), 0), ((), 2)], **_INDEX}),
-        Variant("scalar_counter", call=_scalar_counter, over=_INDEX),
+        Variant("scalar_counter", call=_scalar_counter, over={"index": ["int64", "int32"]}),
+        Variant("broadcast_state", call=_broadcast_state, over={"small": [(1,), (5,), (3, 1), (40, 1, 1)]}),
     ],
 )
 def while_loop(case: Setup) -> Any:

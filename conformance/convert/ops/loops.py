@@ -17,6 +17,7 @@ from conformance.convert.registry import converter
 from conformance.convert.sizes import Axis, Size, larger, smaller
 from conformance.convert.term import Term
 from conformance.errors import Unsupported
+from conformance.precision import MOST_AXES
 from conformance.program.model import Node, Program, Value
 
 _MOST_UNROLLED = 16
@@ -235,7 +236,11 @@ class _Loop:
                     is_wanted |= reached > number.room.extent
             return [goes_on, *state, is_wanted.to("int32")]
 
-        def step(*terms: Term) -> list[Term]:
+        # A tensor that grows is large, and too costly to copy.
+        as_it_is = {at for at, _ in self._counted} | {at for at, x in enumerate(self._start) if x.rank >= MOST_AXES}
+
+        def step(*state: Term) -> list[Term]:
+            terms = [x if at in as_it_is else _copied(x) for at, x in enumerate(state)]
             condition, *results = results_of(graph, self._body, self._state(terms[:size], terms[size:]))
             return round_of(condition, results)
 
@@ -247,6 +252,14 @@ class _Loop:
         for number in self._numbers.values():
             number.most = number.room
         return self._state(last[:size], last[size:])
+
+
+def _copied(x: Term) -> Term:
+    """Return a copy of a value of the state, for a round to read.
+
+    TensorRT-RTX may update the value in the very kernel that broadcasts it, and some threads then read the new one.
+    """
+    return x.to("int32").unfused().to("bool") if x.dtype == "bool" else x.unfused()
 
 
 def _growing(body: Program) -> Iterator[Place]:
