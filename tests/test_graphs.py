@@ -99,6 +99,16 @@ def test_a_failure_becomes_a_small_fixed_case_a_report_and_a_rule_for_it_alone(p
     assert project.pytest(*chosen, *handed_over, cases[2], "--no-reduce").run.counts() == {"failed": 1}
 
 
+@pytest.mark.parametrize(("faulty", "outcome"), [("abs", "known"), ("tanh", "failed")])
+def test_a_rule_excuses_a_graph_with_its_ops_only_if_the_fault_is_in_them(project, faulty, outcome):
+    project.write("mine/convert.py", WRONG_ABS.replace("abs", faulty))
+    rule = "name: a, cases: graph-*, ops: abs, target: builtin, checks: convert, symptom: mismatch, most_error: 99"
+    project.write("rules.yaml", f"{{format: 1, rules: [{{{rule}, reason: It adds 1.}}]}}")
+    options = "--plugins=mine", "--known-failures=rules.yaml", "--no-reduce", "-m", "convert", "--case", GRAPH
+    found = project.pytest(*options).of("convert")
+    assert (found.outcome, found.op_pairs) == (outcome, [faulty])
+
+
 def test_a_failure_on_a_host_with_no_paddle_is_reduced_in_rounds(project, tmp_path):
     """The other host stands in for a GPU: only it has the fault, and its results name another GPU."""
     host = InNewProcesses(tmp_path / "host", None)

@@ -81,7 +81,9 @@ def _outcome_grid(found: Assessment) -> dict[str, Any]:
     troubled = {op for (op, _, _), cell in cells.items() if cell.keys() - {"passed", "not-run"} or not cell["passed"]}
     quiet = {op for op, _, _ in cells} - troubled
     columns = sorted({(target, dtype) for _, target, dtype in cells}, key=column_order)
-    return {"troubled": sorted(troubled), "quiet": sorted(quiet), "columns": columns, "cells": dict(cells)}
+    failing = {op for (op, _, _), cell in cells.items() if cell["failed"] or cell["regression"]}
+    worst_first = sorted(troubled, key=lambda op: (op not in failing, op))
+    return {"troubled": worst_first, "quiet": sorted(quiet), "columns": columns, "cells": dict(cells)}
 
 
 def _steps_by_run(steps: list[Step], past: Timeline) -> list[tuple[Run, list[Step]]]:

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from conformance.checks import registry
 from conformance.checks.result import Result
 from conformance.errors import BadInput, CheckError, FatalError, Finding, NotRun
 from conformance.explain import fixed_cases, inner_values
+from conformance.explain.reducer import Reduction
 from conformance.explain.stand_in import StandIn
 from conformance.oracle.accuracy import percent
 from conformance.program import listing
@@ -202,15 +203,28 @@ class Session:
         lines: list[str] = []
         if result.ran and (result.is_graph or (result.model and result.outcome == "failed")):
             with contextlib.suppress(CheckError):
-                result.op_pairs = listing.op_pairs(self.case_run(job).source.program)
-                lines = self._lines_for_rules(self.case_run(job), result)
+                lines = self._listed_for_rules(self.case_run(job), result)
+                if smallest := self._reduced_for_rules(self.case_run(job), result, lines):
+                    lines = self._listed_for_rules(smallest, result)
+                    result.reduced = listing.lines(smallest.saved.program)
         known_failures.apply(self._selection.rules, result, self.workers.environment, lines)
         if isinstance(subject, Model):
             self._judge_model(self.case_run(job), subject, result)
         return result
 
-    def _lines_for_rules(self, run: CaseRun, result: Result) -> list[str]:
-        """List the program if a rule asks for a line. A dynamic one that fails is listed at its first run too."""
+    def _reduced_for_rules(self, run: CaseRun, result: Result, lines: Sequence[str]) -> CaseRun | None:
+        """Reduce a generated graph that a rule would excuse by its ops, since the fault may lie in its other ops."""
+        store, environment = self.workers.store, self.workers.environment
+        if not (result.generated and result.outcome == "failed" and isinstance(store, PaddleStore)):
+            return None
+        by_ops = [rule for rule in self._selection.rules if (rule.ops or rule.line) and rule.fits(lines)]
+        if not any(rule.applies(result, environment) and rule.expects(result) for rule in by_ops):
+            return None
+        return [run, *Reduction(result, run.saved, result, environment).descend(run, store)][-1]
+
+    def _listed_for_rules(self, run: CaseRun, result: Result) -> list[str]:
+        """Note the program's ops, and list it if a rule asks for a line, also at its first run if it is dynamic."""
+        result.op_pairs = listing.op_pairs(run.source.program)
         rules = [rule for rule in self._selection.rules if rule.line and rule.applies(result, self.workers.environment)]
         lines = listing.lines(run.source.program) if rules else []
         if result.outcome == "failed" and any(rule.describes(result) and not rule.fits(lines) for rule in rules):

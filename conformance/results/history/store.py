@@ -394,7 +394,10 @@ def _merge_parts(name: str, parts: list[Run]) -> Run:
     present = {parse_shard(part.shard)[0] for part in parts if part.shard}
     missing = [index for index in range(1, shard_count + 1) if index not in present]
     gaps = [gap for part in parts for gap in part.gaps]
-    gaps += [f"shard {index}/{shard_count} is missing" for index in missing]
+    if missing[1:]:
+        gaps.append(f"shards {', '.join(map(str, missing))} of {shard_count} are missing")
+    elif missing:
+        gaps.append(f"shard {missing[0]}/{shard_count} is missing")
     for setting in _configuration(first):
         values = {str(_configuration(part)[setting]) for part in parts}
         if len(values) > 1:
