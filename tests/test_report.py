@@ -286,7 +286,7 @@ def test_the_header_and_the_table_count_alike_and_only_ops_that_pass_are_folded(
     expect(page.locator("h1")).to_contain_text("1 flaky")
     expect(page.locator("[data-label=flaky]").first).to_have_text("1")
     expect(page.locator("[data-label=failed]")).to_have_text(["0", "0"])
-    expect(page.locator("#grid tr > th:first-child:visible")).to_have_text(["op", "absent", "odd", "slow"])
+    expect(page.locator("#grid tr > th:first-child:visible")).to_have_text(["op", "slow", "absent", "odd"])
     page.set_viewport_size({"width": 390, "height": 800})
     not_run = page.locator("[data-label=not-run]").first
     not_run.scroll_into_view_if_needed()
