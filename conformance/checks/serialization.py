@@ -60,14 +60,14 @@ def _require_within_budget(run: CaseRun, outputs: in_worker.Runs, otherwise: str
 
 
 def reload_twice(target: Target, saved: bytes, runs: Sequence[Feeds], kernels: Kernels) -> list[in_worker.Runs]:
-    """In a worker, load the plan, run it and save it, twice. Return the outputs after each load."""
+    """In a worker, load the plan, save it and load that. Return the outputs after each load."""
     results = []
     for load in ("first", "second"):
         try:
             loaded = in_worker.load(target, saved, kernels)
             results.append([loaded.run(feeds) for feeds in runs])
-            saved = loaded.save()
-            kernels = kernels or in_worker.compiled(target, loaded)
+            if load == "first":
+                saved, kernels = loaded.save(), kernels or in_worker.compiled(target, loaded)
         except Exception as error:
             if isinstance(error, FatalError) or (isinstance(error, Finding) and error.symptom != "error"):
                 raise

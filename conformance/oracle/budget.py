@@ -180,4 +180,4 @@ def representable(expected: Expected) -> Array:
 
 
 def finite(array: Array) -> Array:
-    return np.where(np.isfinite(array), array, 0).astype(np.float64)
+    return np.where(np.isfinite(array), array, 0).astype(np.float64, copy=False)

@@ -201,9 +201,8 @@ def _engine(
     detail: Detail = None,
 ) -> bytes:
     network, _parser = _parse(graph)
-    kinds = [network.get_layer(index).type.name for index in range(network.num_layers)]
-    layers = sum(kind.startswith("PLUGIN") for kind in kinds)
-    if layers < plugins:
+    kinds = (network.get_layer(index).type.name for index in range(network.num_layers))
+    if plugins and (layers := sum(kind.startswith("PLUGIN") for kind in kinds)) < plugins:
         raise Finding("error", f"the graph has {plugins} plugin nodes, but the network has {layers} plugin layers")
 
     config = _builder().create_builder_config()
