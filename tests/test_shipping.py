@@ -343,6 +343,10 @@ def test_paddles_saved_program_may_round_a_tie_the_other_way(cli):
         _check_saved([np.where(eager == 50, 51, eager)], [eager], [expected])
 
 
+def test_paddles_saved_program_is_not_blamed_for_rounding_a_large_integer(cli):
+    assert cli("run", "--case", "integer_bits-nhwc_region-int32-static-other_", "-m", "convert", "--seed=40067")[0] == 0
+
+
 def test_the_sign_of_an_int64_does_not_rest_on_onnx_runtimes_kernel(tmp_path):
     ends = ("int64", [4]), ("int64", [4])
     converted = save_onnx(tmp_path / "sign.onnx", [("Sign", "x", "y")], {}, *ends).read_bytes()

@@ -5,7 +5,7 @@ import dis
 import hashlib
 import inspect
 import textwrap
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from types import CodeType, FunctionType
@@ -137,17 +137,15 @@ def _describe_function(function: FunctionType, walk: _Walk) -> Any:
         if name in closure or _is_hashed(scope[name], function.__module__)
     }
     defaults = [default for default in function.__defaults__ or () if isinstance(default, Values)]
-    return _describe_tree(tree), _describe(dependencies, walk), *map(repr, defaults)
+    described = _describe_tree(tree) if walk.known else _describe_whole_tree(tree)
+    return described, _describe(dependencies, walk), *map(repr, defaults)
 
 
-def _global_names_read(code: CodeType) -> Iterator[str]:
-    """Yield the global names that the code reads, including those in its nested functions."""
-    for instruction in dis.get_instructions(code):
-        if instruction.opname == "LOAD_GLOBAL":
-            yield instruction.argval
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _global_names_read(constant)
+@cache
+def _global_names_read(code: CodeType) -> frozenset[str]:
+    """Return the global names that the code reads, including those in its nested functions."""
+    own = frozenset(each.argval for each in dis.get_instructions(code) if each.opname == "LOAD_GLOBAL")
+    return own.union(*(_global_names_read(each) for each in code.co_consts if isinstance(each, CodeType)))
 
 
 def _is_hashed(value: Any, module: str) -> bool:
@@ -187,3 +185,6 @@ def _describe_tree(node: Any) -> Any:
     if isinstance(node, list):
         return [_describe_tree(item) for item in node]
     return repr(node)
+
+
+_describe_whole_tree = cache(_describe_tree)  # every variant of every record has the same few functions

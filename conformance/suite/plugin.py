@@ -1,6 +1,8 @@
 """The pytest plugin. Only `conftest.py` and `conformance run` load it, so other pytest runs never see it."""
 
 import dataclasses
+import functools
+import gc
 import os
 from collections.abc import Generator, Iterator, Sequence
 from pathlib import Path
@@ -98,6 +100,15 @@ def pytest_configure_node(node: Any) -> None:
     node.workerinput["conformance_folder"] = str(node.config.stash[_FOLDER])
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_collection() -> Generator[None, Any, Any]:
+    gc.disable()  # it would go through a night's 100,000 tests again and again, and find nothing
+    try:
+        return (yield)
+    finally:
+        gc.enable()
+
+
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     if "conformance_job" in metafunc.fixturenames:
         selection = metafunc.config.stash[SELECTION]
@@ -105,7 +116,8 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         if metafunc.function.__name__ != "test_search":
             wants_timed = metafunc.function.__name__ == "test_latency"
             jobs = [job for job in selection.jobs if registry.CHECKS[job.check].timed == wants_timed]
-        marked = [pytest.param(job, id=job.id, marks=[getattr(pytest.mark, m) for m in job.markers]) for job in jobs]
+        mark = functools.cache(lambda name: getattr(pytest.mark, name))
+        marked = [pytest.param(job, id=job.id, marks=list(map(mark, job.markers))) for job in jobs]
         metafunc.parametrize("conformance_job", marked)
 
 

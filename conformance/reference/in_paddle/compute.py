@@ -41,7 +41,11 @@ def of_op(subject: OpSubject, seed: int, fill: Fill | None = None) -> Reference:
         if any(declared.coordinate for declared in runs[0].declared.values()):
             outputs = [[dataclasses.replace(output, steady=False) for output in each] for each in outputs]
         reference, model = _saved(subject, subject, runs)
-        _check_saved(model.run(reference.points[-1].feeds), runs[-1].exact, outputs[-1])
+        feeds = reference.points[-1].feeds
+        try:
+            _check_saved(model.run(feeds), runs[-1].exact, outputs[-1])
+        except Finding:  # a cast to float32 rounds a large integer, but not in a program that runs in float64
+            _check_saved(model.run(feeds, in_float32=True), runs[-1].exact, outputs[-1])
         reference = _with_outputs(reference, outputs, model, max(run.setup.terms for run in runs))
     return invalid.corrupt(reference, subject.invalid) if subject.invalid else reference
 

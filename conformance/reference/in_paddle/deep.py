@@ -94,8 +94,8 @@ class Model:
     def computed_in(self) -> str:
         return self._exact.computed_in
 
-    def run(self, feeds: Mapping[str, Array]) -> list[Array]:
-        return self._exact.run(feeds)
+    def run(self, feeds: Mapping[str, Array], in_float32: bool = False) -> list[Array]:
+        return (self._quick if in_float32 else self._exact).run(feeds)
 
     def expectations(self, feeds: Mapping[str, Array], seed: int) -> list[Expected]:
         decoding = Decoding(self._decisions.decoding)
