@@ -347,6 +347,16 @@ def test_paddles_saved_program_is_not_blamed_for_rounding_a_large_integer(cli):
     assert cli("run", "--case", "integer_bits-nhwc_region-int32-static-other_", "-m", "convert", "--seed=40067")[0] == 0
 
 
+def put_ones_at_one_place(count):
+    import paddle
+
+    return paddle.index_put(paddle.zeros([1]), [paddle.zeros([count], "int64")], paddle.ones([count]), True).item()
+
+
+def test_a_reference_loses_no_term_to_a_race_between_paddles_threads(workers):
+    assert [workers.store.call(put_ones_at_one_place, 10**6) for _ in range(3)] == [10**6] * 3
+
+
 def test_the_sign_of_an_int64_does_not_rest_on_onnx_runtimes_kernel(tmp_path):
     ends = ("int64", [4]), ("int64", [4])
     converted = save_onnx(tmp_path / "sign.onnx", [("Sign", "x", "y")], {}, *ends).read_bytes()

@@ -40,6 +40,7 @@ Runs = Sequence[Mapping[str, Array]]
 
 _FLAGS = {
     "CUDA_VISIBLE_DEVICES": "",
+    "OMP_NUM_THREADS": "1",  # Paddle's own default, which a fork forgets. Threads lose terms of `index_put`'s sums
     "OPENBLAS_NUM_THREADS": "1",  # NumPy's idle threads would spin between its many short calls
     "FLAGS_enable_pir_in_executor_trace_run": "1",  # ops in order, on one thread
     "FLAGS_pir_apply_inplace_pass": "0",  # an exclusive cumsum that runs in place gives zeros
