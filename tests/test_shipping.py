@@ -365,6 +365,16 @@ def test_the_sign_of_an_int64_does_not_rest_on_onnx_runtimes_kernel(tmp_path):
     assert signs.tolist() == [1, -1, 1, 0]
 
 
+def test_circular_padding_does_not_rest_on_onnx_runtimes_kernel():
+    text = """<ir_version: 9, opset_import: ["": 19]> pad (float[N, 2] x) => (float[M, 10] y)
+        <int64[4] pads = {1, 5, 0, 3}> { y = Pad <mode = "wrap"> (x, pads) }"""
+    converted, x = onnx.parser.parse_model(text).SerializeToString(), np.arange(6, dtype="float32").reshape(3, 2)
+    assert "Pad" not in [node.op_type for node in onnx_cpu.runnable(converted)[0].graph.node]
+    np.testing.assert_array_equal(
+        onnx_cpu.evaluate(converted, [{"x": x}])[0][0][0], np.pad(x, [(1, 0), (5, 3)], "wrap")
+    )
+
+
 def test_a_small_sigmoid_keeps_its_digits_on_a_cpu(tmp_path):
     ends, x = (("float32", [4]), ("float32", [4])), np.array([-33.6, -80, -np.inf, np.inf], "float32")
     converted = save_onnx(tmp_path / "sigmoid.onnx", [("Sigmoid", "x", "y")], {}, *ends).read_bytes()

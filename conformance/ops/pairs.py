@@ -10,6 +10,12 @@ from conformance.ops.families import DYNAMIC, binary, quarters, refusable_tensor
 from conformance.precision import Array, Shape
 
 
+def _masked(case: Setup) -> list[Any]:
+    """The constant's sign decides that of the result."""
+    x = case.input("x", (case.extent("n", 2), 5, 9), wide(case))
+    return [x & paddle.full([], 255, case.dtype), x | paddle.full([], -256, case.dtype)]
+
+
 @op(
     "integer_bits",
     axes={"kind": ["and", "or", "xor"], "other": [(5, 9), (9,), ()]},
@@ -17,6 +23,7 @@ from conformance.precision import Array, Shape
     dynamic=["n"],
     exact=True,
     saved_as="bitwise_and",
+    variants=[Variant("masked", call=_masked, over=["dtype"])],
 )
 def integer_bits(case: Setup) -> Any:
     every = integers(np.iinfo(case.dtype).min, np.iinfo(case.dtype).max)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import onnx
@@ -100,9 +101,13 @@ def _emulate_half_precision(graph: onnx.GraphProto, rounds: bool) -> None:
     """
     half_types = change_types_to_fp32(graph)
     types = {info.name: info.type.tensor_type.elem_type for info in (*graph.value_info, *graph.output)}
+    ranks = {info.name: len(info.type.tensor_type.shape.dim) for info in (*graph.value_info, *graph.output)}
     nodes = []
     for node in graph.node:
-        if node.op_type in ("Sigmoid", "Tanh"):  # ONNX Runtime's fp32 kernels are off by several ulps of 1
+        wraps = node.op_type == "Pad" and len(node.input) < 4 and any(each.s == b"wrap" for each in node.attribute)
+        if wraps and (rank := ranks.get(node.output[0])):
+            nodes += _wrapped_by_indices(node, rank)  # ONNX Runtime 1.30 reads stray memory for pads wider than x
+        elif node.op_type in ("Sigmoid", "Tanh"):  # ONNX Runtime's fp32 kernels are off by several ulps of 1
             nodes += _in_fp64(node)
         elif node.op_type == "Sign" and types.get(node.output[0]) == TensorProto.INT64:
             nodes += _in_fp64(node, TensorProto.INT64)  # ONNX Runtime 1.30 gives -1 for a large positive one
@@ -153,3 +158,23 @@ def _in_fp64(node: onnx.NodeProto, result: int = TensorProto.FLOAT) -> list[onnx
         ]
     widen = helper.make_node("Cast", [node.input[0]], [x], to=TensorProto.DOUBLE)
     return [widen, *formula, helper.make_node("Cast", [y], [output], to=result)]
+
+
+def _wrapped_by_indices(node: onnx.NodeProto, rank: int) -> list[onnx.NodeProto]:
+    """Return nodes that do what a Pad in the mode `wrap` does, with a Gather along each axis."""
+    nodes: list[onnx.NodeProto] = []
+
+    def op(kind: str, *inputs: str, **attributes: Any) -> str:
+        nodes.append(helper.make_node(kind, inputs, [f"{node.output[0]}/{len(nodes)}"], **attributes))
+        return str(nodes[-1].output[0])
+
+    def item(vector: str, index: int) -> str:
+        return op("Gather", vector, op("Constant", value_int=index))
+
+    x, pads, one = node.input[0], node.input[1], op("Constant", value_int=1)
+    for axis in range(rank):
+        extent = item(op("Shape", x), axis)
+        places = op("Range", op("Neg", item(pads, axis)), op("Add", extent, item(pads, rank + axis)), one)
+        x = op("Gather", x, op("Mod", places, op("Max", extent, one)), axis=axis)
+    nodes[-1].output[0] = node.output[0]
+    return nodes

@@ -30,7 +30,8 @@ def logic(graph: Graph, node: Node) -> Term:
         return (shifted > shifted // 2 * 2).then("Xor", (x < 0).then("Unsqueeze", [-1]))
 
     x, y = map(graph.term, node.inputs)
-    is_negative = (x < 0).then(kind, y < 0)
+    # TensorRT-RTX 1.6 fails on And with a constant False, as the signs of `x & 255` would have, and on Or with True.
+    is_negative = (x < 0).then(kind, y < 0) if kind == "Xor" else x.then("Max" if kind == "And" else "Min", y) < 0
     is_set = bits(x).then(kind, bits(y)).then("Xor", is_negative.then("Unsqueeze", [-1]))
     # A running sum is exact, where a runtime may reduce integers in floating point.
     sums = _powers(x).where(is_set, 0).then("CumSum", -1)
