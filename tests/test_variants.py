@@ -9,7 +9,7 @@ import pytest
 from conformance.cases import catalog, covering, triples
 from conformance.cases.case import Case
 from conformance.checks.registry import perform
-from conformance.convert import assumptions, fold, layout, registry
+from conformance.convert import assumptions, fold, layout, registry, whole
 from conformance.convert.graph import Graph, known
 from conformance.convert.ops import movement
 from conformance.errors import BadInput
@@ -83,6 +83,11 @@ def slices_end_at_16_bits(monkeypatch):
 
 def squeeze_trusts_the_saved_rank(monkeypatch):
     monkeypatch.setattr(assumptions, "check", lambda *arguments: None)
+    monkeypatch.setattr(Graph, "can_measure", False)
+
+
+def declared_extents_are_trusted(monkeypatch):
+    monkeypatch.setattr(whole, "forget_wrong_extents", lambda *arguments: None)
 
 
 @pytest.mark.parametrize(
@@ -96,6 +101,7 @@ def squeeze_trusts_the_saved_rank(monkeypatch):
         (erf_ends_a_region, "erf-nhwc_region-fp32-static-shape2x3x4x5", "transposes"),
         (slices_end_at_16_bits, "flip-long-fp16-static-shape70001-axis0", "error"),
         (squeeze_trusts_the_saved_rank, "squeeze-excluded-fp32-dyn_n-noaxis", "shape"),
+        (declared_extents_are_trusted, "unique-unknown_extents-fp32-dyn_n", "error"),
     ],
 )
 def test_a_variant_shows_a_fault_that_the_plain_case_misses(workers, records, monkeypatch, inject, case, symptom):
@@ -141,6 +147,7 @@ def test_a_users_record_gets_the_usual_variants(project):
         "mine-edges-fp32-static": "passed",
         "mine-in_blocks-fp32-dyn_n": "passed",
         "mine-padded-fp32-dyn_n": "passed",
+        "mine-unknown_extents-fp32-dyn_n": "passed",
         "mine-nhwc_region-fp32-static": "passed",  # its bias does not fit equal extents, so it keeps its own
         "mine-excluded-fp32-static-axis1": "passed",
         "mine-excluded-fp32-static-axis3": "not-run",

@@ -23,6 +23,7 @@ from conformance.cases.variants import (
     ReusedValues,
     SharedConstants,
     Tails,
+    UnknownExtents,
     Variant,
 )
 from conformance.cases.variants.excluded import is_undefined
@@ -46,6 +47,7 @@ MARKS = {
     "special_values": "operands and attributes at and next to 0 and 1, infinities, and inputs that equal a threshold",
     "surroundings": "ops inside branches and loops or kept in fp32, and constants that other ops read too",
     "tensor_attributes": "attributes that are given as tensors",
+    "unknown_extents": "inputs whose extents the saved program does not know",
 }
 """The markers that a record or a variant can give its cases, beside the record's name."""
 
@@ -196,6 +198,7 @@ class Op:
 
     def _for_converters(self) -> Iterator[Variant]:
         yield from (InBlocks(), SharedConstants(), KeptInFp32(), FoldableValues(), PaddedAxes(batch_only=True))
+        yield from (UnknownExtents(), UnknownExtents(over=None, tier="nightly"))
         # The kernels of the other kinds may multiply by padding or by a weight of 0, and work on whole images.
         is_plain = self.error in ("exact", "rounded", "sum", "running_sum", "norm")
         if is_plain:

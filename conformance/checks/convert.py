@@ -8,6 +8,7 @@ import yaml
 from conformance.cases.models import Model
 from conformance.cases.ops import OpSubject
 from conformance.cases.record import Invalid
+from conformance.cases.variants import UnknownExtents
 from conformance.checks import agreement, judging
 from conformance.checks.base import Check
 from conformance.checks.result import Result
@@ -46,11 +47,12 @@ def _is_claimed(run: CaseRun) -> bool:
     if not (isinstance(subject, OpSubject) and subject.variant):
         return False
     are_ours = target.name == Builtin.name and not any(folder.is_users for folder in target.folders)
-    return are_ours and subject.name in _our_claims().get(subject.variant.name, ())
+    claims = _our_claims().get(subject.variant.name, [])
+    return are_ours and (subject.name not in claims["all_but"] if isinstance(claims, dict) else subject.name in claims)
 
 
 @functools.cache
-def _our_claims() -> dict[str, list[str]]:
+def _our_claims() -> dict[str, list[str] | dict[str, list[str]]]:
     return yaml.safe_load((paths.FIXTURES / "claims.yaml").read_bytes())
 
 
@@ -64,6 +66,8 @@ def _is_refused(run: CaseRun, result: Result) -> bool:
     except Finding as finding:
         if finding.symptom == "reference" and run.case.subject.is_excluded:
             raise NotRun("Paddle rejects what a `require` rule excludes: wrap the rule in `undefined`") from None
+        if finding.symptom == "reference" and isinstance(getattr(run.case.subject, "variant", None), UnknownExtents):
+            raise NotRun("Paddle cannot run it with unknown extents: list `UnknownExtents` in `without`") from None
         raise
     return False
 

@@ -161,10 +161,12 @@ def _pass_on_correction(operand: Value, node: Node) -> None:
 
 
 def _pass_on_rank(operands: Sequence[Value], node: Node) -> None:
-    """Paddle may declare an item of a list as a vector, and then also the elementwise results that follow from it."""
-    rank = max((value.rank for value in operands if value.rank > value.saved_rank), default=0)
-    if (node.kind in kinds.POINTWISE or node.kind in kinds.BROADCASTING) and node.outputs[0].rank < rank:
-        node.outputs[0].shape = (-1,) * rank
+    """Where Paddle has declared a wrong rank, as for an item of a list, it repeats that in elementwise results."""
+    is_elementwise = node.kind in kinds.POINTWISE or node.kind in kinds.BROADCASTING
+    if is_elementwise and any(value.rank != value.saved_rank for value in operands):
+        rank = max(value.rank for value in (node.inputs[:1] if node.kind in kinds.POINTWISE else node.operands))
+        if node.outputs[0].rank != rank:
+            node.outputs[0].shape = (-1,) * rank
 
 
 def _note_counts(graph: Graph, values: Sequence[Value]) -> None:

@@ -9,6 +9,7 @@ from conformance.convert.blocks import convert_block
 from conformance.convert.fold import fold_constants
 from conformance.convert.frozen import thaw
 from conformance.convert.graph import Graph
+from conformance.convert.misdeclared import forget_wrong_extents
 from conformance.convert.sizes import Axis, Size
 from conformance.convert.term import Term
 from conformance.errors import Unsupported
@@ -28,6 +29,7 @@ def to_onnx(
     `shapes` has the smallest, optimal and largest shape of each input. Without it, assumptions about them go unchecked.
     `graph` is an empty one to write into, for a caller that sets its options.
     """
+    forget_wrong_extents(program, set())
     fold_constants(program)
     thaw(program)
     for apply in registry.passes(route):

@@ -21,6 +21,7 @@ from conformance.cases.variants import (
     SharedConstants,
     Tails,
     TensorAttributes,
+    UnknownExtents,
     Variant,
     undefined,
 )
@@ -54,6 +55,7 @@ __all__ = [
     "SharedConstants",
     "Tails",
     "TensorAttributes",
+    "UnknownExtents",
     "Variant",
     "custom_op",
     "integers",

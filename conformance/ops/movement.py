@@ -18,6 +18,7 @@ from conformance.ops import (
     ReusedValues,
     Setup,
     TensorAttributes,
+    UnknownExtents,
     Variant,
     op,
     paddle,
@@ -203,7 +204,7 @@ def split_with_num(case: Setup) -> Any:
     return paddle.split(moved(case, shape), case.parts, case.axis)
 
 
-@moves("unbind", ALONG, fits, variants=[NhwcRegion(over={"axis": [1, -1]})])
+@moves("unbind", ALONG, fits, variants=[NhwcRegion(over={"axis": [1, -1]})], without=[UnknownExtents])
 def unbind(case: Setup) -> Any:
     return paddle.unbind(moved(case, case.dims(case.shape, still=[case.axis])), case.axis)
 

@@ -31,6 +31,9 @@ _FORMS = {
     "assigned_column": lambda x, rows, n: paddle.static.setitem(x * 1, (slice(0, n), 2), rows[:, 0].sin()),
     "assigned_block": lambda x, rows, n: paddle.static.setitem(x * 1, (slice(0, n), slice(0, n)), rows[:, :n].sin()),
     "assigned_number": lambda x, rows, n: paddle.static.setitem(x * 1, slice(n, None), -1.0),
+    "identity": lambda x, rows, n: paddle.eye(n, n + 1, x.dtype),
+    "spaced": lambda x, rows, n: paddle.linspace(x[0, 0], x[0, 1], n.astype("int32"), x.dtype),
+    "length_mask": lambda x, rows, n: F.sequence_mask(paddle.stack([n - 1, n - 2]), n.astype("int32")),
     "softmax": lambda x, rows, n: [F.softmax(rows, 0), F.log_softmax(rows, 0)],
 }
 """Each is given six rows of positive numbers, the first three of them as a padded tensor, and that three."""

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from conformance.cases.record import Op
-from conformance.ops import FLOATS, EdgeValues, F, NhwcRegion, Setup, integers, op, paddle
+from conformance.ops import FLOATS, EdgeValues, F, NhwcRegion, Setup, UnknownExtents, integers, op, paddle
 from conformance.ops.families import DYNAMIC, fits, image, in_layout, moved, refusable_tensor
 from conformance.precision import Array, Shape
 
@@ -65,7 +65,7 @@ def repeat_interleave(case: Setup) -> Any:
     return paddle.repeat_interleave(moved(case, case.dims((2, 3, 4))), case.repeats, case.axis)
 
 
-@moves("unstack", {"shape": [(2, 3, 4), (3,)], "axis": [1, 0, -1]}, require=[fits])
+@moves("unstack", {"shape": [(2, 3, 4), (3,)], "axis": [1, 0, -1]}, require=[fits], without=[UnknownExtents])
 def unstack(case: Setup) -> Any:
     return paddle.unstack(moved(case, case.dims(case.shape, still=[case.axis])), case.axis)
 

@@ -2,7 +2,7 @@
 
 from conformance.cases.variants.base import Variant
 from conformance.cases.variants.excluded import Excluded, undefined
-from conformance.cases.variants.hidden_shapes import HiddenShapes
+from conformance.cases.variants.hidden_shapes import HiddenShapes, UnknownExtents
 from conformance.cases.variants.kept import KeptInFp32
 from conformance.cases.variants.operands import ComputedWeights, ConstantOperands, ReusedValues
 from conformance.cases.variants.padded_axes import PaddedAxes
@@ -29,6 +29,7 @@ __all__ = [
     "SharedConstants",
     "Tails",
     "TensorAttributes",
+    "UnknownExtents",
     "Variant",
     "undefined",
 ]

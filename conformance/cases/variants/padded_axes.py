@@ -8,7 +8,7 @@ import numpy as np
 
 from conformance.cases.lazy import paddle
 from conformance.cases.setup import Declared, Setup
-from conformance.cases.variants.base import Axes, AxisValues, Call, Given, Make, Variant
+from conformance.cases.variants.base import Axes, AxisValues, Call, Given, Make, Variant, listed
 from conformance.cases.variants.operands import sample_of
 from conformance.precision import Array, Shape, is_float
 
@@ -66,9 +66,9 @@ class PaddedAxes(Variant):
             return tensor
 
         case = Setup(values, point, make_padded)
-        outputs = call(case)
+        outputs = listed(call(case))
         case.most_transposes = None
-        return case, outputs
+        return case, [*outputs, outputs[0].reshape([-1])]  # which goes wrong if a converter misstates its padding
 
 
 def _mask(extent: int) -> Array:

@@ -39,24 +39,29 @@ def comparison(graph: Graph, node: Node) -> Term:
     return ~result if node.kind == "not_equal" else result
 
 
-@converter("isclose", "allclose", "equal_all")
+def _all(holds: Term) -> Term:
+    return holds.to("int32").reshape(-1).then("ReduceMin").reshape() > 0
+
+
+@converter("isclose", "allclose")
 def closeness(graph: Graph, node: Node) -> Term:
-    x, y = map(graph.wide, node.inputs[:2])
-    if node.kind == "equal_all":
-        node.outputs[0].dtype, node.outputs[0].shape = "bool", ()  # the saved program declares those of `x`
-        one, other = (value.shape for value in node.inputs)
-        if len(one) != len(other) or any(a != b and -1 not in (a, b) for a, b in zip(one, other, strict=False)):
-            return graph.constant(False, "bool")
-        agrees = x.to("int32").equals(y.to("int32")) if x.dtype == "bool" else x.equals(y)
-    else:
-        x, y = x.to("float32"), y.to("float32")
-        relative, absolute = (graph.wide(value).to("float32").reshape() for value in node.inputs[2:])
-        agrees = x.equals(y) | ((x - y).then("Abs") <= absolute + relative * y.then("Abs"))
-        if node["equal_nan"]:
-            agrees |= x.then("IsNaN") & y.then("IsNaN")
-    if node.kind == "isclose":
-        return agrees
-    return agrees.to("int32").reshape(-1).then("ReduceMin").reshape() > 0
+    x, y = (graph.wide(value).to("float32") for value in node.inputs[:2])
+    relative, absolute = (graph.wide(value).to("float32").reshape() for value in node.inputs[2:])
+    agrees = x.equals(y) | ((x - y).then("Abs") <= absolute + relative * y.then("Abs"))
+    if node["equal_nan"]:
+        agrees |= x.then("IsNaN") & y.then("IsNaN")
+    return agrees if node.kind == "isclose" else _all(agrees)
+
+
+@converter("equal_all")
+def equal_all(graph: Graph, node: Node) -> Term:
+    node.outputs[0].dtype, node.outputs[0].shape = "bool", ()  # the saved program declares those of `x`
+    x, y = (term.to("int32") if term.dtype == "bool" else term for term in map(graph.wide, node.inputs))
+    one, other = (value.shape for value in node.inputs)
+    if -1 not in (*one, *other) or len(one) != len(other):
+        return _all(x.equals(y)) if one == other else graph.constant(False, "bool")
+    first, second, starts = x.then("Shape"), y.then("Shape"), [0] * len(one)
+    return _all(first.equals(second)) & _all(x.then("Slice", starts, second).equals(y.then("Slice", starts, first)))
 
 
 @converter("fmax", "fmin")

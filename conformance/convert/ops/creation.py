@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from conformance.convert import padding
+from conformance.convert.counting import sizes_in
 from conformance.convert.graph import Extent, Graph, known
 from conformance.convert.registry import converter
 from conformance.convert.term import Term
@@ -12,6 +14,15 @@ from conformance.program.model import Node, Value
 def _size(graph: Graph, value: Value) -> Extent:
     numbers = known(value)
     return int(numbers[0]) if numbers else graph.cast(value, "int64").reshape()
+
+
+def _last_extents(graph: Graph, node: Node, sizes: list[Value]) -> list[Extent]:
+    """Return the extents of the result's last axes, which have these sizes. One that depends on the data is padded."""
+    if not any(graph.about(value).varies for value in sizes):
+        return [_size(graph, value) for value in sizes]
+    axes = [padding.with_room(graph, size) for size in sizes_in(graph, sizes, "size")]
+    padding.mark(graph, node.outputs[0], [*[None] * (node.outputs[0].rank - len(axes)), *axes])
+    return [axis.room.extent for axis in axes]
 
 
 @converter("empty")
@@ -28,7 +39,7 @@ def full_batch_size_like(graph: Graph, node: Node) -> Term:
 
 @converter("eye")
 def eye(graph: Graph, node: Node) -> Term:
-    rows, columns = (_size(graph, value) for value in node.inputs)
+    rows, columns = _last_extents(graph, node, node.inputs)
     return graph.range(rows).reshape(-1, 1).equals(graph.range(columns))
 
 
@@ -39,7 +50,7 @@ def linspace(graph: Graph, node: Node) -> Term:
         raise Unsupported("with integer results, its operands must be constant")
     start, stop = (graph.wide(value).to("float32").reshape() for value in node.inputs[:2])
     count = graph.term(_size(graph, node.inputs[2]))
-    places = graph.op("Range", 0, count, 1)
+    places = graph.op("Range", 0, *_last_extents(graph, node, node.inputs[2:]), 1)
     step = (stop - start) / (count - 1).at_least(1).to("float32")
     from_end = stop - step * (count - 1 - places).to("float32")
     return (start + step * places.to("float32")).where(places < (count // 2).at_least(1), from_end)
@@ -58,7 +69,7 @@ def meshgrid(graph: Graph, node: Node) -> list[Term]:
 @converter("sequence_mask")
 def sequence_mask(graph: Graph, node: Node) -> Term:
     lengths, longest = node.inputs
-    size = _size(graph, longest)
+    [size] = _last_extents(graph, node, [longest])
     if isinstance(size, int) and size < 0:
         raise Unsupported("without a maximum length, the shape of its result depends on the data")
     return graph.range(size) < graph.cast(lengths, "int64").then("Unsqueeze", [lengths.rank])

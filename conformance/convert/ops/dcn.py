@@ -8,7 +8,7 @@ import numpy as np
 from conformance.convert.graph import Graph, Operand
 from conformance.convert.registry import converter
 from conformance.convert.term import Term
-from conformance.errors import InvalidProgram
+from conformance.errors import InvalidProgram, Unsupported
 from conformance.precision import Shape
 from conformance.program.model import Node
 
@@ -77,6 +77,8 @@ def _require(condition: bool, message: str) -> None:
 @converter("deformable_conv")
 def deformable_conv(graph: Graph, node: Node) -> Term:
     x, offset, weight, mask = node.inputs
+    if -1 in weight.shape:
+        raise Unsupported("its filter must have a static shape")
     geometry = Geometry.of(node)
     geometry.check(x.shape, offset.shape, weight.shape, mask and mask.shape)
     return lower(graph, geometry, weight.shape, x, offset, weight, mask)

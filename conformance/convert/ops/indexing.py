@@ -3,6 +3,7 @@
 from conformance.convert.graph import Graph, fixed, known
 from conformance.convert.registry import converter
 from conformance.convert.term import Term
+from conformance.errors import Unsupported
 from conformance.program.model import Node, Value
 
 
@@ -33,6 +34,8 @@ def index_sample(graph: Graph, node: Node) -> Term:
 @converter("gather_nd")
 def gather_nd(graph: Graph, node: Node) -> Term:
     x, index = node.inputs
+    if index.shape[-1] < 0:
+        raise Unsupported("the last extent of its index must be static")
     indexed_extents = graph.ints(graph.extents(x)[: index.shape[-1]])
     return graph.op("GatherND", x, wrap_negative(graph, index, indexed_extents))
 

@@ -6,6 +6,7 @@ from conformance.convert.graph import Extent, Graph
 from conformance.convert.ops.reduction import reduce
 from conformance.convert.registry import converter
 from conformance.convert.term import Term
+from conformance.errors import Unsupported
 from conformance.program.model import Node, Value
 
 _FIRST_OF_THREE = 9
@@ -70,6 +71,8 @@ def kron(graph: Graph, node: Node) -> Term:
 
 @converter("cross")
 def cross(graph: Graph, node: Node) -> Term:
+    if node["axis"] == _FIRST_OF_THREE and 3 not in node.inputs[0].shape:
+        raise Unsupported("the saved program does not show which axis has three elements: give it an axis")
     axis = node.inputs[0].shape.index(3) if node["axis"] == _FIRST_OF_THREE else node["axis"]
     (x1, x2), (y1, y2) = (
         [graph.wide(each).then("Gather", order, axis=axis) for order in ([1, 2, 0], [2, 0, 1])] for each in node.inputs

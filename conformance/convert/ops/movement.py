@@ -73,6 +73,10 @@ def squeeze(graph: Graph, node: Node) -> Term:
     graph.assumptions += [Assumption(x.name, axis, drops_dynamic, reason) for axis in dynamic]
     if drops_dynamic:
         dropped = sorted(dropped + dynamic)
+    elif dynamic and graph.can_measure and not graph.refusals:  # ONNX may be unable to infer the extents
+        seen = graph.measured(x.then("Shape"), [len(shape)])
+        if 1 in seen[:, dynamic]:
+            raise Unsupported("its rank depends on whether a dynamic extent is 1: list only axes that are always 1")
     return x.then("Squeeze", dropped) if dropped else x
 
 
@@ -106,7 +110,9 @@ def concat(graph: Graph, node: Node) -> Term:
 
 @converter("stack")
 def stack(graph: Graph, node: Node) -> Term:
-    axis = node["axis"] % node.outputs[0].rank
+    if (rank := node.inputs[0][0].rank + 1) != node.outputs[0].rank:  # Paddle had declared the operands wrongly
+        node.outputs[0].shape = (-1,) * rank
+    axis = node["axis"] % rank
     parts = [graph.op("Unsqueeze", value, [axis]) for value in node.inputs[0]]
     return graph.op("Concat", *parts, axis=axis)
 

@@ -74,7 +74,9 @@ def _candidates(graph: Graph, node: Node) -> _Candidates:
     """Either all classes share an image's boxes, or each row of `scores` has a box for each class, as in an R-CNN."""
     boxes, scores = node.inputs[:2]
     is_shared = scores.rank == 3
-    if boxes.shape[-1] not in (4, 8, -1):
+    if (width := boxes.shape[-1]) < 0:
+        width = graph.largest_of(graph.extent(boxes, -1)) if graph.can_measure and not graph.refusals else 4
+    if width not in (4, 8):
         raise Unsupported("only boxes of two or of four corners are converted")
     if is_shared:
         lined_up(graph, [(boxes, [None] * 3), (scores, [None] * 3)])  # it refuses padding
@@ -92,8 +94,8 @@ def _candidates(graph: Graph, node: Node) -> _Candidates:
     best, places = graph.multi("TopK", 2, by_class, graph.ints([count]), axis=2)
     is_background = graph.range(classes).reshape(-1, 1).equals(node["background_label"])
     indices = (places * (1 if is_shared else classes) + first_places).to("int32")
-    every = graph.wide(boxes).reshape(-1, max(boxes.shape[-1], 4))
-    if boxes.shape[-1] == 8:
+    every = graph.wide(boxes).reshape(math.prod(graph.extents(boxes)[:-1]), width)  # it fails if 4 was a wrong guess
+    if width == 8:
         overlaps = rotated_overlaps(every.then("Gather", indices), count)
     else:
         overlaps = overlaps_of(every.then("Gather", indices), 4, count, node["normalized"])
