@@ -7,6 +7,7 @@ import re
 import numpy as np
 import onnx
 import pytest
+from onnx.reference import ReferenceEvaluator
 from project import ROOT
 
 from conformance.cases.case import Case
@@ -44,6 +45,21 @@ def test_one_refusal_names_every_op_and_its_reason():
         "lgamma: there is no converter (2 ops); "
         "nll_loss: it is for training. Call eval() on the model, and save it without its loss"
     )
+
+
+def test_stack_counts_a_negative_axis_from_the_real_rank_where_paddle_declared_another():
+    x, y = Value("x", "float32", (2, 3, 4)), Value("y", "float32", (2, 3, 2))
+    model = whole.to_onnx(Program([x], [Node("stack", [[x, x]], [y], {"axis": -1})], [y]), PRECISIONS["fp32"])
+    data = np.arange(24, dtype="float32").reshape(x.shape)
+    [result] = ReferenceEvaluator(model).run(None, {"x": data})
+    np.testing.assert_array_equal(result, np.stack([data, data], -1), strict=True)
+
+
+def test_a_lowered_dcnv2_needs_the_shape_of_its_filter():
+    x, offset, weight, y = (Value(name, "float32", (-1,) * 4) for name in ("x", "offset", "weight", "y"))
+    program = Program([x, offset, weight], [Node("deformable_conv", [x, offset, weight, None], [y])], [y])
+    with pytest.raises(Unsupported, match="its filter must have a static shape"):
+        whole.to_onnx(program, PRECISIONS["fp32"])
 
 
 def trace_resnet50():

@@ -154,6 +154,20 @@ def test_a_users_record_gets_the_usual_variants(project):
     }
 
 
+def test_a_record_that_paddle_cannot_run_with_unknown_extents_is_told_what_to_do(project):
+    record = """
+        from conformance.ops import op, paddle
+
+
+        @op("mine", dtypes=["fp32"], dynamic=["n"])
+        def mine(case):
+            return paddle.unstack(case.input("x", case.dims((2, 3, 4))), 1)
+        """
+    project.write("mine/op.py", record)
+    [result] = project.pytest("--plugins=mine", "-m", "mine and unknown_extents").run.results.values()
+    assert result.outcome == "not-run" and "list `UnknownExtents` in `without`" in result.reason
+
+
 def test_a_plugins_record_also_gets_tails_and_a_long_batch(pytestconfig):
     configs = catalog.load(folders.discover([pytestconfig.rootpath / "docs/examples/lerp"])).subjects("lerp")
     assert len(configs["lerp-tails-fp32-dyn_n"].points) == 9
