@@ -13,7 +13,7 @@ from project import ROOT
 from conformance.cases.case import Case
 from conformance.checks.registry import perform
 from conformance.cli import main
-from conformance.convert import whole
+from conformance.convert import misdeclared, whole
 from conformance.errors import Unsupported
 from conformance.precision import PRECISIONS
 from conformance.program import pir
@@ -60,6 +60,16 @@ def test_a_lowered_dcnv2_needs_the_shape_of_its_filter():
     program = Program([x, offset, weight], [Node("deformable_conv", [x, offset, weight, None], [y])], [y])
     with pytest.raises(Unsupported, match="its filter must have a static shape"):
         whole.to_onnx(program, PRECISIONS["fp32"])
+
+
+def test_a_wrong_extent_is_forgotten_in_later_ops_and_in_blocks_but_not_in_a_shape():
+    x = Value("x", "float32", (-1, -1))
+    sums, later, state, inner, last, shape = (Value(name, "float32", (1,)) for name in "abcdef")
+    body = Program([state], [Node("exp", [state], [inner])], [inner])
+    nodes = [Node("cumsum", [x], [sums], {"flatten": True}), Node("exp", [sums], [later])]
+    nodes += [Node("while", [later], [last], blocks=[body]), Node("shape", [last], [shape])]
+    misdeclared.forget_wrong_extents(Program([x], nodes, [shape]), set())
+    assert [value.shape for value in (sums, later, state, inner, last, shape)] == [*[(-1,)] * 5, (1,)]
 
 
 def trace_resnet50():
