@@ -37,7 +37,17 @@ def kron(case: Setup) -> Any:
     return paddle.kron(case.input("x", case.dims((2, 3))), case.input("y", case.other))
 
 
-@op("cross", error="sum", axes={"axis": [9, -1, 1]}, dtypes=FLOATS, dynamic=["n"])
+def _cross_of_three_rows(case: Setup) -> Any:
+    """With no axis given, the batch is taken in place of the last axis whenever it has three elements."""
+    case.sums(2)
+    shape = (case.extent("n", 3), 2, 3)
+    return paddle.cross(case.input("x", shape), case.input("y", shape))
+
+
+_THREE_ROWS = Variant("three_rows", call=_cross_of_three_rows, over=["dynamic"])
+
+
+@op("cross", error="sum", axes={"axis": [9, -1, 1]}, dtypes=FLOATS, dynamic=["n"], variants=[_THREE_ROWS])
 def cross(case: Setup) -> Any:
     case.sums(2)
     shape = (4, 3, 3) if case.axis == 9 else (case.extent("n", 4), 3, 3)

@@ -2,7 +2,7 @@
 
 import math
 
-from conformance.convert.graph import Extent, Graph
+from conformance.convert.graph import Extent, Graph, Operand
 from conformance.convert.ops.reduction import reduce
 from conformance.convert.registry import converter
 from conformance.convert.term import Term
@@ -71,13 +71,26 @@ def kron(graph: Graph, node: Node) -> Term:
 
 @converter("cross")
 def cross(graph: Graph, node: Node) -> Term:
-    if node["axis"] == _FIRST_OF_THREE and 3 not in node.inputs[0].shape:
+    """With no axis given, Paddle takes the first of three elements, so each dynamic one is tried at run time."""
+    x = node.inputs[0]
+
+    def along(axis: int, following: Operand, preceding: Operand) -> Term:
+        (x1, x2), (y1, y2) = (
+            [graph.wide(each).then("Gather", order, axis=axis) for order in (following, preceding)]
+            for each in node.inputs
+        )
+        return x1 * y2 - x2 * y1
+
+    if node["axis"] != _FIRST_OF_THREE:
+        return along(node["axis"], [1, 2, 0], [2, 0, 1])
+    if 3 not in x.shape:
         raise Unsupported("the saved program does not show which axis has three elements: give it an axis")
-    axis = node.inputs[0].shape.index(3) if node["axis"] == _FIRST_OF_THREE else node["axis"]
-    (x1, x2), (y1, y2) = (
-        [graph.wide(each).then("Gather", order, axis=axis) for order in ([1, 2, 0], [2, 0, 1])] for each in node.inputs
-    )
-    return x1 * y2 - x2 * y1
+    result = along(x.shape.index(3), [1, 2, 0], [2, 0, 1])
+    for axis in reversed(range(x.shape.index(3))):
+        if isinstance(extent := graph.extent(x, axis), Term):
+            orders = ((graph.range(extent) + step).then("Mod", extent) for step in (1, 2))
+            result = along(axis, *orders).where(extent.equals(3), result)
+    return result
 
 
 @converter("bilinear")
