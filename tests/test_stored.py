@@ -21,13 +21,18 @@ def each_version_of(name):
     return pytest.mark.parametrize("folder", folders, ids=lambda folder: folder.name)
 
 
-@each_version_of("results.jsonl")
+def unpacked(folder, name, tmp_path):
+    (tmp_path / name).write_bytes(lzma.decompress((folder / f"{name}.xz").read_bytes()))
+    return tmp_path / name
+
+
+@each_version_of("results.jsonl.xz")
 def test_results_and_history(folder, tmp_path):
-    lines = [json.loads(line) for line in (folder / "results.jsonl").read_text().splitlines()]
-    run = files.read(folder / "results.jsonl")
+    results, history = (unpacked(folder, name, tmp_path) for name in ("results.jsonl", "history.sqlite"))
+    lines = [json.loads(line) for line in results.read_text().splitlines()]
+    run = files.read(results)
     opened = [each.to_json() for each in run.results.values()]
     assert [{name: each[name] for name in each.keys() - ADDED} for each in opened] == lines[1:-1] and not run.gaps
-    (history := tmp_path / "history.sqlite").write_bytes(lzma.decompress((folder / "history.sqlite.xz").read_bytes()))
     kept = sources.gather([history], []).load("stored")
     assert (kept.results, kept.environment, kept.passed) == (run.results, run.environment, True)
 
