@@ -131,6 +131,15 @@ def test_resume_judges_by_the_present_rules(cli):
     assert status == 1 and "unexpected-pass" in output
 
 
+def test_a_run_from_a_bundle_resumes(cli):
+    cli("bundle", "--case", CASE, "-o", "b.zip")
+    words = ["run", "--bundle=b.zip", "-m", "convert or build", "--results=run.jsonl", "--resume"]
+    cli(*words)
+    write("run.jsonl", "".join(Path("run.jsonl").read_text().splitlines(keepends=True)[:2]))
+    status, output = cli(*words)
+    assert status == 0 and "2 passed" in output
+
+
 def test_resume_notices_edits_that_no_commit_shows(cli, monkeypatch):
     words = ["run", "--case", CASE, "-m", "convert", "--results=run.jsonl", "--resume", "--plugins=mine"]
     write("mine/compiled.py", "")

@@ -7,7 +7,6 @@ the next round.
 import itertools
 import re
 from collections.abc import Sequence
-from contextlib import closing
 from pathlib import Path
 
 from conformance.cases.models import Model
@@ -52,10 +51,10 @@ def resume(folder: Path, run: Run) -> list[Reduction]:
     if not path.is_file():
         raise BadInput(f"these are the results of a round, but {folder} holds no reduction: pass the same -o as before")
     reductions = load(path)
-    with closing(Bundle(folder / BUNDLE)) as bundle:
-        for reduction in reductions:
-            if reduction.pending:
-                _take(reduction, run, bundle)
+    bundle = Bundle(folder / BUNDLE)
+    for reduction in reductions:
+        if reduction.pending:
+            _take(reduction, run, bundle)
     return reductions
 
 

@@ -215,7 +215,7 @@ class Bundle:
         """Do nothing: a bundle never keeps anyone waiting."""
 
     def close(self) -> None:
-        self._zip.close()
+        """Do nothing: all the sessions of a run share its bundle, and some start after others have ended."""
 
     def _with_data(self, tensor: Tensor, member: str | None) -> Tensor:
         if member is None:

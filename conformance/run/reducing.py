@@ -151,10 +151,10 @@ def _subject(failure: Result, selection: Selection, bundle: Path | None, store: 
 
 def _bundled_subject(failure: Result, bundle: Path) -> FedProgram:
     case = failure.case.removesuffix(f"-{failure.route}")
-    with closing(Bundle(bundle)) as opened:
-        if case not in opened.manifest.definitions:
-            raise BadInput(f"{opened.name} does not hold {case}")
-        return opened.reference(case).saved
+    opened = Bundle(bundle)
+    if case not in opened.manifest.definitions:
+        raise BadInput(f"{opened.name} does not hold {case}")
+    return opened.reference(case).saved
 
 
 def _job(selection: Selection, reduction: Reduction, model: Model) -> Job:
@@ -178,11 +178,9 @@ def _write_round(reductions: Sequence[Reduction], selection: Selection, folder: 
         jobs = [job for each in pool.map(jobs_of, range(len(reductions))) for job in each]
     if jobs:
         bundling.write(selection, jobs, folder / rounds.BUNDLE)
-        with closing(Bundle(folder / rounds.BUNDLE)) as bundle:
-            for reduction in reductions:  # Paddle may have given no reference for some
-                reduction.pending = {
-                    case: move for case, move in reduction.pending.items() if case not in bundle.manifest.failures
-                }
+        failures = Bundle(folder / rounds.BUNDLE).manifest.failures
+        for reduction in reductions:  # Paddle may have given no reference for some
+            reduction.pending = {case: move for case, move in reduction.pending.items() if case not in failures}
     return bool(jobs)
 
 
