@@ -42,6 +42,12 @@ def regressions(old, new):
     return [change.kind for change in gates.changes(before, after) if change.is_regression]
 
 
+def test_another_context_runs_before_the_first_round(sample, monkeypatch):
+    levels = [40.2]
+    monkeypatch.setattr("conformance.runtime.cuda.switch_contexts", lambda: levels.append(37.9))
+    assert sample(lambda now: levels[-1])[0] == [37.9] * latency.SAMPLES
+
+
 @pytest.mark.parametrize("level", [2.5, 60.3, 361, 1491])
 @pytest.mark.parametrize("start", [0, 0.1, 0.3, 0.6])
 def test_a_gpu_that_is_slow_for_half_a_second_raises_no_alarm(sample, level, start):

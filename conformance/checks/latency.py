@@ -101,7 +101,10 @@ def read_timers() -> list[float]:
     The engines are timed in rounds, and a sample is its engine's median round. One round can be so short that a
     disturbance slows all of its timings alike, which the gate would take for a significant change.
     """
+    from conformance.runtime import cuda
+
     try:
+        cuda.switch_contexts()
         start, rounds = time.monotonic(), [[timer() for timer in _timers]]
         # An even number of rounds has no middle one.
         while time.monotonic() < start + _span(rounds) or len(rounds) % 2 == 0:

@@ -67,6 +67,23 @@ def stream() -> int:
     return _THREAD.stream
 
 
+def switch_contexts() -> None:
+    """Run some work in another context, as other processes do on a shared GPU.
+
+    With several engines loaded, a kernel can be 6% slower until that happens. Flushing the L2 cache does not help.
+    """
+    if not hasattr(_THREAD, "stream"):
+        return
+    create = driver.cuCtxCreate if driver.CUDA_VERSION >= 13000 else driver.cuCtxCreate_v4
+    status, context = create(None, 0, call("cuCtxGetDevice"))
+    if status == driver.CUresult.CUDA_SUCCESS:  # a full or exclusive GPU has no room for other processes either
+        try:
+            call("cuMemsetD8", call("cuMemAlloc", 1 << 20), 0, 1 << 20)
+            call("cuCtxSynchronize")
+        finally:
+            call("cuCtxDestroy", context)
+
+
 class Buffer:
     """Device memory between two guard zones."""
 
