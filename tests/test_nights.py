@@ -17,6 +17,20 @@ def convert(graph, node):
     mark.touch()
     return (x - x.at_least(-limit).at_most(limit)) * (1 / divisor)
 """
+LARGE_AT_FIRST = """
+import pathlib
+import numpy as np
+from conformance.convert.registry import converter
+
+@converter("softshrink")
+def convert(graph, node):
+    left = pathlib.Path(__file__).parents[1] / "large plans"
+    count = int(left.read_text())
+    left.write_text(str(count - 1))
+    x, limit = graph.term(node.inputs[0]), node["threshold"]
+    y = x - x.at_least(-limit).at_most(limit)
+    return y.then("MatMul", np.eye(37, 5000)).then("MatMul", np.eye(5000, 37)) if count > 0 else y
+"""
 RECORD = """
 from conformance.ops import F, op
 
@@ -68,6 +82,23 @@ def test_a_new_failure_is_run_again_and_traced_to_the_plugin_folders_commit(proj
     assert broken.status == 1 and "in all 3 attempts" in broken.output and f"→ {bad}" in broken.output
     broken.results.rename(project.path / "bad.jsonl")
     assert project.pytest(*chosen, "--baseline=bad.jsonl", "--only-new", "--retries=0").status == 0
+
+
+def test_a_larger_plan_is_a_regression_only_if_it_repeats(project):
+    def night(large_plans, *options):
+        project.write("large plans", str(large_plans))
+        chosen = ("--plugins=mine", "-m", "shrunk and build", "--case=shrunk-fp32-static", "--results=r.jsonl")
+        project.pytest(*chosen, *options)
+        return project.conformance("publish", "r.jsonl", "--history=history", "-o", "out", "--first-run", "--replace")
+
+    project.write("mine/op.py", RECORD)
+    project.write("mine/convert.py", LARGE_AT_FIRST)
+    assert night(0).status == 0
+    by_chance = night(2, "--baseline=history")
+    assert by_chance.status == 0 and "bytes did not repeat" in by_chance.output
+    for lasting in (night(99, "--baseline=history"), night(1, "--baseline=history", "--retries=0")):
+        assert lasting.status == 1 and "regression: plan size" in lasting.output
+    assert night(0, "--baseline=history", "--resume").status == 0
 
 
 def test_a_shard_with_no_cases_leaves_the_run_complete(project):

@@ -80,12 +80,21 @@ jobs:
         with:
           name: bundles
           path: bundles
+      - id: history # with a baseline, a regression is measured again
+        if: ${{ !inputs.first_run }}
+        uses: actions/checkout@v6
+        continue-on-error: true # `publish` reports a missing baseline
+        with:
+          ref: ${{ env.HISTORY_BRANCH }}
+          path: history
       - name: Run the shard # status 1 is left to `publish`, which knows which failures are new
+        env:
+          BASELINE: ${{ steps.history.outcome == 'success' && '--baseline=history' || '' }}
         run: |
           plans=${PLANS:-$HOME/conformance-plans}
           .venv/bin/conformance run --bundle "bundles/$SHARD.zip" --run-id "$RUN_ID" --require-gpu -n auto -q \
             --results "results/$SHARD.jsonl" --old-plans "$plans" --keep-plans "$plans" --timing-cache "$plans/timings" \
-            --retries 2 || [ $? = 1 ]
+            --retries 2 ${BASELINE:+"$BASELINE"} || [ $? = 1 ]
       - if: always()
         uses: actions/upload-artifact@v7
         with:

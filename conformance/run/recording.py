@@ -17,6 +17,7 @@ from conformance.results.history.assess import Assessment
 from conformance.results.history.store import History, is_history
 from conformance.results.history.timeline import timeline
 from conformance.results.runs import Run, fresh_id, timestamp
+from conformance.run import remeasuring
 from conformance.run.select.selection import Selection
 from conformance.run.session import Session
 from conformance.run.settings import Settings
@@ -110,6 +111,10 @@ class Recording:
             run.gaps.append(f"the run stopped after {len(run.results)} of {total} checks")
         run.stopped_at_failure = stopped_at_failure and not gaps and bool(run.gaps)
         writer = self._open_result_file()
+        if self._baseline and not run.gaps:
+            compared = self._baseline, self._as_judged, self._accepted
+            for result, note in remeasuring.unconfirmed(self._selection, self.places.folder, *compared):
+                self.add(result, run.environment, [note])
         if writer and not gaps:
             self._add_missing_reproductions(writer)
         assessment = self._assess()

@@ -51,6 +51,8 @@ class Session:
         self._settings = selection.settings
         self._folder = folder
         self._progress = progress
+        usual_retries = _USUAL_RETRIES if self._settings.judging.baseline else 0
+        self.retries = usual_retries if self._settings.judging.retries is None else self._settings.judging.retries
         plans = PlanStore(self._settings.matrix.keep_plans, self._settings.matrix.old_plans, selection.seed)
         store, time_limit = selection.open_store(), self._settings.running.time_limit
         override = next((tf32_override(job.target, job.case) for job in selection.jobs), "0")
@@ -107,6 +109,11 @@ class Session:
         elif result.expectation and result.model:
             self._explainer.warn(self.case_run(job), result)
         return result
+
+    def check_anew(self, job: Job) -> Result:
+        """Run a check once, with none of the stages that earlier ones left."""
+        self._run = None
+        return self._check(job)
 
     def add_reproduction(self, job: Job, failure: Result) -> None:
         """Write the reproduction of a failure that another session found and wrote none for."""
@@ -180,18 +187,14 @@ class Session:
 
     def _retry(self, job: Job, failure: Result) -> None:
         """Run a failed check again in new processes, until it passes, and record how often it failed."""
-        retries = self._settings.judging.retries
-        if retries is None:
-            retries = _USUAL_RETRIES if self._settings.judging.baseline else 0
-        if not retries:
+        if not self.retries:
             return
-        failure.attempts = failure.failed_attempts = 1 + retries
+        failure.attempts = failure.failed_attempts = 1 + self.retries
         if self._run is self._retried and self.case_run(job).failed_stage:  # an earlier check has just retried that
             return
-        for attempt in range(2, 2 + retries):
+        for attempt in range(2, 2 + self.retries):
             self.workers.restart()
-            self._run = None
-            if self._check(job).outcome == "passed":
+            if self.check_anew(job).outcome == "passed":
                 failure.attempts, failure.failed_attempts = attempt, attempt - 1
                 return
         self._retried = self._run

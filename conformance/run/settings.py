@@ -215,7 +215,9 @@ class Judging:
     baseline: Path | None = option(None, "--baseline FILE", "fail on regressions from this run or history", **_READ)
     accepted: Sequence[Path] = option((), "--accepted FILE", "accepted changes from the baseline", **_READ)
     only_new: bool = option(False, "--only-new", "a flaky failure, or one that the baseline has, counts as known")
-    retries: int | None = option(None, "--retries N", "of a failure (default: 2 with --baseline)", number(int, 0, 100))
+    retries: int | None = option(
+        None, "--retries N", "of a failure or regression (default: 2 with --baseline)", number(int, 0, 100)
+    )
     require_gpu: bool = option(False, "--require-gpu", "fail if a GPU check could not run")
 
 

@@ -110,6 +110,7 @@ class Selection:
         """The options, other than tier and shard, that narrowed the run. Runs that agree in it are comparable."""
         self.earlier: Run | None = None
         """The run that `--resume` continues."""
+        self.earlier_jobs: list[Job] = []
         self._checks = sorted(filter(self._is_on, registry.CHECKS.values()), key=lambda check: not check.runs_first)
 
     def open_store(self) -> Store:
@@ -160,6 +161,7 @@ class Selection:
             has_rule = result.rule or any(rule.applies(result, run.environment) for rule in self.rules)
             if has_rule or result.definition != job.case.subject.definition:
                 del run.results[job.key]
+        self.earlier_jobs = [job for job in self.jobs if job.key in run.results]
         self.jobs = [job for job in self.jobs if job.key not in run.results]
         self.searches = [search for search in self.searches if search.key not in run.results]
         self.earlier = run
