@@ -155,7 +155,9 @@ def test_the_outputs_of_earlier_releases_are_known_as_ours(tmp_path, release):
         (path := tmp_path / packed.stem).write_bytes(lzma.decompress(packed.read_bytes()))
         assert [kind for kind in known.values() if kind.holds(path)] == [known[path.suffix[1:]]]
     for version in ("v1", "v2"):
-        assert kinds.RESULTS.holds(EARLIER.parent / version / "results.jsonl")
+        packed = EARLIER.parent / version / "results.jsonl.xz"
+        (path := tmp_path / packed.stem).write_bytes(lzma.decompress(packed.read_bytes()))
+        assert kinds.RESULTS.holds(path)
         assert kinds.BUNDLE.holds(EARLIER.parent / version / "bundle.zip")
 
 
