@@ -4,12 +4,14 @@ import fcntl
 import statistics
 import tempfile
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 from runs import result, run
 
 from conformance.checks import latency
 from conformance.results.history import gates
+from conformance.run import remeasuring
 from conformance.runtime.machine import Machine
 from conformance.stages.workers import Workers
 
@@ -96,3 +98,17 @@ def test_workers_that_used_the_gpu_end_under_its_lock(monkeypatch, tmp_path, use
             pass
     workers.close()
     assert could_be_alone == [not uses_gpu]
+
+
+@pytest.mark.parametrize(("again", "kept"), [([42, 40], [40]), ([42, 42, 40], []), ([None, 42], [])])
+def test_a_slowdown_is_dropped_only_if_a_retry_passes_the_gate(monkeypatch, again, kept):
+    def timed(level):
+        return result("a", "latency", latency_us=[level] * 5) if level else result("a", "latency", outcome="failed")
+
+    later = map(timed, again)
+    session = Mock(retries=2, check_anew=lambda job: next(later))
+    monkeypatch.setattr(remeasuring, "Session", lambda *_: session)
+    selection = SimpleNamespace(earlier_jobs=[], jobs=[SimpleNamespace(key=timed(40).key)])
+    found = remeasuring.unconfirmed(selection, None, run(1, timed(40)), run(2, timed(42)), [])
+    assert [each.latency_us[0] for each, _ in found] == kept
+    assert session.workers.restart.call_count == 2

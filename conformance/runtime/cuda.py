@@ -76,7 +76,7 @@ def switch_contexts() -> None:
         return
     create = driver.cuCtxCreate if driver.CUDA_VERSION >= 13000 else driver.cuCtxCreate_v4
     status, context = create(None, 0, call("cuCtxGetDevice"))
-    if status == driver.CUresult.CUDA_SUCCESS:  # a full or exclusive GPU has no room for other processes either
+    if status == driver.CUresult.CUDA_SUCCESS:  # it fails on a full or exclusive GPU, which can still be timed
         try:
             call("cuMemsetD8", call("cuMemAlloc", 1 << 20), 0, 1 << 20)
             call("cuCtxSynchronize")

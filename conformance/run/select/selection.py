@@ -111,6 +111,7 @@ class Selection:
         self.earlier: Run | None = None
         """The run that `--resume` continues."""
         self.earlier_jobs: list[Job] = []
+        """The jobs that it has finished, which `jobs` leaves out."""
         self._checks = sorted(filter(self._is_on, registry.CHECKS.values()), key=lambda check: not check.runs_first)
 
     def open_store(self) -> Store:
